@@ -1,0 +1,1 @@
+"""A learning spam filter that sits between mail servers."""

@@ -1,0 +1,119 @@
+"""Reads the TOML file, lays the flags over it, and refuses what cannot work."""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from spamfilter.config.addresses import OFF, parse_address, parse_next_hop
+from spamfilter.config.settings import CATEGORY_NAME, MAX_CATEGORIES, Config
+from spamfilter.errors import ConfigProblem
+
+DEFAULT_FILE = Path("/etc/spamfilter/spamfilter.toml")
+_RESERVED_LABELS = ("spam", "ham", "none")
+
+
+def load(file: Path | None = None, flags: Mapping[str, object] | None = None) -> Config:
+    """`flags` are keyed by dotted names, such as `smtp.listen`."""
+    if file is None and DEFAULT_FILE.exists():
+        file = DEFAULT_FILE
+    table = _read(file) if file else {}
+    flags = flags or {}
+    for name, value in flags.items():
+        section, _, key = name.rpartition(".")
+        target = table.setdefault(section, {}) if section else table
+        if isinstance(target, dict):
+            target[key] = value
+
+    def problem(key: str, text: str) -> ConfigProblem:
+        origin = "command line" if key in flags or not file else file
+        return ConfigProblem(f"{origin}: {key}: {text}" if key else f"{origin}: {text}")
+
+    try:
+        config = msgspec.convert(table, Config)
+    except msgspec.ValidationError as error:
+        from spamfilter.config.reference import explain_error
+
+        raise problem(*explain_error(str(error))) from None
+    for key, text in _faults(config):
+        raise problem(key, text)
+    return config
+
+
+def _read(file: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigProblem(f"{file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ConfigProblem(f"{file}: expected UTF-8 text; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigProblem(f"{file}: not valid TOML: {error}") from None
+
+
+def _faults(config: Config) -> Iterator[tuple[str, str]]:
+    """The key and the complaint, for each value that its type alone does not rule out."""
+    for key, parse, text in _texts_to_parse(config):
+        try:
+            parse(text)
+        except ValueError as error:
+            yield key, str(error)
+    for name, text in config.listeners.items():
+        if not config.allowed_clients and not parse_address(text).is_local:
+            yield f"{name}.listen", f"{text} is not loopback, so allowed_clients must be set"
+    if config.ledger and not config.ledger.startswith(("postgresql://", "postgres://")):
+        yield "ledger", "expected a URL that begins postgresql://"
+    if config.limits.bytes_in_flight < config.limits.message_bytes:
+        yield "limits.bytes_in_flight", "expected at least limits.message_bytes"
+    if config.smtp.tls_key and not config.smtp.tls_certificate:
+        yield "smtp.tls_key", "needs smtp.tls_certificate"
+    yield from _policy_faults(config)
+    yield from _category_faults(list(config.categories))
+
+
+def _texts_to_parse(config: Config) -> Iterator[tuple[str, Callable[[str], object], str]]:
+    for name, text in config.listeners.items():
+        yield f"{name}.listen", parse_address, text
+    if config.metrics != OFF:
+        yield "metrics", parse_address, config.metrics
+    yield "smtp.next_hop", parse_next_hop, config.smtp.next_hop
+    for network in config.allowed_clients:
+        yield "allowed_clients", ipaddress.ip_network, network
+
+
+def _policy_faults(config: Config) -> Iterator[tuple[str, str]]:
+    policy = config.policy
+    if policy.reject_score is not None:
+        if policy.reject_score < policy.spam_score:
+            yield "policy.reject_score", "expected at least policy.spam_score"
+        if "smtp" in config.listeners and config.smtp.position != "before-queue":
+            yield (
+                "policy.reject_score",
+                f'at smtp.position = "{config.smtp.position}" a rejection would mail a bounce to '
+                'a forged sender; expected "before-queue", or smtp.listen = "off"',
+            )
+    if not re.fullmatch(r"([!-~]([ -~]{0,62}[!-~])?)?", policy.subject_tag):
+        yield "policy.subject_tag", "expected up to 64 ASCII characters, with no outer spaces"
+    if policy.allow and not config.model.trusted_servers:
+        yield "policy.allow", "needs model.trusted_servers: only authenticated senders count"
+    for key, entries in (("policy.allow", policy.allow), ("policy.deny", policy.deny)):
+        for entry in entries:
+            if not re.fullmatch(r"([^\s@*<>]*@)?[\w-]+(\.[\w-]+)*", entry):
+                yield key, f"expected an address or a domain, got {entry!r}"
+
+
+def _category_faults(names: list[str]) -> Iterator[tuple[str, str]]:
+    if len(names) > MAX_CATEGORIES:
+        yield "categories", f"expected at most {MAX_CATEGORIES}, got {len(names)}"
+    taken = set(_RESERVED_LABELS)
+    for name in names:
+        if not re.fullmatch(CATEGORY_NAME, name):
+            yield "categories", f"expected up to 64 of A-Z a-z 0-9 . _ - as a name, got {name!r}"
+        if name.lower() in taken:
+            yield "categories", f"the name {name!r} is taken"
+        taken.add(name.lower())

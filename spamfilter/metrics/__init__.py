@@ -1,0 +1,121 @@
+"""Every metric that the daemon exports."""
+
+from collections.abc import Collection
+
+from spamfilter.metrics.cells import Counter, Gauge, Held, Histogram
+
+_CLASSES = ("ham", "spam")
+_VERDICTS = ("ham", "unsure", "spam", "unscanned")
+_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_OUTCOMES = ("learned", "relabelled", "known")
+_SOURCES = ("folder", "maildir", "imap", "spool")
+
+# Mail
+MESSAGES = Counter(
+    "messages_total",
+    "Messages by verdict and by what became of them.",
+    verdict=_VERDICTS,
+    action=("accepted", "rejected", "deferred", "refused"),
+)
+MESSAGE_BYTES = Counter("message_bytes_total", "Size of the messages taken in.")
+UNSCANNED = Counter(
+    "unscanned_total",
+    "Messages passed on without a score.",
+    reason=("no-model", "scan-error", "authenticated"),
+)
+CATEGORISED = Counter("categorised_total", "Messages given a category.", category=())
+SCAN_SECONDS = Histogram("scan_seconds", "Time to score a message.", _SECONDS)
+RELAY_SECONDS = Histogram("relay_seconds", "Time for the next hop to take a message.", _SECONDS)
+SCORE = Histogram("score", "Scores in points.", (-10, -5, -2.5, 0, 2.5, 5, 7.5, 10, 15, 20))
+RELAY_ERRORS = Counter(
+    "relay_errors_total",
+    "Failures to talk to the next hop.",
+    reason=("connect", "timeout", "disconnect", "protocol", "tls", "loop", "disk"),
+)
+REFUSALS = Counter(
+    "refusals_total",
+    "Connections, commands and messages turned away or given up before a scan.",
+    reason=(
+        "client-not-allowed",
+        "too-many-connections",
+        "too-many-recipients",
+        "too-big",
+        "bytes-in-flight",
+        "mail-loop",
+        "malformed",
+        "not-permitted",
+        "client-timeout",
+        "client-left",
+        "internal-error",
+    ),
+)
+CONNECTIONS = Held("open_connections", "Client connections now open.")
+BYTES_IN_FLIGHT = Held("in_flight_bytes", "Message bytes now held in memory.")
+
+# Learning
+FEEDBACK = Counter(
+    "feedback_total", "Reports by label and outcome.", label=(*_CLASSES, "none"), outcome=_OUTCOMES
+)
+SKIPS = Counter(
+    "feedback_skipped_total",
+    "Files and messages that a feedback source did not learn.",
+    reason=(
+        "index-file",
+        "half-written",
+        "not-mail",
+        "empty",
+        "too-big",
+        "damaged",
+        "unreadable",
+        "own-verdict",
+    ),
+)
+UNREADABLE = Held(
+    "feedback_unreadable", "Folders, mailboxes and accounts that cannot be read.", source=_SOURCES
+)
+FEEDBACK_LAG = Gauge("feedback_lag_seconds", "Time since the slowest source finished a pass.")
+LEARNED = Gauge("learned_messages", "Messages that the model has learned.", label=_CLASSES)
+PREDICTIONS = Counter(
+    "predictions_total",
+    "What the model said of a message just before it learned the label.",
+    label=_CLASSES,
+    predicted=("ham", "unsure", "spam"),
+)
+LAST_LEARNED = Gauge("last_learned_timestamp_seconds", "When the newest learned report was given.")
+MODEL_READY = Gauge("model_ready", "1 once enough of both classes is learned to mark spam.")
+MODEL_MISSING = Gauge(
+    "model_missing_messages", "Messages to learn before the model is ready.", label=_CLASSES
+)
+MODEL_LOADED = Gauge("model_loaded", "1 if there is a model to score with, ready or not.")
+REBUILDS = Counter("model_rebuilds_total", "Models made afresh from the ledger.")
+LEDGER_UP = Held("ledger_up", "1 if the trainer's last use of the ledger worked.")
+LEDGER_LAG = Gauge("ledger_lag_seconds", "Time since the model last held all the ledger's reports.")
+
+# Live accuracy, of the whole site: every host that shares a ledger reports the same figures.
+LIVE_MESSAGES = Gauge(
+    "live_messages",
+    "Messages of the recent window, by how their verdict stands after corrections.",
+    outcome=("true_positive", "false_positive", "true_negative", "false_negative"),
+)
+LIVE_RATIO = Gauge(
+    "live_ratio",
+    "Estimates over the recent window. NaN without mail to estimate from.",
+    measure=("precision", "recall", "accuracy"),
+)
+
+RECORDED = Gauge(
+    "live_recorded_messages",
+    "Verdicts that this host has put into the ledger since it started.",
+    kind=("marked", "passed"),
+)
+
+# Processes
+SERVING = Gauge("serving", "1 from when the workers take mail until the daemon is told to stop.")
+RESTARTS = Counter("process_restarts_total", "Processes replaced.", reason=("died", "stuck"))
+RELOADS = Counter("reloads_total", "Reloads of the config.", outcome=("applied", "refused"))
+
+
+def declare_categories(names: Collection[str]) -> None:
+    CATEGORISED.declare(names)
+    LEARNED.declare(names)
+    FEEDBACK.declare(names, _OUTCOMES)
