@@ -1,0 +1,1 @@
+"""Reading and marking messages. Pure: bytes in, values out, bounded work."""

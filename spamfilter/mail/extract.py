@@ -1,0 +1,139 @@
+"""The bounded, decoded view of a message: all that is scored, and all that the ledger stores."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec import Struct
+
+from spamfilter.mail import budgets, mime
+from spamfilter.mail.decoding import decode_words, to_text
+from spamfilter.mail.headers import Fields, first_values, header_end, parse_fields
+from spamfilter.mail.html import read_html
+
+T = TypeVar("T")
+
+_MAIL_FIELDS = frozenset(
+    ("from", "to", "subject", "date", "received", "message-id", "content-type", "mime-version",
+     "content-transfer-encoding", "return-path")
+)  # fmt: skip
+# Another filter's verdict, or ours, would be learned in place of the mail. What is added at
+# delivery, or dropped there, is not the same when a message is scanned and when it is reported.
+_IGNORED_FIELD = re.compile(
+    r".*(?:spam|bogosity|rspamd|crm114|virus|junk|mailscanner|phish).*"
+    r"|x-(?:amavis|barracuda|proofpoint|mimecast|forefront|microsoft-antispam|pyzor|razor|dcc"
+    r"|scanned|sieve|mozilla|evolution|gmail-labels|gm-thrid|ms-exchange-organization|imap).*"
+    r"|return-path|(?:x-)?(?:delivered|envelope|original)-to|x-envelope-from|delivery-date"
+    r"|(?:x-)?status|x-keywords|x-uidl?|x-label|content-length|lines|(?:resent-)?bcc"
+)
+_INVISIBLE = re.compile(
+    "[\0\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
+    "\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]+"
+)
+_URL = re.compile(r"http(?:s?)://[^\s<>\"')\]]+")
+_BLOCK_BYTES = 4096
+
+
+class Extract(Struct, frozen=True):
+    """Stored in ledgers: a field may be added, with a default, but never renamed or dropped."""
+
+    headers: list[tuple[str, str]] = []
+    text: str = ""
+    hidden: str = ""
+    markup: str = ""
+    links: list[tuple[str, str]] = []  # the target, and the text that stands for it
+    images: list[str] = []
+    parts: list[str] = []  # media type, charset and transfer encoding
+    attachments: list[str] = []  # file names
+
+
+def read_header(message: bytes) -> tuple[Fields, str, int]:
+    """The fields, any stray lines, and the body's start. Text with no mail header is all body."""
+    end = header_end(message)
+    fields, stray = parse_fields(message[:end])
+    if _MAIL_FIELDS.isdisjoint(name for name, _ in fields):
+        return [], "", 0
+    return fields, stray, end + 2
+
+
+def extract(message: bytes, header: tuple[Fields, str, int] | None = None) -> Extract:
+    fields, stray, body_start = header or read_header(message)
+    parts = list(mime.parts(message, fields, body_start))
+    rich, plain, hidden, markup, links, images = [], [stray], [], [], [], []
+    for media_type, source in _text_sources(parts):
+        if media_type == "text/html":
+            page = read_html(source)
+            rich.append(page.text)
+            hidden.append(page.hidden)
+            markup += page.markup
+            links += page.links
+            images += page.images
+        else:
+            plain.append(source)
+    texts = []
+    for text in filter(None, rich + plain):
+        if "://" in text:
+            links += [(url, "") for url in _URL.findall(text)]
+            text = _URL.sub(" ", text)  # or tracking links would fill the budget
+        texts.append(_squeezed(text))
+    cut = budgets.LINK_CHARACTERS
+    return Extract(
+        headers=_kept_fields(fields),
+        text=_within(texts, budgets.TEXT_CHARACTERS),
+        hidden=_within([_squeezed(text) for text in hidden], budgets.HIDDEN_CHARACTERS),
+        markup=" ".join(tag[:100] for tag in markup)[: budgets.MARKUP_CHARACTERS],
+        links=_distinct(((url[:cut], _squeezed(text)[:cut]) for url, text in links), budgets.LINKS),
+        images=_distinct((url[:cut] for url in images), budgets.LINKS),
+        parts=_distinct((" ".join(part[:3]) for part in parts), budgets.ATTACHMENTS),
+        attachments=_distinct(
+            (p.filename[-cut:] for p in parts if p.filename), budgets.ATTACHMENTS
+        ),
+    )
+
+
+def _kept_fields(fields: Fields) -> list[tuple[str, str]]:
+    kept = [field for field in fields if not _is_ignored(field[0])]
+    if len(kept) > budgets.HEADER_FIELDS:
+        essential = [field for field in first_values(kept).items() if field[0] in _MAIL_FIELDS]
+        kept = essential + kept[: budgets.HEADER_FIELDS - len(essential)]
+    cut = budgets.FIELD_CHARACTERS
+    return [
+        (name, decode_words(value[: 4 * cut])[:cut] if "=?" in value else value[:cut])
+        for name, value in kept
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _is_ignored(name: str) -> bool:
+    return _IGNORED_FIELD.fullmatch(name) is not None
+
+
+def _text_sources(parts: list[mime.Part]) -> Iterator[tuple[str, str]]:
+    contents = [(part, _without_blank_blocks(part.content)) for part in parts if part.content]
+    share = budgets.fair_share([len(content) for _, content in contents], budgets.TEXT_BYTES)
+    for part, content in contents:
+        for piece in budgets.both_ends(content, share):
+            yield part.media_type, to_text(piece, part.charset)
+
+
+def _without_blank_blocks(content: bytes) -> bytes:
+    if len(content) <= budgets.TEXT_BYTES // 8:
+        return content
+    blocks = (content[at : at + _BLOCK_BYTES] for at in range(0, len(content), _BLOCK_BYTES))
+    return b"".join(b" " if block.isspace() else block for block in blocks)
+
+
+def _squeezed(text: str) -> str:
+    if not text.isascii() or "\0" in text:
+        text = _INVISIBLE.sub("", text)
+    return " ".join(text.split())
+
+
+def _within(texts: list[str], budget: int) -> str:
+    share = budgets.fair_share([len(text) for text in texts], budget)
+    return "\n".join(piece for text in texts if text for piece in budgets.both_ends(text, share))
+
+
+def _distinct(items: Iterable[T], limit: int) -> list[T]:
+    return list(dict.fromkeys(items))[:limit]

@@ -1,0 +1,83 @@
+"""Reads header blocks. Everything in this package expects lines that end in CRLF."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote_to_bytes
+
+from spamfilter.mail import budgets
+from spamfilter.mail.decoding import to_text
+
+Fields = Sequence[tuple[str, str]]
+
+_FIELD_OR_STRAY_LINE = re.compile(r"([!-9;-~]{1,100})[ \t]*:[ \t]*(.*)|(.+)")
+_FOLD = re.compile(rb"\r\n(?=[ \t])")
+_ESSENTIAL = (b"from", b"subject", b"content-type", b"content-transfer-encoding")
+_PARAMETER = re.compile(r';\s*([^\s=;*]+)(\*\d*\*?)?\s*=\s*(?:"((?:[^"\\]|\\.)*)"?|([^;]*))')
+_PARAMETER_CHARACTERS = 4000
+
+
+def to_crlf(message: bytes) -> bytes:
+    """Turns bare CR and LF into CRLF, so that no later reader sees other lines than we do."""
+    if b"\r" in message:
+        if message.count(b"\r\n") == message.count(b"\n") == message.count(b"\r"):
+            return message
+        message = message.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return message.replace(b"\n", b"\r\n")
+
+
+def header_end(message: bytes, start: int = 0) -> int:
+    """Where the empty line after the header block begins, or else the message's end."""
+    if message.startswith(b"\r\n", start):
+        return start
+    end = message.find(b"\r\n\r\n", start)
+    return len(message) if end < 0 else end + 2
+
+
+def parse_fields(block: bytes) -> tuple[Fields, str]:
+    """The fields, unfolded and with names in lower case, and the lines that are not fields."""
+    if len(block) > budgets.HEADER_BYTES:
+        block = _shortened(block)
+    text = to_text(_FOLD.sub(b"", block).replace(b"\r", b""))
+    lines = _FIELD_OR_STRAY_LINE.findall(text)
+    fields = [(name.lower(), value) for name, value, _ in lines if name]
+    stray = "\n".join(line[2] for line in lines if line[2]) if len(fields) < len(lines) else ""
+    return fields, stray
+
+
+def _shortened(block: bytes) -> bytes:
+    """Both ends of the block, behind the fields that padding must not push out of sight."""
+    lowered = b"\n" + block.lower()
+    starts = [lowered.find(b"\n%b:" % name) for name in _ESSENTIAL]
+    essential = [
+        _FOLD.sub(b"", block[start : start + _PARAMETER_CHARACTERS]).partition(b"\r\n")[0]
+        for start in starts
+        if start >= 0
+    ]
+    return b"\r\n".join(essential + budgets.both_ends(block, budgets.HEADER_BYTES))
+
+
+def first_values(fields: Fields) -> dict[str, str]:
+    return dict(reversed(fields))
+
+
+def parameters(value: str) -> dict[str, str]:
+    """The parameters of a Content-Type or Content-Disposition, joined as in RFC 2231."""
+    plain: dict[str, str] = {}
+    pieces: dict[str, list[tuple[int, bool, str]]] = {}
+    for name, section, quoted, bare in _PARAMETER.findall(value, 0, _PARAMETER_CHARACTERS):
+        text = re.sub(r"\\(.)", r"\1", quoted) if "\\" in quoted else quoted or bare.strip()
+        if section:
+            piece = (int(section.strip("*") or 0), section.endswith("*"), text)
+            pieces.setdefault(name.lower(), []).append(piece)
+        else:
+            plain.setdefault(name.lower(), text)
+    return plain | {name: _joined(sorted(found)) for name, found in pieces.items()}
+
+
+def _joined(pieces: list[tuple[int, bool, str]]) -> str:
+    charset, data = "", b""
+    for _, escaped, text in pieces:
+        if escaped and not data and text.count("'") >= 2:
+            charset, _, text = text.split("'", 2)
+        data += unquote_to_bytes(text) if escaped else text.encode()
+    return to_text(data, charset)

@@ -1,0 +1,85 @@
+"""A message's identity, and the signed header that tells us later what we decided about it."""
+
+import hashlib
+import hmac
+import re
+from itertools import islice
+from typing import NamedTuple
+
+from spamfilter.mail.headers import Fields, first_values, header_end
+from spamfilter.mail.splicing import without_subject_tag
+
+# What delivery changes: line ends, folds of long lines, the quoting of "From " in an mbox,
+# and NUL, which IMAP servers send as 0x80.
+_CHANGED_IN_DELIVERY = b" \t\r\n>\0\x80"
+_IDENTIFYING_FIELDS = ("message-id", "date", "from", "to", "subject")
+_CHUNK_BYTES = 1 << 20
+_STAMP = re.compile(
+    rb"^X-Spam-Stamp: (v=1 verdict=([a-z]+) score=(-?\d{1,4}\.\d) time=(\d{1,12})"
+    rb" category=([\w.-]{0,64}) tag=(\d\d?) pass=(\d\d?) id=([0-9a-f]{32})) sig=([0-9a-f]{32})\r\n",
+    re.M,
+)
+_STAMPS_TRIED = 5
+
+
+class Stamp(NamedTuple):
+    verdict: str
+    score: float
+    time: int
+    category: str
+    tag_length: int
+    passes: int  # through the filter in quick succession; more than a few mean a loop
+    identity: bytes
+
+
+def body_digest(message: bytes) -> bytes:
+    digest = hashlib.sha256()
+    for start in range(header_end(message), len(message), _CHUNK_BYTES):
+        digest.update(message[start : start + _CHUNK_BYTES].translate(None, _CHANGED_IN_DELIVERY))
+    return digest.digest()
+
+
+def identity(message: bytes, fields: Fields, body: bytes) -> bytes:
+    """The same for a message as sent and as delivered. `body` is its `body_digest`."""
+    if fields:
+        values = first_values(fields)
+        head = "\1".join([values.get(name, "") for name in _IDENTIFYING_FIELDS]).encode()
+    else:
+        head = message[: header_end(message)]
+    return hashlib.sha256(body + head.translate(None, _CHANGED_IN_DELIVERY)).digest()[:16]
+
+
+def sign(stamp: Stamp, body: bytes, key: bytes) -> str:
+    """The header's value. It is bound to the body alone, since servers add and rewrite fields."""
+    text = (
+        f"v=1 verdict={stamp.verdict} score={stamp.score:.1f} time={stamp.time}"
+        f" category={stamp.category} tag={stamp.tag_length} pass={stamp.passes}"
+        f" id={stamp.identity.hex()}"
+    )
+    return f"{text} sig={_signature(text.encode(), body, key)}"
+
+
+def unstamp(message: bytes, key: bytes) -> tuple[Stamp | None, bytes]:
+    """Our stamp, if one verifies, and the message as it was scanned."""
+    end = header_end(message)
+    if message.find(b"X-Spam-Stamp: ", 0, end) < 0:
+        return None, message
+    body = body_digest(message)
+    for found in islice(_STAMP.finditer(message, 0, end), _STAMPS_TRIED):
+        text, verdict, score, time, category, tag, passes, known_as, signature = found.groups()
+        if hmac.compare_digest(signature.decode(), _signature(text, body, key)):
+            stamp = Stamp(
+                verdict.decode(),
+                float(score),
+                int(time),
+                category.decode(),
+                int(tag),
+                int(passes),
+                bytes.fromhex(known_as.decode()),
+            )
+            return stamp, without_subject_tag(message[found.end() :], stamp.tag_length)
+    return None, message
+
+
+def _signature(text: bytes, body: bytes, key: bytes) -> str:
+    return hashlib.blake2b(body + text, key=key, digest_size=16).hexdigest()
