@@ -1,0 +1,1 @@
+"""From an extract to a decision. Pure: no file, socket or clock."""

@@ -1,0 +1,132 @@
+"""One class against the rest: Naive Bayes and a linear learner over the same table.
+
+In the combined learner, Bayes is right from few examples, and the perceptron learns what Bayes
+gets wrong. Bayes also tells the perceptron which features matter, by scaling them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spamfilter.classify import bayes, linear
+from spamfilter.classify.bayes import Floats
+from spamfilter.classify.features import Features
+from spamfilter.classify.tokens import Group
+from spamfilter.config.settings import ModelOptions
+
+Doubles = NDArray[np.float64]
+
+COLUMNS = 4  # of a slot: negative count, positive count, weight, evidence
+
+# Whether Bayes has a say, and the linear learner's rule.
+LEARNERS: dict[str, tuple[bool, linear.Rule | None]] = {
+    "combined": (True, linear.confident_margin),
+    "bayes": (True, None),
+    "perceptron": (False, linear.perceptron),
+    "margin-perceptron": (False, linear.margin_perceptron),
+    "logistic": (False, linear.logistic),
+    "svm": (False, linear.svm),
+}
+
+
+class Tuning(NamedTuple):
+    prior: float  # Bayes's imagined count of each feature
+    bayes_share: float  # of Bayes's mean log-ratio in the score
+    neutral_value: float  # of a feature that Bayes has no opinion on
+    group_lengths: tuple[float, ...]  # in the order of `Group`; the squares add up to about one
+
+
+# Added to a group's size, so that a group of a few tokens does not get its full share.
+LENGTH_FLOOR = 30.0
+OPINION_FLOOR = 15.0
+# Text of this many bands or more at the end may be padding, meant to pull the score down.
+PADDING_BANDS = 6
+PADDING_DOUBT = 0.1
+
+_TEXT = int(Group.TEXT)
+
+
+class Weighing(NamedTuple):
+    """A score, with what is needed to learn from the example or to explain it."""
+
+    score: float
+    unpadded: float  # the highest score that the example gets with the end of its text cut off
+    rows: Floats
+    values: Floats
+    ratios: Floats
+    sums: Doubles  # see `Learner.weigh`
+
+
+class Learner:
+    def __init__(
+        self, table: Floats, totals: Doubles, options: ModelOptions, tuning: Tuning
+    ) -> None:
+        """`totals` has, for each class, the sum of its counts and the number of its examples."""
+        self._table = table
+        self._totals = totals
+        self._tf_idf = options.tf_idf
+        uses_bayes, self._rule = LEARNERS[options.learner]
+        self._bayes_share = tuning.bayes_share if uses_bayes else 0.0
+        self._tuning = tuning
+        self._lengths = np.array(tuning.group_lengths)
+
+    def weigh(self, features: Features) -> Weighing:
+        rows = self._table.take(features.slots, axis=0)
+        negative, positive, weights, _ = rows.T
+        (negative_total, negatives), (positive_total, positives) = self._totals.tolist()
+        ratios = bayes.log_ratios(
+            negative, positive, negative_total, positive_total, self._tuning.prior
+        )
+        opinions: Floats = np.abs(ratios)
+        values = (
+            opinions + self._tuning.neutral_value if self._bayes_share else np.ones_like(ratios)
+        )
+        if features.counts is not None:
+            values *= 1 + np.log(features.counts, dtype=np.float32)
+        if self._tf_idf:
+            values *= np.log((negatives + positives + 2) / (negative + positive + 1)).clip(0) + 1
+        # By band: the dot product, the squared length, and Bayes's mean of the log-ratios, in
+        # which strong opinions weigh most. From the text on, each band includes those before.
+        terms = (weights * values, values * values, ratios * opinions, opinions)
+        sums = np.array([np.bincount(features.bands, term, _TEXT + 1) for term in terms], float)
+        sums[:, _TEXT:] = sums[:, _TEXT:].cumsum(axis=1)
+        linear_scales, bayes_scales = self._scales(sums)
+        parts = sums[0] * linear_scales + sums[2] * bayes_scales
+        group_parts = parts.tolist()
+        rest = sum(group_parts[:_TEXT])
+        shortened = max(group_parts[_TEXT + 1 : -PADDING_BANDS], default=-np.inf) - PADDING_DOUBT
+        score = rest + group_parts[-1]
+        return Weighing(score, max(score, rest + shortened), rows, values, ratios, sums)
+
+    def learn(
+        self, features: Features, weighing: Weighing, is_positive: bool, importance: float = 1.0
+    ) -> None:
+        rows, sign = weighing.rows, 1 if is_positive else -1
+        if self._rule:
+            scales = self._scales(weighing.sums)[0]
+            scales[_TEXT:] = scales[-1]
+            values = weighing.values * (sign * scales).astype(np.float32).take(features.bands)
+            self._rule(rows[:, 2], rows[:, 3], values, sign * weighing.score, importance)
+        counts = features.counts
+        rows[:, int(is_positive)] += importance if counts is None else importance * counts
+        size = len(rows) if counts is None else int(counts.sum())
+        self._totals[int(is_positive)] += (importance * size, importance)
+        # Whole rows as single items are written several times faster.
+        self._table.view("V16").put(features.slots, rows.view("V16"))
+
+    def contributions(self, features: Features, weighing: Weighing) -> tuple[Doubles, Doubles]:
+        """What each feature adds to `score`, through the linear learner and through Bayes."""
+        linear_scales, bayes_scales = self._scales(weighing.sums)
+        bands = np.where(features.bands < _TEXT, features.bands, -1)
+        return (
+            weighing.rows[:, 2] * weighing.values * linear_scales[bands],
+            weighing.ratios * np.abs(weighing.ratios) * bayes_scales[bands],
+        )
+
+    def _scales(self, sums: Doubles) -> tuple[Doubles, Doubles]:
+        lengths = self._lengths.take(np.arange(sums.shape[1]), mode="clip")
+        return (
+            lengths / np.sqrt(sums[1] + LENGTH_FLOOR),
+            self._bayes_share * lengths * lengths / (sums[3] + OPINION_FLOOR),
+        )

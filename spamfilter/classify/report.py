@@ -1,0 +1,61 @@
+"""A label that someone gave a message: the unit that the ledger stores and the model learns."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+
+from spamfilter.mail.extract import Extract
+
+T = TypeVar("T")
+
+SPAM = "spam"
+HAM = "ham"
+CLASSES = (HAM, SPAM)
+NO_CATEGORY = "none"
+SITE = ""  # the user of reports that speak for everyone
+TRAIN, IMPORT = OPERATOR_SOURCES = ("train", "import")
+
+
+class Report(Struct, frozen=True):
+    message: bytes  # its identity
+    label: str  # spam, ham, or a category
+    extract: Extract
+    user: str = SITE
+    source: str = TRAIN
+    time: float = 0.0
+    weak: bool = False  # inferred from what the user did, not said by them
+    bulk: bool = False  # came in a pile sorted by label: see `replay_order`
+    # From the stamp. Empty, and 0, without one.
+    verdict: str = ""
+    category: str = ""
+    scanned: int = 0
+
+
+def fold_user(name: str) -> str:
+    """Alice+news@Example.org is alice@example.org."""
+    return re.sub(r"(?<=.)\+[^@]*", "", name.strip().lower(), count=1)
+
+
+def is_pile(count: int, ledger_size: int) -> bool:
+    """Whether so many messages sorted by label would skew a learner that took them in a row."""
+    return count >= min(500, max(10, ledger_size // 20))
+
+
+def replay_order(entries: Sequence[tuple[T, bytes, bool]]) -> list[T]:
+    """The order of learning, for each entry's key, identity and bulk flag in the ledger's order.
+
+    An online learner that sees all the spam and then all the ham learns little of either. So
+    bulk entries are shuffled, by identity, and spread evenly among the others that came before.
+    """
+    end = max((index + 1 for index, entry in enumerate(entries) if entry[2]), default=0)
+    ordered = [key for key, _, bulk in entries[:end] if not bulk]
+    piled = [entry[0] for entry in sorted((e for e in entries if e[2]), key=lambda e: e[1])]
+    placed = [
+        ((rank + 0.5) / len(keys), key)
+        for keys in (piled, ordered)
+        for rank, key in enumerate(keys)
+    ]
+    placed.sort(key=lambda pair: pair[0])
+    return [key for _, key in placed] + [entry[0] for entry in entries[end:]]
