@@ -1,0 +1,1 @@
+"""What is kept on disk: the ledger, which is the truth, and the model, its cache."""

@@ -1,0 +1,85 @@
+"""A backup is a ledger in one SQLite file, whichever database it came from."""
+
+import tempfile
+from pathlib import Path
+
+from spamfilter.config import Config
+from spamfilter.errors import InputProblem, NewerFormat, Problem, StateProblem
+from spamfilter.store import schema
+from spamfilter.store.database import Database, Sqlite
+from spamfilter.store.ledger import BATCH, FILE_NAME, Ledger
+from spamfilter.store.state import sync_directory
+
+_COLUMNS = f"seq, size, {schema.REPORT_COLUMNS}"
+
+
+def write_backup(ledger: Ledger, file: Path) -> int:
+    """Returns the number of reports. The file appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder:
+        draft = Path(folder, "ledger")
+        with Ledger(Sqlite(draft)) as copy:
+            schema.prepare(copy.database)
+            _copy(ledger.database, copy.database)
+            count = copy.size()
+        draft.replace(file)
+    sync_directory(file.parent)
+    return count
+
+
+def open_backup(file: Path) -> Ledger:
+    """Reads all of the file, and refuses it unless all of it is sound."""
+    file.open("rb").close()  # for the system's own word on a missing or forbidden file
+    try:
+        backup = Ledger(Sqlite(file, read_only=True))
+        schema.check_format(backup.database)
+        if backup.database.run("PRAGMA integrity_check") != [("ok",)]:
+            raise StateProblem("its pages do not fit together")
+        seq = 0
+        while reports := backup.after(seq):
+            seq = reports[-1][0]
+    except NewerFormat:
+        raise
+    except Problem as error:
+        cause = str(error).removesuffix("; restore a backup")
+        raise InputProblem(
+            f"{file} is not a sound backup, so nothing was changed: {cause}"
+        ) from None
+    return backup
+
+
+def restore_backup(backup: Ledger, config: Config) -> None:
+    """Replaces the ledger's contents in one transaction. Running daemons follow."""
+    try:
+        with Ledger.open(config) as ledger:
+            _copy(backup.database, ledger.database)
+    except NewerFormat:
+        raise
+    except StateProblem:
+        for suffix in ("", "-wal", "-shm"):
+            damaged = Path(config.state_dir, FILE_NAME + suffix)
+            if damaged.exists():
+                damaged.replace(damaged.with_name(f"damaged-{damaged.name}"))
+        with Ledger.open(config) as ledger:
+            _copy(backup.database, ledger.database)
+
+
+def _copy(source: Database, target: Database) -> None:
+    with source.reading(), target.writing():
+        target.run("DELETE FROM reports")
+        target.run("DELETE FROM traffic")
+        seq = 0
+        select = f"SELECT {_COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
+        while rows := source.run(select, (seq,)):
+            marks = ", ".join("?" * len(rows[0]))
+            # SQLite gives weak and bulk as numbers, which PostgreSQL does not take.
+            typed = [(*row[:8], bool(row[8]), bool(row[9]), *row[10:]) for row in rows]
+            target.run_many(f"INSERT INTO reports ({_COLUMNS}) VALUES ({marks})", typed)
+            seq = rows[-1][0]
+        target.run_many(
+            "INSERT INTO traffic VALUES (?, ?, ?, ?)", source.run("SELECT * FROM traffic")
+        )
+        ((key, head),) = source.run("SELECT stamp_key, head FROM ledger")
+        target.run(
+            "UPDATE ledger SET stamp_key = ?, head = ?, revision = ?",
+            (key, head, schema.new_revision()),
+        )

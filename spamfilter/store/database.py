@@ -1,0 +1,97 @@
+"""The little that the ledger needs of a database, and how SQLite provides it."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from spamfilter.errors import StateProblem, Unavailable
+from spamfilter.store.state import open_private
+
+Row = tuple[Any, ...]
+
+LOCK_SECONDS = 10
+
+
+class Database(Protocol):
+    """Statements are in the SQL that SQLite and PostgreSQL share, with `?` for values.
+
+    Faults are raised as `Unavailable` or `StateProblem`.
+    """
+
+    name: str  # safe to show
+
+    def run(self, statement: str, values: Sequence[object] = ()) -> list[Row]: ...
+
+    def run_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None: ...
+
+    def writing(self) -> AbstractContextManager[None]:
+        """A durable transaction that excludes all other writers."""
+
+    def reading(self) -> AbstractContextManager[None]:
+        """A transaction that sees one moment."""
+
+    def tables(self) -> list[str]: ...
+
+    def scrub(self) -> None:
+        """Drops the copies of deleted rows that are within reach."""
+
+    def close(self) -> None: ...
+
+
+class Sqlite:
+    def __init__(self, path: Path, read_only: bool = False) -> None:
+        self.name = str(path)
+        if not read_only and not path.exists():
+            open_private(path).close()  # SQLite gives its journals the same owner and mode
+        with self._faults():
+            self._connection = sqlite3.connect(
+                path.absolute().as_uri() + ("?mode=ro" if read_only else ""),
+                timeout=LOCK_SECONDS,
+                isolation_level=None,
+                uri=True,
+            )
+        self.run("PRAGMA synchronous = FULL")
+        self.run("PRAGMA secure_delete = ON")
+
+    def allow_readers_beside_writer(self) -> None:
+        self.run("PRAGMA journal_mode = WAL")
+
+    def run(self, statement: str, values: Sequence[object] = ()) -> list[Row]:
+        with self._faults():
+            return self._connection.execute(statement, values).fetchall()
+
+    def run_many(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        with self._faults():
+            self._connection.executemany(statement, rows)
+
+    def writing(self) -> AbstractContextManager[None]:
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def reading(self) -> AbstractContextManager[None]:
+        return self._transaction("BEGIN")
+
+    def tables(self) -> list[str]:
+        return [name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")]
+
+    def scrub(self) -> None:
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[None]:
+        self.run(begin)
+        with self._faults(), self._connection:
+            yield
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise Unavailable(f"{self.name}: {error}") from None
+        except sqlite3.DatabaseError as error:
+            raise StateProblem(f"{self.name} is damaged ({error}); restore a backup") from None

@@ -1,0 +1,158 @@
+"""The model on disk: a header, then the arrays, shared by all processes through one mapping.
+
+The one writer changes the arrays in place, so a reader may see half of one small update. At rest
+the file is sealed with a checksum. One left unsealed by a crash can still score mail, but only a
+rebuild makes it exact again.
+"""
+
+import mmap
+import os
+import struct
+from pathlib import Path
+from typing import BinaryIO, NamedTuple, Self
+
+import msgspec
+from xxhash import xxh3_64
+
+from spamfilter.classify.model import VERSION, Model, Recipe
+from spamfilter.errors import NewerFormat, StateProblem
+from spamfilter.store.state import open_private, sync_directory
+
+FILE_NAME = "model"
+FORMAT = 1
+
+_MAGIC = b"spamfilter model"
+_START = struct.Struct("<16sI32sI")  # magic, format, stamp key, length of the recipe
+_PROGRESS = struct.Struct("<16sQd")  # the ledger's position
+_SEAL = struct.Struct("<Q")  # the checksum of all that follows it, or 0
+_SEAL_AT = 64
+_PROGRESS_AT = 72
+_RECIPE_AT = 128
+_HEADER_BYTES = 1 << 16
+_READ_BYTES = 1 << 18
+
+
+class Position(NamedTuple):
+    """A state of the ledger. `time`, of report `seq`, exposes a restore that reused the number."""
+
+    revision: str = ""
+    seq: int = 0
+    time: float = 0.0
+
+
+class UnusableModel(StateProblem):
+    """Missing, damaged, or made by another version: a rebuild mends it."""
+
+
+class ModelFile:
+    def __init__(self, path: Path, file: BinaryIO, writable: bool) -> None:
+        self.path = path
+        self._file = file
+        self._status = os.fstat(file.fileno())
+        self.stamp_key, recipe = self._read_header()
+        if self._status.st_size != _HEADER_BYTES + recipe.layout().itemsize:
+            raise UnusableModel(f"{path} is damaged: it has the wrong size")
+        access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
+        self._map = mmap.mmap(file.fileno(), 0, access=access)
+        self.model = Model(recipe, self._map, _HEADER_BYTES)
+
+    @classmethod
+    def open(cls, state_dir: Path, writable: bool = False) -> Self:
+        path = state_dir / FILE_NAME
+        try:
+            opened = cls(path, path.open("r+b" if writable else "rb", buffering=0), writable)
+        except FileNotFoundError:
+            raise UnusableModel(f"{path} is missing") from None
+        seal = opened._seal
+        # If the seal has changed meanwhile, the writer is at work and the sum means nothing.
+        if seal and seal != opened._checksum() and seal == opened._seal:
+            raise UnusableModel(f"{path} is damaged: its checksum is wrong")
+        return opened
+
+    @classmethod
+    def draft(cls, state_dir: Path, recipe: Recipe, stamp_key: bytes) -> Self:
+        """An empty model beside the one in use, until `publish`."""
+        path = state_dir / f"{FILE_NAME}.new"
+        path.unlink(missing_ok=True)
+        file = open_private(path)
+        try:
+            # With holes in the file, a full disk would kill a process that touches them.
+            os.posix_fallocate(file.fileno(), 0, _HEADER_BYTES + recipe.layout().itemsize)
+        except OSError:
+            path.unlink()
+            raise
+        text = msgspec.json.encode(recipe)
+        file.write(
+            _START.pack(_MAGIC, FORMAT, stamp_key, len(text)).ljust(_RECIPE_AT, b"\0") + text
+        )
+        return cls(path, file, writable=True)
+
+    def publish(self) -> None:
+        self.seal()
+        self.path = self.path.replace(self.path.with_name(FILE_NAME))
+        sync_directory(self.path.parent)
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether the path now leads to another file, or the file was cut short."""
+        try:
+            now = self.path.stat()
+        except FileNotFoundError:
+            return False  # what is mapped is still good
+        return (now.st_ino, now.st_size) != (self._status.st_ino, self._status.st_size)
+
+    @property
+    def position(self) -> Position:
+        revision, seq, time = _PROGRESS.unpack_from(self._map, _PROGRESS_AT)
+        return Position(revision.rstrip(b"\0").decode(errors="replace"), seq, time)
+
+    @position.setter
+    def position(self, position: Position) -> None:
+        _PROGRESS.pack_into(self._map, _PROGRESS_AT, position.revision.encode(), *position[1:])
+
+    @property
+    def is_sealed(self) -> bool:
+        return bool(self._seal)
+
+    def unseal(self) -> None:
+        """Must reach the disk before any change does."""
+        if self.is_sealed:
+            self._set_seal(0)
+
+    def seal(self) -> None:
+        if not self.is_sealed:
+            self._map.flush()
+            self._set_seal(self._checksum())
+
+    @property
+    def _seal(self) -> int:
+        return int(_SEAL.unpack_from(self._map, _SEAL_AT)[0])
+
+    def _set_seal(self, value: int) -> None:
+        _SEAL.pack_into(self._map, _SEAL_AT, value)
+        self._map.flush(0, mmap.PAGESIZE)
+
+    def _checksum(self) -> int:
+        # Read, not mapped: pages that scoring never needs stay out of this process's memory.
+        digest = xxh3_64(self.stamp_key)
+        for start in range(_PROGRESS_AT, self._status.st_size, _READ_BYTES):
+            digest.update(os.pread(self._file.fileno(), _READ_BYTES, start))
+        return digest.intdigest() | 1
+
+    def _read_header(self) -> tuple[bytes, Recipe]:
+        header = os.pread(self._file.fileno(), _HEADER_BYTES, 0).ljust(_HEADER_BYTES, b"\0")
+        magic, file_format, stamp_key, length = _START.unpack_from(header)
+        if magic != _MAGIC:
+            raise UnusableModel(f"{self.path} is damaged: it does not begin as a model does")
+        if file_format > FORMAT:
+            raise NewerFormat(
+                f"{self.path} has format {file_format}, and this version reads up to {FORMAT}; "
+                "upgrade spamfilter, or delete that file to have it rebuilt from the ledger"
+            )
+        try:
+            recipe = msgspec.json.decode(header[_RECIPE_AT : _RECIPE_AT + length], type=Recipe)
+        except (msgspec.DecodeError, UnicodeError):
+            raise UnusableModel(f"{self.path} is damaged: its recipe cannot be read") from None
+        if recipe.version != VERSION:
+            raise UnusableModel(f"{self.path} was made by another version")
+        return stamp_key, recipe
