@@ -1,0 +1,145 @@
+"""The figures of a trial. Rates are shares from 0 to 1, and intervals hold 95%."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from spamfilter.classify.policy import UNSURE
+from spamfilter.classify.report import CLASSES, HAM, SPAM
+from spamfilter.evaluation.replay import Outcome
+
+Scores = NDArray[np.float64]
+
+STRICT_HAM_MARKED = 0.001
+WORST_SHOWN = 10
+_RESAMPLES = 200
+_Z = 1.96
+
+
+class Estimate(Struct):
+    value: float
+    low: float
+    high: float
+
+
+class Quality(Struct):
+    precision: float
+    recall: float
+    f1: float
+    messages: int
+
+
+class Mistake(Struct):
+    path: str
+    label: str
+    score: float
+    verdict: str
+
+
+class Filtering(Struct):
+    one_minus_roca: Estimate
+    ham_marked: Estimate
+    spam_missed: Estimate
+    spam_missed_at_0_1_percent: Estimate
+
+
+class Measures(Struct):
+    messages: int
+    accuracy: float
+    confusion: dict[str, dict[str, int]]  # by true label, then by verdict
+    classes: dict[str, Quality]
+    micro: Quality
+    macro: Quality
+    filtering: Filtering | None  # needs both spam and ham
+    worst: list[Mistake]
+
+
+def predicted(outcome: Outcome) -> str:
+    """Unsure mail is delivered, as ham is."""
+    return HAM if outcome.verdict == UNSURE and outcome.label in CLASSES else outcome.verdict
+
+
+def measure(outcomes: Sequence[Outcome]) -> Measures:
+    cells = Counter((outcome.label, predicted(outcome)) for outcome in outcomes)
+    labels = sorted({label for pair in cells for label in pair})
+    confusion = {truth: {said: cells[truth, said] for said in labels} for truth in labels}
+    classes = {
+        label: _quality(
+            cells[label, label],
+            sum(row[label] for row in confusion.values()),
+            sum(confusion[label].values()),
+        )
+        for label in labels
+    }
+    count, right = len(outcomes), sum(cells[label, label] for label in labels)
+    means = np.mean([(q.precision, q.recall, q.f1) for q in classes.values()], axis=0).tolist()
+    is_filtering = {outcome.label for outcome in outcomes} == set(CLASSES)
+    return Measures(
+        count,
+        right / count,
+        confusion,
+        classes,
+        _quality(right, count, count),
+        Quality(means[0], means[1], means[2], count),
+        _filtering(outcomes, confusion) if is_filtering else None,
+        _worst(outcomes, by_class=set(labels) <= set(CLASSES)),
+    )
+
+
+def scores_of(outcomes: Sequence[Outcome], label: str) -> Scores:
+    return np.array([outcome.score for outcome in outcomes if outcome.label == label])
+
+
+def one_minus_roca(ham: Scores, spam: Scores) -> float:
+    """The chance that a ham outscores a spam. A tie counts half."""
+    ham = np.sort(ham)
+    below = (np.searchsorted(ham, spam, "left") + np.searchsorted(ham, spam, "right")) / 2
+    return float(1 - below.mean() / len(ham))
+
+
+def missed_at_strict_threshold(ham: Scores, spam: Scores) -> float:
+    threshold = np.sort(ham)[-1 - int(STRICT_HAM_MARKED * len(ham))]
+    return float((spam <= threshold).mean())
+
+
+def wilson(hits: int, count: int) -> Estimate:
+    centre = (hits + _Z**2 / 2) / (count + _Z**2)
+    spread = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
+    return Estimate(hits / count, max(centre - spread, 0.0), min(centre + spread, 1.0))
+
+
+def _quality(right: int, said: int, present: int) -> Quality:
+    return Quality(
+        right / max(said, 1), right / max(present, 1), 2 * right / (said + present), present
+    )
+
+
+def _filtering(outcomes: Sequence[Outcome], confusion: dict[str, dict[str, int]]) -> Filtering:
+    ham, spam = scores_of(outcomes, HAM), scores_of(outcomes, SPAM)
+    return Filtering(
+        _bootstrap(one_minus_roca, ham, spam),
+        wilson(confusion[HAM][SPAM], len(ham)),
+        wilson(confusion[SPAM][HAM], len(spam)),
+        _bootstrap(missed_at_strict_threshold, ham, spam),
+    )
+
+
+def _bootstrap(figure: Callable[[Scores, Scores], float], ham: Scores, spam: Scores) -> Estimate:
+    draw = np.random.default_rng(0).choice
+    values = [figure(draw(ham, len(ham)), draw(spam, len(spam))) for _ in range(_RESAMPLES)]
+    low, high = np.quantile(values, (0.025, 0.975)).tolist()
+    return Estimate(figure(ham, spam), low, high)
+
+
+def _worst(outcomes: Sequence[Outcome], by_class: bool) -> list[Mistake]:
+    """The surest wrong verdicts. With spam and ham, half of each kind."""
+    wrong = sorted((o for o in outcomes if predicted(o) != o.label), key=lambda o: -o.score)
+    if by_class:
+        marked = [outcome for outcome in wrong if outcome.label == HAM]
+        missed = [outcome for outcome in reversed(wrong) if outcome.label == SPAM]
+        wrong = marked[: WORST_SHOWN // 2] + missed[: WORST_SHOWN // 2]
+    return [Mistake(*outcome[1:]) for outcome in wrong[:WORST_SHOWN]]

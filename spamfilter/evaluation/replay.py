@@ -1,0 +1,80 @@
+"""The ways to try a model on labelled mail: in order, in folds, or on a held-out end."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from spamfilter.classify.example import Example
+from spamfilter.classify.model import Model, Recipe
+from spamfilter.classify.policy import decide
+from spamfilter.classify.report import Report
+from spamfilter.config.settings import Policy
+
+
+class Sample(NamedTuple):
+    path: str
+    report: Report
+    example: Example
+
+
+class Outcome(NamedTuple):
+    position: int  # among the samples
+    path: str
+    label: str
+    score: float
+    verdict: str  # with other labels than spam and ham, the best category
+
+
+class Trial:
+    """A model that starts empty."""
+
+    def __init__(self, samples: Sequence[Sample], recipe: Recipe, policy: Policy) -> None:
+        self._samples = samples
+        self._policy = policy
+        self._model = Model(recipe)
+
+    def learn(self, position: int, report: Report | None = None) -> None:
+        sample = self._samples[position]
+        if self._model.recipe.categories:
+            self._model.categories.learn(sample.example.features, sample.report.label, 1.0)
+        else:
+            self._model.learn(report or sample.report, sample.example)
+
+    def judge(self, position: int, recipients: Sequence[str] = ()) -> Outcome:
+        path, report, example = self._samples[position]
+        if self._model.recipe.categories:
+            score, verdict = self._model.categories.ranked(example.features)[0]
+        else:
+            verdict, score, *_ = decide(self._model, example, self._policy, recipients)
+        return Outcome(position, path, report.label, score, verdict)
+
+
+NewTrial = Callable[[], Trial]
+
+
+def in_order(trial: Trial, order: Sequence[int]) -> Iterator[Outcome]:
+    for position in order:
+        yield trial.judge(position)
+        trial.learn(position)
+
+
+def held_out(trial: Trial, order: Sequence[int], share: float) -> Iterator[Outcome]:
+    """Learns the start, and scores the last `share` without learning it."""
+    cut = len(order) - max(1, round(share * len(order)))
+    for position in order[:cut]:
+        trial.learn(position)
+    return map(trial.judge, order[cut:])
+
+
+def in_folds(new_trial: NewTrial, labels: Sequence[str], folds: int) -> Iterator[Outcome]:
+    """Stratified cross-validation, with a fixed shuffle."""
+    order = list(range(len(labels)))
+    random.Random(0).shuffle(order)
+    dealt = sorted(order, key=labels.__getitem__)
+    for fold in range(folds):
+        tested = set(dealt[fold::folds])
+        trial = new_trial()
+        for position in order:
+            if position not in tested:
+                trial.learn(position)
+        yield from map(trial.judge, sorted(tested))

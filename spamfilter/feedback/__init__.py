@@ -1,0 +1,1 @@
+"""Where reports come from, and what the actions of users mean."""

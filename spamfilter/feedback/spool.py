@@ -1,0 +1,79 @@
+"""Reads the files that Dovecot's imapsieve hook leaves, in the order of their names.
+
+A file has six lines, then the message: "spamfilter-report 1", the cause (COPY, APPEND or FLAG),
+the user, the folder, the kind of folder that it left (junk, or empty), and the flags that changed
+and that it has now, with a semicolon between. A file is removed once the ledger has its report.
+"""
+
+import os
+from pathlib import Path
+
+from spamfilter.classify.report import fold_user
+from spamfilter.config import Config
+from spamfilter.feedback.desk import Desk
+from spamfilter.feedback.files import read_stream
+from spamfilter.feedback.folder_names import classify_folder
+from spamfilter.feedback.meaning import FLAGS, Sighting
+
+POLL_SECONDS = 1.0
+_FIRST_LINE = "spamfilter-report 1"
+_LINE_BYTES = 4096
+_FILES_PER_COMMIT = 100
+
+
+class Spool:
+    kind = "spool"
+
+    def __init__(self, config: Config) -> None:
+        self.unreadable: dict[str, str] = {}
+        self._config = config
+        self._directory = Path(config.feedback.spool)
+
+    def poll(self, desk: Desk) -> float:
+        unreadable = {}
+        try:
+            files = sorted(self._directory.glob("*.report")) if not self.probe() else []
+            for start in range(0, len(files), _FILES_PER_COMMIT):
+                done = []
+                for file in files[start : start + _FILES_PER_COMMIT]:
+                    try:
+                        self._read(desk, file)
+                        done.append(file)
+                    except OSError as error:
+                        unreadable[str(file)] = str(error.strerror)
+                desk.commit()
+                for file in done:
+                    file.unlink(missing_ok=True)
+        except OSError as error:
+            unreadable[str(self._directory)] = str(error.strerror)
+        self.unreadable = unreadable | {str(self._directory): fault for fault in self._faults()}
+        return POLL_SECONDS
+
+    def probe(self) -> list[str]:
+        return [f"{self._directory}: {fault}" for fault in self._faults()]
+
+    def _faults(self) -> list[str]:
+        is_usable = os.access(self._directory, os.R_OK | os.W_OK | os.X_OK)
+        return [] if is_usable else ["is missing, or is not readable and writable"]
+
+    def _read(self, desk: Desk, file: Path) -> None:
+        with open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
+            lines = [
+                stream.readline(_LINE_BYTES).decode(errors="replace").strip() for _ in range(6)
+            ]
+            (found,) = read_stream(stream, file.name, self._config.limits.message_bytes, True)
+        first, cause, user, folder, origin, flag_text = lines
+        if first != _FIRST_LINE or not user or found.skipped:
+            desk.skip(found.skipped or "damaged")
+            return
+        changed, _, present = flag_text.lower().partition(";")
+        flags = FLAGS.intersection(present.split())
+        is_move = cause != "FLAG"
+        seen = Sighting(
+            classify_folder(folder, self._config.categories),
+            is_move,
+            flags,
+            frozenset() if is_move else flags.intersection(changed.split()),
+            has_left_junk=origin == "junk",
+        )
+        desk.observe(f"spool:{fold_user(user)}", fold_user(user), desk.read(found.content), seen)
