@@ -1,0 +1,191 @@
+"""What all listeners share: who may connect, the limits, the scan, and its log line and metrics."""
+
+import asyncio
+import ipaddress
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import lru_cache
+
+from spamfilter import metrics
+from spamfilter.classify.policy import UNSCANNED, unscanned
+from spamfilter.config import Config
+from spamfilter.errors import StateProblem
+from spamfilter.logs import log, where
+from spamfilter.scanner import Scan, Scanner, shown_score
+
+_LOOPBACK = ("127.0.0.0/8", "::1")
+_GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
+
+
+class Refusal(Exception):
+    """Something is turned away before a scan. `reason` is a label of `metrics.REFUSALS`."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(detail or reason)
+        self.reason = reason
+
+
+# The SMTP reply for each refusal, for the protocols that pass one on.
+SMTP_REPLIES = {
+    "client-not-allowed": "554 5.7.1 This client is not in allowed_clients",
+    "too-many-connections": "421 4.3.2 Too many connections, try again later",
+    "too-many-recipients": "452 4.5.3 Too many recipients",
+    "too-big": "552 5.3.4 Message too big",
+    "bytes-in-flight": "452 4.3.1 Too much mail in flight, try again later",
+    "mail-loop": "554 5.4.6 Mail loop: too many hops",
+    "client-timeout": "421 4.4.2 Timeout",
+    "internal-error": "451 4.3.0 Error in the mail filter, try again later",
+}
+REJECTION = "550 5.7.1 Message rejected as spam"
+
+
+class Intake:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.scanner = Scanner(config)
+        self.is_stopping = False
+        self.visits: set[Visit] = set()
+        self._networks = [ipaddress.ip_network(n) for n in config.allowed_clients or _LOOPBACK]
+        self.allows = lru_cache(maxsize=1024)(self._allows)
+
+    def _allows(self, host: str) -> bool:
+        address = ipaddress.ip_address(host)
+        address = getattr(address, "ipv4_mapped", None) or address
+        return any(address in network for network in self._networks)
+
+    def scan(self, message: bytes, recipients: Sequence[str]) -> Scan:
+        """Never raises: after a fault of ours, the message goes on unscanned."""
+        started = time.perf_counter()
+        try:
+            scan = self.scanner.scan(message, recipients)
+        except StateProblem:
+            return self.skip("no-model")
+        except Exception as error:
+            log.error("scan failed", fault=where(error))
+            return self.skip("scan-error")
+        metrics.SCAN_SECONDS.observe(time.perf_counter() - started)
+        return scan
+
+    def skip(self, reason: str) -> Scan:
+        decision = unscanned(reason)
+        return Scan(decision, self.scanner.headers(decision))
+
+    async def stop(self) -> None:
+        """Closes idle connections, and waits for the others to finish their message."""
+        self.is_stopping = True
+        grace_ends = time.monotonic() + _GRACE_SECONDS
+        while self.visits:
+            for visit in list(self.visits):
+                if not visit.is_busy and time.monotonic() > grace_ends:
+                    visit.hang_up()
+            await asyncio.sleep(0.02)
+
+
+class Visit:
+    """One client connection, and what it holds of the limits. `leave` must be called."""
+
+    def __init__(
+        self, intake: Intake, protocol: str, peer: object, hang_up: Callable[[], None]
+    ) -> None:
+        self._intake = intake
+        self._protocol = protocol
+        self._held = 0
+        self.client = peer[0] if isinstance(peer, tuple) else "unix"
+        self.hang_up = hang_up
+        self.is_busy = False  # with a message
+        intake.visits.add(self)
+        metrics.CONNECTIONS.add()
+
+    def admit(self) -> None:
+        # A unix socket is guarded by its permissions.
+        if self.client != "unix" and not self._intake.allows(self.client):
+            raise Refusal("client-not-allowed")
+        if metrics.CONNECTIONS.total() > self._intake.config.limits.connections:
+            raise Refusal("too-many-connections")
+
+    def hold(self, size: int) -> None:
+        """Accounts for more bytes of the present message."""
+        limits = self._intake.config.limits
+        self._held += size
+        metrics.BYTES_IN_FLIGHT.add(amount=size)
+        if self._held > limits.message_bytes:
+            raise Refusal("too-big")
+        if metrics.BYTES_IN_FLIGHT.total() > limits.bytes_in_flight:
+            raise Refusal("bytes-in-flight")
+
+    def release(self) -> None:
+        metrics.BYTES_IN_FLIGHT.add(amount=-self._held)
+        self._held = 0
+
+    def leave(self) -> None:
+        self.release()
+        self._intake.visits.discard(self)
+        metrics.CONNECTIONS.add(amount=-1)
+
+    def refuse(self, refusal: Refusal) -> None:
+        metrics.REFUSALS.add(refusal.reason)
+        facts = {} if str(refusal) == refusal.reason else {"detail": str(refusal)}
+        log.warning(
+            "refused", protocol=self._protocol, client=self.client, reason=refusal.reason, **facts
+        )
+
+    def record(self, scan: Scan, action: str, size: int, **facts: object) -> None:
+        """The one log line and the metrics of a message."""
+        decision = scan.decision
+        metrics.MESSAGES.add(decision.verdict, action)
+        metrics.MESSAGE_BYTES.add(amount=size)
+        if decision.verdict == UNSCANNED:
+            metrics.UNSCANNED.add(decision.reason)
+        else:
+            metrics.SCORE.observe(decision.score)
+        if decision.category:
+            facts["category"] = decision.category
+            # Just after a reload, the model may still have a category that the config has lost.
+            if decision.category in self._intake.config.categories:
+                metrics.CATEGORISED.add(decision.category)
+        if decision.missing:
+            facts["missing"] = decision.missing
+        log.info(
+            "message",
+            verdict=decision.verdict,
+            score=shown_score(decision),
+            reason=decision.reason,
+            action=action,
+            size=size,
+            protocol=self._protocol,
+            client=self.client,
+            **facts,
+        )
+
+
+async def serve_stream(
+    intake: Intake,
+    protocol: str,
+    writer: asyncio.StreamWriter,
+    converse: Callable[[Visit], Awaitable[None]],
+    farewell: Callable[[Refusal], bytes],
+) -> None:
+    """Runs a conversation on a plain stream. A refusal or a fault ends this connection alone."""
+    visit = Visit(intake, protocol, writer.get_extra_info("peername"), writer.close)
+    try:
+        visit.admit()
+        await converse(visit)
+    except Exception as error:
+        refusal = as_refusal(error)
+        visit.refuse(refusal)
+        if not writer.is_closing():
+            writer.write(farewell(refusal))
+    finally:
+        visit.leave()
+        writer.close()
+
+
+def as_refusal(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return error
+        case TimeoutError():
+            return Refusal("client-timeout")
+        case asyncio.IncompleteReadError() | ConnectionError():
+            return Refusal("client-left")
+    return Refusal("internal-error", where(error))

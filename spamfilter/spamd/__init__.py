@@ -1,0 +1,1 @@
+"""The listener for the protocol of SpamAssassin's spamd."""
