@@ -1,0 +1,69 @@
+"""The options that all commands share, and safe printing."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from spamfilter.config import Config, load
+from spamfilter.store.state import create_state_dir
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+# The setting behind each flag.
+_SETTINGS = {
+    "state_dir": "state_dir",
+    "ledger": "ledger",
+    "workers": "workers",
+    "metrics": "metrics",
+    "listen": "smtp.listen",
+    "next_hop": "smtp.next_hop",
+    "milter": "milter.listen",
+    "spamd": "spamd.listen",
+    "spam_folder": "feedback.spam_folders",
+    "ham_folder": "feedback.ham_folders",
+    "maildirs": "feedback.maildirs",
+    "learner": "model.learner",
+}
+
+
+def command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """A command that takes the shared options, and passes them on as keyword arguments."""
+
+    def decorate(function: Callable[..., Any]) -> click.Command:
+        made = click.command(name, epilog=f"\b\nExample:\n  spamfilter {name} {example}")(function)
+        made.params += [
+            click.Option(["--config"], type=FILE, help="The TOML config."),
+            click.Option(["--state-dir"], metavar="DIR", help="Holds the ledger and the model."),
+            click.Option(["--ledger"], metavar="URL", help="A PostgreSQL ledger."),
+        ]
+        return made
+
+    return decorate
+
+
+def configured(flags: Mapping[str, Any]) -> Config:
+    given = {_SETTINGS[k]: v for k, v in flags.items() if k in _SETTINGS and v not in (None, ())}
+    return load(flags["config"], given)
+
+
+def with_state(flags: Mapping[str, Any]) -> Config:
+    config = configured(flags)
+    create_state_dir(Path(config.state_dir))
+    return config
+
+
+def printable(text: str) -> str:
+    """Text from mail or a file name, with whatever a terminal or a table would obey escaped."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def complain(text: str) -> None:
+    print(f"spamfilter: {printable(text)}", file=sys.stderr)

@@ -1,0 +1,55 @@
+from typing import Any
+
+import click
+
+from spamfilter.classify.explanation import explain
+from spamfilter.cli.common import command, printable, with_state
+from spamfilter.cli.display import print_table
+from spamfilter.errors import InputProblem
+from spamfilter.feedback.files import SKIP_TEXTS
+from spamfilter.feedback.reports import Reported
+from spamfilter.mail.headers import to_crlf
+from spamfilter.operations.inputs import files_at, messages_in
+from spamfilter.scanner import Scanner, shown_score
+from spamfilter.trainer import current_model
+
+_TOKENS_SHOWN = 12  # of each sign
+
+
+@command("explain", "message.eml")
+@click.argument("path")
+@click.option("--user", default="", metavar="NAME", help="Score as for this recipient.")
+def explain_command(path: str, user: str, **flags: Any) -> None:
+    """Show why a message gets its score."""
+    files = [file for file in files_at(path) if not file.skipped]
+    if not files:
+        raise InputProblem(f"no message in {path}")
+    config = with_state(flags)
+    scanner = Scanner(config, current_model(config))
+    for file in files:
+        for name, content, skipped in messages_in(file, config.limits.message_bytes):
+            if skipped not in ("", "index-file"):
+                raise InputProblem(f"{name}: {SKIP_TEXTS[skipped]}")
+            if not skipped:
+                _explain(scanner, name, content, user)
+
+
+def _explain(scanner: Scanner, name: str, content: bytes, user: str) -> None:
+    decision, file = scanner.check(to_crlf(content), [user]), scanner.model_file
+    why = explain(file.model, Reported(content, file.stamp_key).extract, _TOKENS_SHOWN)
+    print(f"{printable(name)}: {decision.verdict}, score {shown_score(decision):.1f}", end="")
+    print(f" (spam from {scanner.config.policy.spam_score:.1f}), reason: {decision.reason}")
+    if decision.missing:
+        print(f"Nothing is marked until more is learned ({decision.missing}).")
+    if why.categories:
+        print(f"Category: {decision.category or 'none with confidence'}")
+    sections = (
+        ("points", "part of the model's score", why.parts),
+        ("points", "token", why.tokens),
+        ("score", "category", why.categories),
+        ("score", "token for the best category", why.category_tokens),
+    )
+    for unit, title, weights in sections:
+        if weights:
+            print()
+            print_table((unit, title), ((f"{n:+.3f}", text) for text, n in weights), "#")

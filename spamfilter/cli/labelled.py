@@ -1,0 +1,32 @@
+"""The options by which `train` and `evaluate` are given labelled mail."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+from spamfilter.classify.report import HAM, SPAM
+from spamfilter.cli.common import FILE, F
+from spamfilter.config import Config
+from spamfilter.operations.inputs import Labelled, labelled_paths, read_index
+
+
+def labelled_options(function: F) -> F:
+    options = (
+        click.option("--spam", multiple=True, metavar="PATH", help="Spam. Repeatable."),
+        click.option("--ham", multiple=True, metavar="PATH", help="Good mail. Repeatable."),
+        click.option("--label", nargs=2, multiple=True, metavar="NAME PATH", help="Any label."),
+        click.option("--index", type=FILE, help='A file with one "label path" a line.'),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def labelled_mail(flags: Mapping[str, Any], config: Config) -> list[Labelled]:
+    pairs = [(label, path) for label in (SPAM, HAM) for path in flags[label]] + [*flags["label"]]
+    if bool(pairs) == bool(flags["index"]):
+        raise click.UsageError("Give either --spam, --ham and --label, or --index.")
+    if pairs:
+        return labelled_paths(pairs, config.categories)
+    return read_index(flags["index"], config.categories)

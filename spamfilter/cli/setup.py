@@ -1,0 +1,45 @@
+import os
+from typing import Any
+
+import click
+
+from spamfilter.cli.common import command, configured, printable
+from spamfilter.config import DEFAULT_FILE
+from spamfilter.operations.setup import WAYS, instructions, write_config
+
+
+@command("init", "--position before-queue")
+@click.option(
+    "--position",
+    type=click.Choice(list(WAYS)),
+    default="after-queue",
+    show_default=True,
+    help="Where the filter sits.",
+)
+def init_command(position: str, **flags: Any) -> None:
+    """Write a config, and print what systemd, Postfix and Dovecot need.
+
+    Writes only the file named by --config, or else /etc/spamfilter/spamfilter.toml, and only if it
+    does not exist.
+    """
+    if flags["ledger"]:
+        raise click.UsageError("Set ledger in the file afterwards, and keep that file private.")
+    file = flags["config"] or DEFAULT_FILE
+    write_config(file, position, flags["state_dir"])
+    print(f"Wrote {file}.")
+    for number, (title, text) in enumerate(instructions(file, position, flags["state_dir"]), 1):
+        print(f"\n#### {number}. {title}:\n\n{text}", end="")
+
+
+@command("doctor", "--config /etc/spamfilter/spamfilter.toml")
+@click.option("--listen", metavar="HOST:PORT", help="As given to serve.")
+@click.option("--next-hop", metavar="URL", help="As given to serve.")
+def doctor_command(**flags: Any) -> int:
+    """Check the set-up. Delivers no mail."""
+    from spamfilter.operations.doctor import examine
+
+    code = os.EX_OK
+    for level, subject, text in examine(configured(flags)):
+        print(f"{level:8}{subject}: {printable(text)}")
+        code = os.EX_UNAVAILABLE if level == "failed" else code
+    return code

@@ -1,0 +1,120 @@
+import os
+import re
+import time
+from datetime import datetime
+from typing import Any
+
+import click
+
+from spamfilter.classify.report import CLASSES, NO_CATEGORY, fold_user
+from spamfilter.cli.common import command, complain, with_state
+from spamfilter.cli.display import tracked, update_model
+from spamfilter.cli.labelled import labelled_mail, labelled_options
+from spamfilter.errors import InputProblem
+from spamfilter.feedback.files import SKIP_TEXTS
+from spamfilter.feedback.reports import Reported
+from spamfilter.operations.inputs import files_at, is_sorted_by_label, messages_in
+from spamfilter.operations.teaching import Tally, import_mailboxes, train
+from spamfilter.store.ledger import Ledger
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+@command("train", "--spam ~/Maildir/.Junk --ham ~/mail/archive.mbox")
+@labelled_options
+@click.option("--user", default="", metavar="NAME", help="As this user's reports, not the site's.")
+def train_command(user: str, **flags: Any) -> int:
+    """Learn from labelled mail.
+
+    Works with the daemon running or not. The opposite label replaces an earlier one.
+    """
+    config = with_state(flags)
+    entries = labelled_mail(flags, config)
+    is_sorted = not flags["index"] or is_sorted_by_label(entries)
+    with Ledger.open(config) as ledger:
+        files = tracked(entries, "Reading", len(entries))
+        tally = train(config, ledger, files, fold_user(user), is_sorted)
+        _print_tally(tally)
+        update_model(config, ledger)
+    labels = {entry.label for entry in entries}
+    if unused := labels - {*CLASSES, NO_CATEGORY, *config.categories}:
+        complain(f"stored, but unused until [categories] names them: {', '.join(sorted(unused))}")
+    if all(first == "skipped" for first, _ in tally):
+        raise InputProblem("found no message to learn")
+    return os.EX_NOINPUT if tally["skipped", "unreadable"] else os.EX_OK
+
+
+@command("import", "--maildirs '/var/vmail/*/*/Maildir'")
+@click.option("--maildirs", multiple=True, metavar="GLOB", help="The users' Maildirs.")
+def import_command(**flags: Any) -> int:
+    """Start a site from its existing mailboxes.
+
+    Junk is spam, and mail that was answered, flagged, or read and kept is ham. Reads the Maildirs
+    and the configured IMAP accounts, and changes nothing in them.
+    """
+    config = with_state(flags)
+    with Ledger.open(config) as ledger:
+        tally, unreadable = import_mailboxes(config, ledger)
+        _print_tally(tally)
+        update_model(config, ledger)
+    for name, cause in unreadable.items():
+        complain(f"cannot read {name}: {cause}")
+    if not tally and not unreadable:
+        raise InputProblem("found no mail to learn from; do the globs match the Maildirs?")
+    return os.EX_NOINPUT if unreadable else os.EX_OK
+
+
+@command("forget", "--user alice@example.org --since 2d")
+@click.argument("paths", nargs=-1, metavar="[PATH]...")
+@click.option("--user", metavar="NAME", help="Erase this user's reports.")
+@click.option(
+    "--since", metavar="WHEN", help="Only from a time (2025-03-01 14:00) or age (36h, 2d)."
+)
+def forget_command(
+    paths: tuple[str, ...], user: str | None, since: str | None, **flags: Any
+) -> None:
+    """Erase the reports on some messages, or those of a user.
+
+    The model is rebuilt as if they had never been given.
+    """
+    if bool(paths) == bool(user) or (since is not None and not user):
+        raise click.UsageError("Give either PATH, or --user with or without --since.")
+    start = 0.0 if since is None else _moment(since)
+    config = with_state(flags)
+    with Ledger.open(config) as ledger:
+        if user:
+            count = ledger.forget_user(fold_user(user), start)
+        else:
+            key, limit = ledger.stamp_key(), config.limits.message_bytes
+            files = [file for path in paths for file in files_at(path)]
+            found = (found for file in files for found in messages_in(file, limit))
+            count = ledger.forget_messages(
+                [Reported(f.content, key).identity for f in found if f.content]
+            )
+        print(f"erased {count} report{'' if count == 1 else 's'}")
+        update_model(config, ledger)
+
+
+def _moment(text: str) -> float:
+    if age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.strip().lower()):
+        return time.time() - int(age[1]) * _UNIT_SECONDS[age[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except ValueError:
+        raise click.UsageError(
+            f"--since takes a time (2025-03-01, 2025-03-01 14:00) or an age (36h), not {text!r}."
+        ) from None
+
+
+def _print_tally(tally: Tally) -> None:
+    for outcome in ("learned", "relabelled", "known"):
+        counts = {label: n for (label, kind), n in sorted(tally.items()) if kind == outcome}
+        if counts or outcome != "relabelled":
+            _print_counts(outcome, counts, "{n} {name}")
+    skips = {SKIP_TEXTS[reason]: n for (first, reason), n in tally.items() if first == "skipped"}
+    _print_counts("skipped", skips, "{n}: {name}")
+
+
+def _print_counts(title: str, counts: dict[str, int], form: str) -> None:
+    details = "; ".join(form.format(n=n, name=name) for name, n in counts.items())
+    print(f"{title} {sum(counts.values())}" + (f" ({details})" if details else ""))

@@ -1,0 +1,1 @@
+"""The processes of `spamfilter serve` and their wiring."""

@@ -1,0 +1,69 @@
+"""Forked processes that die with their parent and show that they are alive."""
+
+import ctypes
+import mmap
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from spamfilter.logs import log, where
+from spamfilter.metrics import cells
+
+SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD}
+_PR_SET_PDEATHSIG = 1
+
+Beat = Callable[[], None]
+
+_heartbeats = memoryview(mmap.mmap(-1, cells.ROWS * 8)).cast("d")
+
+
+@dataclass
+class Child:
+    role: str
+    row: int  # in the metrics and the heartbeats
+    pid: int
+    started: float
+    retired: float | None = None  # when it was told to finish
+
+    @property
+    def has_beaten(self) -> bool:
+        return _heartbeats[self.row] > 0
+
+    @property
+    def silence(self) -> float:
+        return time.monotonic() - max(_heartbeats[self.row], self.started)
+
+    def retire(self) -> None:
+        if self.retired is None:
+            self.retired = time.monotonic()
+            os.kill(self.pid, signal.SIGTERM)
+
+
+def spawn(role: str, row: int, main: Callable[[Beat], None]) -> Child:
+    """`main` starts with SIGTERM blocked, and unblocks it once it can handle it."""
+    _heartbeats[row] = 0
+    parent = os.getpid()
+    if pid := os.fork():
+        return Child(role, row, pid, time.monotonic())
+
+    def beat() -> None:
+        _heartbeats[row] = time.monotonic()
+
+    code = os.EX_SOFTWARE
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == parent:
+            cells.use_row(row)
+            main(beat)
+            code = os.EX_OK
+    except Exception as error:
+        log.error("process failed", role=role, fault=where(error))
+    finally:
+        os._exit(code)
+
+
+def allow_termination() -> None:
+    """A terminal's Ctrl-C and hang-up stay blocked: the supervisor decides what they mean."""
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})

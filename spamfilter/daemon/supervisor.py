@@ -1,0 +1,209 @@
+"""The first process. It binds the sockets, keeps the children running, and handles the signals.
+
+It has one thread and touches neither mail nor the model, so that it can always fork safely. A
+reload starts new children with the new config while the old ones finish their messages.
+"""
+
+import gc
+import os
+import resource
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from spamfilter import metrics
+from spamfilter.config import Config, parse_address
+from spamfilter.config.addresses import OFF
+from spamfilter.daemon.children import SIGNALS, Beat, Child, spawn
+from spamfilter.daemon.learning import run_learning
+from spamfilter.daemon.notify import notify
+from spamfilter.daemon.sockets import listen
+from spamfilter.daemon.worker import run_worker
+from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
+from spamfilter.logs import configure_logs, log
+from spamfilter.metrics import cells
+from spamfilter.smtp.proxy import Proxy
+from spamfilter.store.ledger import Ledger
+from spamfilter.store.model_file import ModelFile
+from spamfilter.store.state import DAEMON_LOCK, create_state_dir, try_lock
+
+AUTOMATIC_WORKERS = 8  # at most
+STUCK_SECONDS = {"worker": 20, "monitor": 20, "learning": 600}
+FINISH_SECONDS = 120  # for messages in flight, after SIGTERM or a reload
+MODEL_WAIT_SECONDS = 10  # at the start; after that, mail passes unscanned until there is a model
+_RESPAWN_SECONDS = 1  # the least from one start of a role to its replacement
+_TICK_SECONDS = 0.25
+_FIXED_ROWS = {"learning": 1, "monitor": 2}  # the supervisor has row 0
+
+
+class Supervisor:
+    def __init__(self, load_config: Callable[[], Config]) -> None:
+        self._load_config = load_config
+        self._config = config = load_config()
+        self._proxy = Proxy(config)
+        state_dir = Path(config.state_dir)
+        create_state_dir(state_dir)
+        lock = try_lock(state_dir / DAEMON_LOCK)
+        if not lock:
+            raise Unavailable(f"another daemon is running on {state_dir}")
+        self._lock = lock
+        _refuse_newer_state(config)
+        self._listeners = {n: listen(parse_address(a)) for n, a in config.listeners.items()}
+        self._http = listen(parse_address(config.metrics)) if config.metrics != OFF else None
+        self._children: dict[int, Child] = {}
+        self._not_before = dict.fromkeys(STUCK_SECONDS, 0.0)
+        self._is_stopping = False
+        self._is_announced = False
+        self._model_deadline = time.monotonic() + MODEL_WAIT_SECONDS
+
+    def run(self) -> None:
+        configure_logs()
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        metrics.declare_categories(self._config.categories)
+        gc.freeze()  # or the children's collectors would copy every page that they share with us
+        while self._children or not self._is_stopping:
+            if not self._is_stopping:
+                self._fill_roles()
+                self._announce()
+            received = signal.sigtimedwait(SIGNALS, _TICK_SECONDS if self._is_announced else 0.02)
+            if received and received.si_signo == signal.SIGHUP:
+                self._reload()
+            elif received and received.si_signo != signal.SIGCHLD:
+                self._stop()
+            self._reap()
+            self._end_overdue()
+            notify("WATCHDOG=1")
+        log.info("stopped")
+
+    def _wanted(self) -> dict[str, int]:
+        cores = min(len(os.sched_getaffinity(0)), AUTOMATIC_WORKERS)
+        workers = (self._config.workers or cores) if self._listeners else 0
+        return {"learning": 1, "monitor": int(self._http is not None), "worker": workers}
+
+    def _fill_roles(self) -> None:
+        now = time.monotonic()
+        has_model = metrics.MODEL_LOADED.total() or now > self._model_deadline
+        for role, wanted in self._wanted().items():
+            if now < self._not_before[role] or (role == "worker" and not has_model):
+                continue
+            taken = {child.row for child in self._children.values()}
+            rows = [_FIXED_ROWS[role]] if role in _FIXED_ROWS else range(3, cells.ROWS)
+            running = sum(c.role == role and c.retired is None for c in self._children.values())
+            for row in [row for row in rows if row not in taken][: wanted - running]:
+                self._spawn(role, row)
+
+    def _spawn(self, role: str, row: int) -> None:
+        def main(beat: Beat) -> None:
+            self._lock.close()
+            if role == "worker":
+                return run_worker(self._config, self._proxy, self._listeners, beat)
+            for listener in self._listeners.values():
+                listener.close()
+            if role == "learning":
+                return run_learning(self._config, beat)
+            from spamfilter.daemon.monitor import run_monitor  # no other process needs it loaded
+
+            assert self._http
+            return run_monitor(self._http, beat)
+
+        try:
+            child = spawn(role, row, main)
+        except OSError as error:
+            log.error("cannot fork", role=role, fault=error.strerror)
+            self._not_before[role] = time.monotonic() + _RESPAWN_SECONDS
+        else:
+            self._children[child.pid] = child
+
+    def _announce(self) -> None:
+        ready = [c for c in self._children.values() if c.retired is None and c.has_beaten]
+        if not self._is_announced and len(ready) == sum(self._wanted().values()):
+            self._is_announced = True
+            metrics.SERVING.set(to=1)
+            notify("READY=1")
+            workers = [child.pid for child in ready if child.role == "worker"]
+            log.info(
+                "ready", **self._config.listeners, metrics=self._config.metrics, workers=workers
+            )
+
+    def _reap(self) -> None:
+        for pid, child in list(self._children.items()):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if not ended:
+                continue
+            del self._children[pid]
+            cells.clear_gauges(child.row)
+            if child.retired is None:
+                metrics.RESTARTS.add("died")
+                code = os.waitstatus_to_exitcode(status)
+                log.error("process died", role=child.role, pid=pid, status=code)
+                self._not_before[child.role] = child.started + _RESPAWN_SECONDS
+        # These two go last: the first records the workers' final counts, and the second shows them.
+        if self._is_stopping and not any(c.role == "worker" for c in self._children.values()):
+            for child in self._children.values():
+                child.retire()
+
+    def _end_overdue(self) -> None:
+        now = time.monotonic()
+        for child in self._children.values():
+            if child.retired is None and child.silence > STUCK_SECONDS[child.role]:
+                metrics.RESTARTS.add("stuck")
+                log.error("process stuck", role=child.role, pid=child.pid)
+                child.retired = now - FINISH_SECONDS
+            if child.retired is not None and now >= child.retired + FINISH_SECONDS:
+                os.kill(child.pid, signal.SIGKILL)
+
+    def _stop(self) -> None:
+        if self._is_stopping:
+            return
+        self._is_stopping = True
+        metrics.SERVING.set(to=0)
+        notify("STOPPING=1")
+        log.info("stopping")
+        for listener in self._listeners.values():
+            listener.close()
+        for child in self._children.values():
+            if child.role == "worker":
+                child.retire()
+
+    def _reload(self) -> None:
+        if self._is_stopping:
+            return
+        notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            config = self._load_config()
+            _refuse_changes_that_need_a_restart(self._config, config)
+            self._config, self._proxy = config, Proxy(config)
+        except Problem as problem:
+            metrics.RELOADS.add("refused")
+            log.error("reload refused; the old config stays", fault=str(problem))
+            notify("READY=1")
+            return
+        metrics.declare_categories(config.categories)
+        metrics.RELOADS.add("applied")
+        log.info("reloading")
+        self._is_announced = False
+        for child in self._children.values():
+            child.retire()
+
+
+def _refuse_newer_state(config: Config) -> None:
+    """Any other fault of the state is no reason to hold up mail, and is logged by the trainer."""
+    openers: list[Callable[[], object]] = [lambda: ModelFile.open(Path(config.state_dir))]
+    if not config.ledger:
+        openers.append(lambda: Ledger.open(config).database.close())
+    for opener in openers:
+        try:
+            opener()
+        except NewerFormat:
+            raise
+        except (Problem, OSError):
+            continue
+
+
+def _refuse_changes_that_need_a_restart(old: Config, new: Config) -> None:
+    for key in ("state_dir", "ledger", "metrics", "listeners"):
+        if getattr(old, key) != getattr(new, key):
+            raise ConfigProblem(f"a change of {key} needs a restart")

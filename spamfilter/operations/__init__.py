@@ -1,0 +1,1 @@
+"""What the postmaster's commands do, apart from their arguments and printing."""

@@ -1,0 +1,67 @@
+"""Puts labelled mail, or whole mailboxes, into the ledger."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from spamfilter import metrics
+from spamfilter.classify.report import IMPORT, TRAIN, Report, is_pile
+from spamfilter.config import Config
+from spamfilter.errors import ConfigProblem
+from spamfilter.feedback.desk import Desk
+from spamfilter.feedback.notebook import Notebook
+from spamfilter.feedback.reports import Reported
+from spamfilter.operations.inputs import Labelled, messages_in
+from spamfilter.store.ledger import BATCH, Ledger
+
+# Counts by label and outcome, or by "skipped" and the reason.
+Tally = Counter[tuple[str, str]]
+
+
+def train(
+    config: Config, ledger: Ledger, entries: Iterable[Labelled], user: str, is_sorted: bool
+) -> Tally:
+    tally: Tally = Counter()
+    key = ledger.stamp_key()
+
+    def reports() -> Iterator[Report]:
+        for label, file, _ in entries:
+            for found in messages_in(file, config.limits.message_bytes):
+                if found.skipped:
+                    tally["skipped", found.skipped] += 1
+                else:
+                    yield Reported(found.content, key).report(label, TRAIN, user)
+
+    pending = reports()
+    batch = list(islice(pending, BATCH))
+    is_bulk = is_sorted and is_pile(len(batch), ledger.size())
+    while batch:
+        outcomes = ledger.add([replace(report, bulk=is_bulk) for report in batch])
+        tally.update(zip((report.label for report in batch), outcomes, strict=True))
+        batch = list(islice(pending, BATCH))
+    return tally
+
+
+def import_mailboxes(config: Config, ledger: Ledger) -> tuple[Tally, dict[str, str]]:
+    """Reads every mailbox as if for the first time. Also returns what could not be read."""
+    from spamfilter.feedback.watcher import mailbox_sources
+
+    sources = mailbox_sources(config)
+    if not sources:
+        raise ConfigProblem(
+            "no mailboxes: give --maildirs, or set feedback.maildirs or feedback.imap"
+        )
+    metrics.declare_categories(config.categories)
+    unreadable: dict[str, str] = {}
+    with tempfile.TemporaryDirectory() as folder, closing(Notebook(Path(folder))) as notebook:
+        desk = Desk(config, ledger, notebook, IMPORT)
+        for source in sources:
+            source.poll(desk)
+            desk.commit()
+            unreadable |= source.unreadable
+    return desk.outcomes, unreadable
