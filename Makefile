@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: run test lint reference
+
+run: $(VENV)/.installed
+	@mkdir -p demo/teach-spam demo/teach-ham
+	@echo 'In another terminal, send a message. It lands in demo/mail/new, or as spam in demo/mail/.Junk/new:'
+	@echo '  curl -sS smtp://127.0.0.1:10024 --mail-from a@example.org --mail-rcpt b@example.org -T docs/samples/ham.eml'
+	@echo 'Teach one by putting it into demo/teach-spam or demo/teach-ham, and see what was learned:'
+	@echo '  cp docs/samples/spam.eml demo/teach-spam/'
+	@echo '  $(BIN)/spamfilter status --state-dir demo/state'
+	@echo 'Metrics are at http://127.0.0.1:9825/metrics. Ctrl-C stops the daemon.'
+	@exec $(BIN)/spamfilter serve --state-dir demo/state --next-hop maildir:demo/mail \
+		--spam-folder demo/teach-spam --ham-folder demo/teach-ham
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -n 3
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The tests fail if these two files are out of date.
+reference: $(VENV)/.installed
+	$(BIN)/python -c 'from spamfilter.config.reference import *; print(as_toml(), end="")' > config/spamfilter.toml
+	$(BIN)/python -c 'from spamfilter.config.reference import *; print(as_markdown(), end="")' > docs/configuration.md
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	@touch $@

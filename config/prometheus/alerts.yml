@@ -1,0 +1,74 @@
+# docs/monitoring.md says what to do about each.
+groups:
+  - name: spamfilter-alerts
+    rules:
+      - alert: SpamfilterDown
+        expr: up{job="spamfilter"} == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The daemon on {{ $labels.instance }} does not answer."
+      - alert: SpamfilterNextHopFailing
+        expr: instance:spamfilter_relay_errors:rate5m > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} defers mail, since its next hop fails."
+      - alert: SpamfilterMailUnscanned
+        expr: instance:spamfilter_unscanned_faults:rate5m > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} passes mail on without a score."
+      - alert: SpamfilterSlowScans
+        expr: instance:spamfilter_scan_seconds:p99 > 0.1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "One scan in a hundred on {{ $labels.instance }} takes over 100 ms."
+      - alert: SpamfilterModelNotReady
+        expr: spamfilter_model_ready == 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} marks no spam, since its model is not ready."
+      - alert: SpamfilterFeedbackStalled
+        expr: spamfilter_feedback_lag_seconds > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A feedback source of {{ $labels.instance }} has not finished a pass in 15 minutes."
+      - alert: SpamfilterFeedbackUnreadable
+        expr: spamfilter_feedback_unreadable > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot read a {{ $labels.source }} source."
+      - alert: SpamfilterLedgerLagging
+        expr: spamfilter_ledger_lag_seconds > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The model on {{ $labels.instance }} has been behind its ledger for 15 minutes."
+      - alert: SpamfilterFalsePositivesRising
+        expr: site:spamfilter_ham_marked:ratio > 0.005 and site:spamfilter_false_positives:window >= 5
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Users rescued over 0.5% of their good mail from Junk."
+      - alert: SpamfilterSpamShareShifted
+        expr: abs(site:spamfilter_spam:ratio1h - site:spamfilter_spam:ratio1d) > 0.3 and site:spamfilter_messages:increase1h > 100
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The last hour's share of spam is over 30 points from the last day's."
