@@ -4,6 +4,7 @@ import asyncio
 import ipaddress
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 
 from spamfilter import metrics
@@ -14,6 +15,7 @@ from spamfilter.logs import log, where
 from spamfilter.scanner import Scan, Scanner, shown_score
 
 _LOOPBACK = ("127.0.0.0/8", "::1")
+_LINGER_SECONDS = 2
 _GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
 
 
@@ -161,6 +163,7 @@ class Visit:
 async def serve_stream(
     intake: Intake,
     protocol: str,
+    reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     converse: Callable[[Visit], Awaitable[None]],
     farewell: Callable[[Refusal], bytes],
@@ -173,11 +176,23 @@ async def serve_stream(
     except Exception as error:
         refusal = as_refusal(error)
         visit.refuse(refusal)
+        visit.is_busy = False
+        visit.release()
         if not writer.is_closing():
             writer.write(farewell(refusal))
+            await _linger(reader, writer)
     finally:
         visit.leave()
         writer.close()
+
+
+async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Closing with input unread resets the connection, and the client would lose our last word."""
+    with suppress(OSError):
+        writer.write_eof()
+        async with asyncio.timeout(_LINGER_SECONDS):
+            while await reader.read(1 << 18):
+                pass
 
 
 def as_refusal(error: Exception) -> Refusal:

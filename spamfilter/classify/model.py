@@ -106,8 +106,9 @@ class Model:
         is_spam = report.label == SPAM
         weighing = self.learner.weigh(example.features)
         points = self._points(weighing.unpadded)
+        is_disputed = report.user != SITE and self.personal.is_disputed(example)
         margin = weighing.score if is_spam else -weighing.score
-        importance = self._influence.charge(report, 0.0 if self.missing else margin)
+        importance = self._influence.charge(report, 0.0 if self.missing else margin, is_disputed)
         # Spam that got past us is reported because it scored low, so it is no fair sample.
         is_fair_sample = not (is_spam and report.verdict == HAM) and importance > 0.25
         if is_fair_sample and self._learned[: len(CLASSES)].min() >= _CALIBRATE_FROM:
@@ -120,7 +121,7 @@ class Model:
     def _learn_category(self, report: Report, example: Example, category: str) -> None:
         self._habits.put(b"sorted\0" + report.message, 1)
         if self._is_news(report, category):
-            self.categories.learn(example.features, category, self._influence.charge(report, 0.0))
+            self.categories.learn(example.features, category, self._influence.charge(report))
 
     def _is_sorted(self, report: Report) -> bool:
         return bool(report.category or self._habits.get(b"sorted\0" + report.message))

@@ -25,20 +25,27 @@ class PersonalLayer:
     def learn(self, report: Report, example: Example) -> None:
         if not report.weak:
             self._rulings.put(_message_key(report.user, example), _CODES[report.label])
+        if example.sender.address and (report.label == HAM or report.user != SITE):
+            self._habits.put(report.label.encode() + _sender_key(SITE, example), 1)
         if report.user == SITE or not example.sender.address:
             return
         sender = _sender_key(report.user, example)
         habit = self._habits.get(sender)
         times_kept = self._habits.get(_sender_key(SITE, example))
-        is_wanted = habit == _KEPT or (not habit and times_kept >= _OFTEN_KEPT)
+        is_kept = habit == _KEPT or (not habit and times_kept >= _OFTEN_KEPT)
         if report.weak:
             self._habits.put(sender, _KEPT)
             self._habits.put(_sender_key(SITE, example), min(times_kept + 1, _OFTEN_KEPT))
-        elif report.label == SPAM and is_wanted:
+        elif report.label == SPAM and is_kept:
             self._habits.put(sender, _DOUBTED)
             self._rulings.put(sender, 0)
         else:
             self._rulings.put(sender, _CODES[report.label])
+
+    def is_disputed(self, example: Example) -> bool:
+        """Whether this sender's mail has been called good, and by some user junk."""
+        sender = _sender_key(SITE, example)
+        return all(self._habits.get(label.encode() + sender) for label in _CODES)
 
     def ruling(self, example: Example, recipient: str) -> str | None:
         """The label that reports have settled for this recipient, if any."""

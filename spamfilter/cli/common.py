@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from spamfilter.config import Config, load
+from spamfilter.store.model_file import refuse_newer_model
 from spamfilter.store.state import create_state_dir
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,6 +56,7 @@ def configured(flags: Mapping[str, Any]) -> Config:
 def with_state(flags: Mapping[str, Any]) -> Config:
     config = configured(flags)
     create_state_dir(Path(config.state_dir))
+    refuse_newer_model(Path(config.state_dir))
     return config
 
 

@@ -26,7 +26,10 @@ def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]], numbers:
         table.add_column(Text(head), justify="right" if mark == "#" else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH).print(table)
+    console = Console(width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    with console.capture() as captured:
+        console.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def tracked(items: Iterable[T], description: str, total: int) -> Iterable[T]:

@@ -25,7 +25,7 @@ from spamfilter.logs import configure_logs, log
 from spamfilter.metrics import cells
 from spamfilter.smtp.proxy import Proxy
 from spamfilter.store.ledger import Ledger
-from spamfilter.store.model_file import ModelFile
+from spamfilter.store.model_file import refuse_newer_model
 from spamfilter.store.state import DAEMON_LOCK, create_state_dir, try_lock
 
 AUTOMATIC_WORKERS = 8  # at most
@@ -191,16 +191,14 @@ class Supervisor:
 
 def _refuse_newer_state(config: Config) -> None:
     """Any other fault of the state is no reason to hold up mail, and is logged by the trainer."""
-    openers: list[Callable[[], object]] = [lambda: ModelFile.open(Path(config.state_dir))]
-    if not config.ledger:
-        openers.append(lambda: Ledger.open(config).database.close())
-    for opener in openers:
-        try:
-            opener()
-        except NewerFormat:
-            raise
-        except (Problem, OSError):
-            continue
+    refuse_newer_model(Path(config.state_dir))
+    try:
+        if not config.ledger:
+            Ledger.open(config).database.close()
+    except NewerFormat:
+        raise
+    except (Problem, OSError):
+        pass
 
 
 def _refuse_changes_that_need_a_restart(old: Config, new: Config) -> None:

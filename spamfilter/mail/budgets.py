@@ -1,7 +1,7 @@
 """How much of a message is read. Past a budget, what was read is scored.
 
-Where one piece of text is over its budget, its start and its end are read, so that padding on
-either side does not hide it.
+Padding must not hide text. So what merely repeats is dropped first, parts share a budget fairly,
+and of a text that is still too long both the start and the end are read.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,29 @@ MARKUP_CHARACTERS = 2000
 LINKS = 100
 LINK_CHARACTERS = 200
 ATTACHMENTS = 50
+
+_BLOCK_BYTES = 4096
+_LONGEST_PERIOD = 1000
+
+
+def without_padding(content: bytes) -> bytes:
+    """Shrinks long stretches that are blank or only repeat themselves."""
+    while len(content) > 4 * _BLOCK_BYTES:
+        size = len(content)
+        blocks = (content[at : at + _BLOCK_BYTES] for at in range(0, size, _BLOCK_BYTES))
+        content = b"".join(map(_shrunk, blocks))
+        if len(content) > size // 2:
+            break
+    return content
+
+
+def _shrunk(block: bytes) -> bytes:
+    if block.isspace():
+        return b" "
+    period = block.find(block[:_LONGEST_PERIOD], 1, 2 * _LONGEST_PERIOD)
+    if period > 0 and block.startswith(block[period:]):
+        return block[: period + len(block) % period]  # whole periods go, so no tag is cut
+    return block
 
 
 def both_ends(text: AnyStr, budget: int) -> list[AnyStr]:

@@ -32,7 +32,6 @@ _INVISIBLE = re.compile(
     "\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]+"
 )
 _URL = re.compile(r"http(?:s?)://[^\s<>\"')\]]+")
-_BLOCK_BYTES = 4096
 
 
 class Extract(Struct, frozen=True):
@@ -110,18 +109,11 @@ def _is_ignored(name: str) -> bool:
 
 
 def _text_sources(parts: list[mime.Part]) -> Iterator[tuple[str, str]]:
-    contents = [(part, _without_blank_blocks(part.content)) for part in parts if part.content]
+    contents = [(part, budgets.without_padding(part.content)) for part in parts if part.content]
     share = budgets.fair_share([len(content) for _, content in contents], budgets.TEXT_BYTES)
     for part, content in contents:
         for piece in budgets.both_ends(content, share):
             yield part.media_type, to_text(piece, part.charset)
-
-
-def _without_blank_blocks(content: bytes) -> bytes:
-    if len(content) <= budgets.TEXT_BYTES // 8:
-        return content
-    blocks = (content[at : at + _BLOCK_BYTES] for at in range(0, len(content), _BLOCK_BYTES))
-    return b"".join(b" " if block.isspace() else block for block in blocks)
 
 
 def _squeezed(text: str) -> str:

@@ -38,7 +38,7 @@ def read_sender(fields: Fields, trusted_servers: Collection[str]) -> Sender:
     results, vouched = _trusted_results(fields, {server.lower() for server in trusted_servers})
     domain = address.rpartition("@")[2]
     # With two authors, a reader may be shown the one that nobody vouched for.
-    is_sole_author = len(authors) == 1 and "<" not in name
+    is_sole_author = set(_BARE_ADDRESS.findall(" ".join(authors).lower())) == {address}
     is_vouched_for = any(is_within(domain, other) for other in vouched if "." in other)
     return Sender(name, address, results, is_sole_author and is_vouched_for)
 

@@ -189,4 +189,6 @@ async def serve(intake: Intake, reader: asyncio.StreamReader, writer: asyncio.St
                 if answers := session.handle(packet):
                     writer.write(b"".join(map(bytes, answers)))
 
-    await serve_stream(intake, "milter", writer, converse, lambda _: bytes(codec.TEMPORARY_FAILURE))
+    await serve_stream(
+        intake, "milter", reader, writer, converse, lambda _: bytes(codec.TEMPORARY_FAILURE)
+    )

@@ -67,7 +67,7 @@ class Relay:
             return [refusal] * self._accepted
         reply = await self._channel.ask("DATA")
         if reply.code >= 400:
-            return [reply] * self._accepted
+            return [self._final(reply)] * self._accepted
         if reply.code != 354:
             raise self._channel.fail("protocol", f"the next hop answered DATA with {reply.code}")
         self._channel.send(framed(message))

@@ -38,7 +38,7 @@ async def serve(intake: Intake, reader: asyncio.StreamReader, writer: asyncio.St
         async with asyncio.timeout(seconds):
             await writer.drain()
 
-    await serve_stream(intake, "spamd", writer, converse, codec.error_response)
+    await serve_stream(intake, "spamd", reader, writer, converse, codec.error_response)
 
 
 async def _read_request(reader: asyncio.StreamReader) -> Request | None:

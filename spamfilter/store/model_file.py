@@ -8,6 +8,7 @@ rebuild makes it exact again.
 import mmap
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -141,14 +142,10 @@ class ModelFile:
 
     def _read_header(self) -> tuple[bytes, Recipe]:
         header = os.pread(self._file.fileno(), _HEADER_BYTES, 0).ljust(_HEADER_BYTES, b"\0")
-        magic, file_format, stamp_key, length = _START.unpack_from(header)
+        _refuse_newer(self.path, header)
+        magic, _, stamp_key, length = _START.unpack_from(header)
         if magic != _MAGIC:
             raise UnusableModel(f"{self.path} is damaged: it does not begin as a model does")
-        if file_format > FORMAT:
-            raise NewerFormat(
-                f"{self.path} has format {file_format}, and this version reads up to {FORMAT}; "
-                "upgrade spamfilter, or delete that file to have it rebuilt from the ledger"
-            )
         try:
             recipe = msgspec.json.decode(header[_RECIPE_AT : _RECIPE_AT + length], type=Recipe)
         except (msgspec.DecodeError, UnicodeError):
@@ -156,3 +153,19 @@ class ModelFile:
         if recipe.version != VERSION:
             raise UnusableModel(f"{self.path} was made by another version")
         return stamp_key, recipe
+
+
+def refuse_newer_model(state_dir: Path) -> None:
+    """To be called before anything else in the state is changed."""
+    path = state_dir / FILE_NAME
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        _refuse_newer(path, file.read(_START.size).ljust(_START.size, b"\0"))
+
+
+def _refuse_newer(path: Path, header: bytes) -> None:
+    magic, file_format, _, _ = _START.unpack_from(header)
+    if magic == _MAGIC and file_format > FORMAT:
+        raise NewerFormat(
+            f"{path} has format {file_format}, and this version reads up to {FORMAT}; "
+            "upgrade spamfilter, or delete that file to have it rebuilt from the ledger"
+        )
