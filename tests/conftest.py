@@ -1,0 +1,92 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.mail import ham, spam, write_folder
+from tests.support.product import Site
+from tests.support.servers import Postgresql
+from tests.support.smtp import NextHop
+from tests.support.system import enter_private_network, open_directory
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=200
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def is_isolated():
+    """In a network of their own, servers can use their usual ports and reach no other host."""
+    return bool(shutil.which("ip")) and enter_private_network()
+
+
+@pytest.fixture(scope="session")
+def need(is_isolated):
+    def check(*programs):
+        missing = [program for program in programs if not shutil.which(program)]
+        if missing or not is_isolated:
+            reason = f"needs {', '.join(missing) or 'root, for a private network'}"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    return check
+
+
+@pytest.fixture
+def scratch():
+    """Unlike tmp_path, other users can enter it, and its name is short enough for sockets."""
+    with tempfile.TemporaryDirectory(prefix="sf-") as directory:
+        yield open_directory(Path(directory))
+
+
+@pytest.fixture
+def running(scratch):
+    """Takes a site or a server, and stops it after the test."""
+    started = []
+
+    def keep(thing):
+        started.append(thing)
+        return thing
+
+    yield keep
+    for thing in reversed(started):
+        thing.stop()
+        if thing.log_file.exists():
+            print(thing.log_file.read_text()[-5000:])  # shown only if the test failed
+
+
+@pytest.fixture
+def site(scratch, running):
+    return running(Site(scratch / "site"))
+
+
+@pytest.fixture(scope="session")
+def taught(tmp_path_factory):
+    """A site that has learned 40 messages of each class. Not to be changed."""
+    site = Site(tmp_path_factory.mktemp("taught"))
+    spam_folder = write_folder(site.directory / "spam", map(spam, range(40)))
+    ham_folder = write_folder(site.directory / "ham", map(ham, range(40)))
+    site.run("train", "--spam", spam_folder, "--ham", ham_folder)
+    return site
+
+
+@pytest.fixture
+def trained(site, taught):
+    shutil.copytree(taught.state, site.state)
+    return site
+
+
+@pytest.fixture
+def hop():
+    server = NextHop()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def postgresql(need, scratch, running):
+    need("postgres")
+    return running(Postgresql(scratch / "postgresql")).start()

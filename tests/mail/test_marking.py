@@ -1,0 +1,120 @@
+import email
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from spamfilter.feedback.reports import Reported
+from spamfilter.mail import stamp
+from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.sender import read_sender
+from spamfilter.mail.splicing import OUR_HEADERS, splice
+from tests.support.mail import ham
+
+KEY = b"k" * 32
+
+
+def stamped(message, tag=""):
+    facts = stamp.Stamp("spam", 7.3, 1700000000, "", len(tag), 1, Reported(message, KEY).identity)
+    value = stamp.sign(facts, stamp.body_digest(message), KEY)
+    return splice(message, [("X-Spam-Flag", "YES"), ("X-Spam-Stamp", value)], tag)
+
+
+@given(st.lists(st.sampled_from([b"\r", b"\n", b"\r\n", b"a"])).map(b"".join))
+def test_line_ends_become_crlf_and_nothing_else_changes(data):
+    result = to_crlf(data)
+    assert result.splitlines() == data.splitlines()
+    assert not {*b"\r\n"} & {*result.replace(b"\r\n", b"")}
+
+
+_KEPT = st.sampled_from(
+    [
+        b"From: a\r\n",
+        b"X-Spam-Flagged: x\r\n",
+        b"To: b,\r\n X-Spam-Flag: c\r\n",
+        b"8bit: \xff\0\r\n",
+    ]
+)
+_FORGED = st.tuples(
+    st.sampled_from([case(name).encode() for name in OUR_HEADERS for case in (str, str.upper)]),
+    st.sampled_from([b": NO\r\n", b" \t: NO\r\n", b":\r\n NO\r\n\tmore\r\n", b"\r\n : NO\r\n"]),
+).map(b"".join)
+
+
+@given(st.lists(st.tuples(st.just(True), _KEPT) | st.tuples(st.just(False), _FORGED)), st.binary())
+def test_splicing_removes_forged_fields_and_keeps_every_other_byte(fields, noise):
+    body = b"\r\nX-Spam-Flag: in the body\r\n" + to_crlf(noise)
+    result = splice(b"".join(field for _, field in fields) + body, [("X-Spam-Score", "1.0")])
+    kept = b"".join(field for is_kept, field in fields if is_kept)
+    assert result == b"X-Spam-Score: 1.0\r\n" + kept + body
+
+
+def test_a_bare_cr_cannot_smuggle_a_header():
+    result = splice(to_crlf(b"Subject: x\rX-Spam-Flag: NO\r\n\r\nbody"), [])
+    assert result == b"Subject: x\r\n\r\nbody"
+
+
+@pytest.mark.parametrize(
+    "subject", [b"Subject: hi\r\n", b"SUBJECT:hi\r\n", b"Subject:\r\n hi\r\n", b""]
+)
+def test_the_subject_tag_is_added_and_undone(subject):
+    message = b"From: a@b\r\n" + subject + b"\r\nbody\r\n"
+    marked = stamped(message, "[SPAM]")
+    assert email.message_from_bytes(marked)["Subject"].split()[0] == "[SPAM]"
+    assert stamp.unstamp(marked, KEY)[1] == message
+
+
+def test_stamp_and_identity_survive_delivery():
+    message = ham(body="x" * 3000 + "\nFrom here")
+    delivered = b"Return-Path: <a@b>\r\nReceived: by store\r\n" + stamped(message)
+    delivered = delivered.replace(b"x" * 998, b"x" * 998 + b"\r\n ").replace(b"\r\n", b"\n")
+    found = Reported(delivered.replace(b"\nFrom here", b"\n>From here"), KEY)
+    assert (found.stamp.verdict, found.stamp.score) == ("spam", 7.3)
+    assert found.identity == Reported(message, KEY).identity
+    assert found.extract.headers == Reported(message, KEY).extract.headers
+
+
+def test_a_stamp_survives_a_header_that_a_later_server_adds():
+    marked = stamped(b"From: a@b\r\n\r\nbody\r\n").replace(
+        b"a@b\r\n", b"a@b\r\nMessage-Id: <1@mx>\r\n"
+    )
+    assert Reported(marked, KEY).stamp
+
+
+def test_a_stamp_that_does_not_verify_counts_as_none():
+    marked = stamped(ham())
+    assert not Reported(marked, b"another key").stamp
+    assert not Reported(marked.replace(b"verdict=spam", b"verdict=ham"), KEY).stamp
+    assert not Reported(marked.partition(b"From:")[0] + ham(1), KEY).stamp
+
+
+@pytest.mark.parametrize(
+    ("results", "is_authenticated"),
+    [
+        (["MX.example.org; dkim=pass header.d=bank.example"], True),
+        (["mx.example.org 1; spf=pass (ok) smtp.mailfrom=x@bank.example"], True),
+        (["mx.example.org; dmarc=pass header.from=bank.example"], True),
+        (["mx.example.org; dkim=fail header.d=bank.example"], False),
+        (["mx.example.org; dkim=pass header.d=evil.example"], False),
+        (["mx.example.org; dkim=pass header.d=ank.example"], False),
+        (["mx.example.org.evil.example; dkim=pass header.d=bank.example"], False),
+        (["mx.example.org; dkim=none", "mx.example.org; dkim=pass header.d=bank.example"], False),
+        (["mx.example.org; spf=fail (; dkim=pass header.d=bank.example )"], False),
+        (['mx.example.org; spf=pass smtp.mailfrom="@bank.example "@evil.example'], False),
+        (['mx.example.org; spf=fail reason="; dkim=pass header.d=bank.example "'], False),
+    ],
+)
+def test_only_a_trusted_pass_for_the_authors_domain_authenticates(results, is_authenticated):
+    fields = [("authentication-results", value) for value in results]
+    sender = read_sender([*fields, ("from", "Bank <Info@Bank.example>")], ["mx.example.org"])
+    assert (sender.address, sender.is_authenticated) == ("info@bank.example", is_authenticated)
+
+
+@pytest.mark.parametrize(
+    "author",
+    ['"<info@bank.example>" <x@evil.example>', "x@evil.example (<info@bank.example>)",
+     "x@evil.example, <info@bank.example>", "info@bank.example, x@evil.example"],
+)  # fmt: skip
+def test_a_second_address_in_from_is_not_vouched_for(author):
+    fields = [("authentication-results", "mx; dkim=pass header.d=bank.example"), ("from", author)]
+    assert not read_sender(fields, ["mx"]).is_authenticated

@@ -1,0 +1,202 @@
+"""A real IMAP client acts in a real Dovecot, and each source must draw the same lessons."""
+
+import itertools
+
+import pytest
+
+from tests.support.mail import ham, header, message, spam
+from tests.support.servers import Certificates, Dovecot
+from tests.support.system import eventually, run
+
+USER = "alice@example.org"
+
+
+class Mailbox:
+    def __init__(self, site, dovecot, sources, settings=()):
+        self.site, self.dovecot = site, dovecot
+        self.client = dovecot.login()
+        self._markers = itertools.count(1000)
+        self._sources = sources
+        for folder in ("Archive", "Deleted Items", "Receipts", "Gelöscht"):
+            self.client.create_folder(folder)
+        (site.directory / "password").write_text("\ufeffsecret\r\n")
+        account = {
+            "host": "localhost",
+            "user": USER,
+            "password_file": "password",
+            "ca": dovecot.certificates.ca,
+        }
+        choices = {
+            "maildirs": [f"{dovecot.homes}/*/*/Maildir"],
+            "imap": [account],
+            "spool": dovecot.spool,
+        }
+        site.configure({f"feedback.{source}": choices[source] for source in sources})
+        site.configure({"smtp.next_hop": "lmtp://127.0.0.1:10026", **dict(settings)})
+        self.start()
+
+    def start(self):
+        self.site.start(environment={"CREDENTIALS_DIRECTORY": str(self.site.directory)})
+
+    def act(self, folder, subject, action, *arguments):
+        self.client.select_folder(folder)
+        (uid,) = self.client.search(["HEADER", "Subject", f"[{subject}]"])
+        return getattr(self.client, action)([uid], *arguments)
+
+    def settle(self):
+        """Waits until the sources have seen all that was done, by marker messages."""
+        for _ in range(1 if self._sources == ["spool"] else 2):
+            self.client.append(
+                "Junk", spam(number := next(self._markers), subject=f"marker {number}")
+            )
+            eventually(
+                lambda n=number: any(r["subject"] == f"marker {n}" for r in self.site.reports())
+            )
+
+    def lessons(self):
+        self.settle()
+        reports = [r for r in self.site.reports() if r["subject"].startswith("[")]
+        assert {r["user"] for r in reports} <= {USER}
+        return sorted((r["subject"].strip("[]"), r["label"] + "?" * r["weak"]) for r in reports)
+
+
+@pytest.fixture
+def mailbox(need, trained, scratch, running):
+    need("dovecot")
+
+    def make(sources, settings=(), **options):
+        dovecot = running(
+            Dovecot(scratch / "dovecot", imapsieve="spool" in sources, **options)
+        ).start()
+        return Mailbox(trained, dovecot, sources, settings)
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("sources", "location"),
+    [
+        (["maildirs"], "maildir:~/Maildir"),
+        (["maildirs"], "maildir:~/Maildir:LAYOUT=fs"),
+        (["imap"], "mdbox:~/mdbox"),
+        (["spool"], "sdbox:~/sdbox"),
+        (["maildirs", "imap", "spool"], "maildir:~/Maildir"),
+    ],
+)
+def test_every_row_of_the_table(mailbox, sources, location):
+    compression = "plugin {\n zlib_save = zstd\n}" if "fs" in location else ""
+    box = mailbox(sources, {"feedback.kept_days": 0}, location=location, extra=compression)
+    passed = (
+        "moved",
+        "copied",
+        "binned",
+        "keyword",
+        "answered",
+        "flagged",
+        "kept",
+        "untouched",
+        "regretted",
+    )
+    marked = ("ours", "rescued", "archived", "emptied", "foreign bin", "not junk", "read in junk")
+    for number, name in enumerate(passed, 100):
+        box.site.send(ham(number, subject=f"[{name}]"))
+    for number, name in enumerate(marked, 100):
+        box.site.send(spam(number, subject=f"[{name}]"))
+    assert len(box.dovecot.messages("Junk")) == len(marked)
+    assert box.lessons() == []
+
+    box.act("INBOX", "moved", "move", "Junk")
+    box.act("INBOX", "regretted", "move", "Junk")
+    box.act("INBOX", "copied", "copy", "Junk")
+    box.act("INBOX", "binned", "move", "Deleted Items")
+    box.act("INBOX", "keyword", "add_flags", ["$Junk"])
+    box.act("INBOX", "answered", "add_flags", ["\\Answered"])
+    box.act("INBOX", "flagged", "add_flags", ["\\Flagged"])
+    box.act("INBOX", "kept", "add_flags", ["\\Seen"])
+    box.act("Junk", "rescued", "move", "INBOX")
+    box.act("Junk", "archived", "copy", "Archive")
+    box.act("Junk", "archived", "delete_messages")
+    box.act("Junk", "emptied", "move", "Deleted Items")
+    box.act("Junk", "foreign bin", "move", "Gelöscht")
+    box.act("Junk", "not junk", "add_flags", ["NonJunk"])
+    box.act("Junk", "read in junk", "add_flags", ["\\Seen", "\\Flagged"])
+    expected = dict.fromkeys(("moved", "copied", "keyword", "regretted"), "spam")
+    expected |= dict.fromkeys(("rescued", "archived", "not junk"), "ham")
+    expected |= dict.fromkeys(("answered", "flagged", *["kept"] * (sources != ["spool"])), "ham?")
+    assert box.lessons() == sorted(expected.items())
+
+    box.act("INBOX", "copied", "add_flags", ["\\Flagged"])
+    box.act("Junk", "moved", "delete_messages")
+    box.client.expunge()
+    box.act("Junk", "regretted", "move", "Archive")
+    box.act("Junk", "not junk", "move", "INBOX")
+    box.settle()
+    box.act("INBOX", "not junk", "move", "Junk")
+    assert box.lessons() == sorted((expected | {"regretted": "ham", "not junk": "spam"}).items())
+    assert box.act("INBOX", "untouched", "get_flags").popitem()[1] in ((), (b"\\Recent",))
+
+
+@pytest.mark.parametrize("source", ["maildirs", "imap", "spool"])
+def test_marked_spam_that_was_never_in_junk_teaches_nothing(mailbox, source):
+    box = mailbox([source], extra="plugin {\n sieve_before =\n}")
+    box.site.send(spam(99, subject="[unfiled]"))
+    box.settle()
+    box.act("INBOX", "unfiled", "add_flags", ["\\Flagged"])
+    box.act("INBOX", "unfiled", "move", "Archive")
+    assert box.lessons() == []
+
+
+@pytest.mark.parametrize("source", ["maildirs", "imap", "spool"])
+def test_what_users_do_while_the_daemon_is_down_is_learned_later(mailbox, source):
+    box = mailbox([source])
+    box.site.send(spam(99, subject="[rescued]"))
+    box.settle()
+    box.site.stop()
+    box.act("Junk", "rescued", "move", "INBOX")
+    box.start()
+    assert box.lessons() == [("rescued", "ham")]
+    eventually(lambda: not list(box.dovecot.spool.iterdir()))
+
+
+def test_imap_reconnects_and_a_new_uidvalidity_is_no_move(mailbox):
+    box = mailbox(["imap"])
+    box.site.send(ham(99, subject="[copied]"))
+    box.act("INBOX", "copied", "copy", "Junk")
+    box.settle()
+    old = box.client.select_folder("INBOX")[b"UIDVALIDITY"]
+    box.client.logout()
+    doveadm = ("doveadm", "-c", box.dovecot.directory / "dovecot.conf")
+    run(*doveadm, "mailbox", "update", "-u", USER, "--uid-validity", old + 1000, "INBOX")
+    run(*doveadm, "kick", USER)
+    eventually(lambda: box.site.events("unreadable"))
+    box.client = box.dovecot.login()
+    assert box.client.select_folder("INBOX")[b"UIDVALIDITY"] != old
+    assert box.lessons() == [("copied", "spam")]
+
+
+@pytest.mark.parametrize("port", [{}, {"port": 143, "starttls": True}])
+def test_imap_sends_no_password_to_a_server_that_does_not_verify(mailbox, scratch, port):
+    site = mailbox(["imap"]).site
+    account = (
+        site.settings["feedback.imap"][0] | {"password_file": site.directory / "password"} | port
+    )
+    site.reload({"feedback.imap": [account]})
+    assert "ok      feedback (imap)" in site.run("doctor").stdout
+    site.reload({"feedback.imap": [account | {"ca": Certificates(scratch / "other").ca}]})
+    assert "CERTIFICATE_VERIFY_FAILED" in eventually(lambda: site.events("unreadable"))[0]["cause"]
+    eventually(lambda: site.metric("feedback_unreadable", source="imap") == 1)
+
+
+def test_a_move_teaches_a_category_and_the_next_such_message_is_filed(mailbox):
+    sieve = "plugin {\n sieve_after = SIEVE/categories.sieve\n}"
+    box = mailbox(["maildirs"], {"categories": {"Receipts": ["Receipts"]}}, extra=sieve)
+    box.site.send(message("receipt", 1, subject="[first]"))
+    box.act("INBOX", "first", "move", "Receipts")
+    eventually(lambda: box.site.metric("learned_messages", label="Receipts") == 1)
+    box.site.send(message("receipt", 2, subject="[second]"))
+    box.site.send(ham(99, subject="[other]"))
+    assert [header(m, "Subject") for m in box.dovecot.messages("Receipts")] == [
+        "[first]",
+        "[second]",
+    ]
+    assert box.lessons() == [("first", "Receipts")]

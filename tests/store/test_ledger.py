@@ -1,0 +1,165 @@
+"""One suite for both databases."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import replace
+
+from spamfilter.classify.report import Report
+from spamfilter.config import Config
+from spamfilter.config.settings import Retention
+from spamfilter.errors import NewerFormat
+from spamfilter.mail.extract import Extract
+from spamfilter.store import live, retention
+from spamfilter.store.backup import open_backup, restore_backup, write_backup
+from spamfilter.store.ledger import Ledger
+from spamfilter.store.model_file import ModelFile
+from spamfilter.trainer import Trainer, bring_up_to_date
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def config(request, scratch):
+    url = request.getfixturevalue("postgresql").new_database() if request.param != "sqlite" else ""
+    return Config(state_dir=str(scratch), ledger=url)
+
+
+@pytest.fixture
+def ledger(config):
+    with Ledger.open(config) as opened:
+        yield opened
+
+
+def report(number, label="spam", **fields):
+    fields = {"time": time.time(), "extract": Extract(text=f"{label} words {number}")} | fields
+    return Report(b"%016d" % number, label, **fields)
+
+
+def labels(ledger):
+    return [(int(r.message), r.label, r.user) for _, r in ledger.after(0, 10_000)]
+
+
+def test_a_label_is_known_the_second_time_and_replaced_by_its_opposite(ledger):
+    first = report(1, user="o'brien; --%s?", verdict="ham", scanned=5)
+    assert ledger.add([first, first]) == ["learned", "known"]
+    before = ledger.position()
+    assert ledger.after(0) == [(1, first)]
+    assert (ledger.add([first]), ledger.position()) == (["known"], before)
+    assert ledger.add([replace(first, label="ham")]) == ["relabelled"]
+    assert ledger.counts() == {"ham": 1, "spam": 0}
+    assert ledger.position().revision != before.revision
+
+
+def test_weak_labels_yield_and_users_and_categories_stand_side_by_side(ledger):
+    ledger.add([report(1, user="a"), report(2, "ham", user="a", weak=True)])
+    weak = [report(1, "ham", user=user, weak=True) for user in "ab"]
+    assert ledger.add([*weak, report(2, user="a")]) == ["known", "known", "relabelled"]
+    assert ledger.add([report(1, "ham", user="b"), report(1, "News", user="b")]) == ["learned"] * 2
+    assert labels(ledger) == [(1, "spam", "a"), (2, "spam", "a"), (1, "ham", "b"), (1, "News", "b")]
+
+
+def test_forgetting_gives_the_model_of_a_ledger_that_never_knew(config, ledger):
+    def learned():
+        return bring_up_to_date(config, ledger).path.read_bytes()[1 << 16 :]
+
+    ledger.add([report(n, ("ham", "spam")[n % 2], user="a", time=1.0) for n in range(60)])
+    before = learned()
+    ledger.add([report(n, user="a", time=3.0) for n in range(100, 110)] + [report(200)])
+    assert learned() != before
+    assert (ledger.forget_user("a", since=2.0), ledger.forget_messages([b"%016d" % 200])) == (10, 1)
+    assert learned() == before
+
+
+def test_learning_as_reports_come_equals_a_rebuild(config, ledger):
+    for start in range(0, 90, 30):
+        ledger.add(
+            [report(n, ("ham", "spam")[n % 2], user=f"u{n % 3}") for n in range(start, start + 30)]
+        )
+        stepwise = bring_up_to_date(config, ledger).path.read_bytes()[1 << 16 :]
+    ledger.revise()
+    assert bring_up_to_date(config, ledger).path.read_bytes()[1 << 16 :] == stepwise
+
+
+def test_the_old_model_serves_and_learns_until_the_swap(config, ledger):
+    for start in (0, 200):
+        ledger.add([report(n) for n in range(start, start + 200)])
+    old = bring_up_to_date(config, ledger)
+    ledger.forget_messages([b"%016d" % 0])
+    trainer = Trainer(config)
+    trainer.step(ledger)
+    ledger.add([report(500, "ham")])
+    trainer.step(ledger)
+    assert (old.is_replaced, old.model.learned) == (False, {"ham": 1, "spam": 400})
+    while not old.is_replaced:
+        trainer.step(ledger)
+    assert ModelFile.open(old.path.parent).model.learned == {"ham": 1, "spam": 399}
+
+
+def test_a_follower_of_concurrent_writers_skips_nothing(config, ledger):
+    def write(writer):
+        with Ledger.open(config) as own:
+            for number in range(40):
+                own.add([report(1000 * writer + number)])
+
+    followed = [0]
+    with ThreadPoolExecutor() as pool:
+        writers = [pool.submit(write, writer) for writer in range(4)]
+        while not all(writer.done() for writer in writers):
+            followed += [seq for seq, _ in ledger.after(followed[-1])]
+            time.sleep(0.001)
+    followed += [seq for seq, _ in ledger.after(followed[-1])]
+    assert followed == list(range(161))
+
+
+def test_a_ledger_that_went_back_in_time_is_noticed(config, ledger):
+    ledger.add([report(1), report(2), report(3)])
+    bring_up_to_date(config, ledger)
+    ledger.database.run("DELETE FROM reports WHERE seq > 1")
+    ledger.database.run("UPDATE ledger SET head = 1")
+    ledger.add([report(number, "ham") for number in (4, 5, 6)])
+    assert bring_up_to_date(config, ledger).model.learned == {"ham": 3, "spam": 1}
+
+
+def test_retention_keeps_both_classes(ledger, monkeypatch):
+    monkeypatch.setattr(retention, "ALWAYS_KEPT", 5)
+    big = Extract(text="x" * 100_000)
+    ledger.add(
+        [report(n, time=1.0) for n in range(8)]
+        + [report(n, "ham", extract=big) for n in range(10, 30)]
+    )
+    assert retention.apply_retention(ledger, Retention(days=30, megabytes=1), time.time()) == 14
+    assert [number for number, _, _ in labels(ledger)] == [*range(3, 8), *range(21, 30)]
+
+
+def test_live_accuracy_adds_hosts_and_counts_nothing_twice(ledger):
+    now = time.time()
+    for run, marked, passed in (("one", 5, 20), ("one", 10, 40), ("two", 10, 40)):
+        live.record_traffic(ledger, run, live.hour_of(now), marked, passed)
+    ledger.add(
+        [report(1, "ham", user=user, verdict="spam", scanned=int(now)) for user in "ab"]
+        + [report(n, verdict="ham", scanned=int(now)) for n in (2, 3)]
+        + [
+            report(4, verdict="ham", scanned=1),
+            report(5),
+            report(6, verdict="spam", scanned=int(now)),
+        ]
+    )
+    accuracy = live.live_accuracy(ledger, now)
+    assert accuracy == (19, 1, 78, 2)
+    assert accuracy.ratios == {"precision": 19 / 20, "recall": 19 / 21, "accuracy": 97 / 100}
+
+
+def test_a_backup_restores_whole(config, ledger, scratch):
+    ledger.add([report(1, weak=True), report(2, "ham", bulk=True, category="News")])
+    before = ledger.after(0)
+    assert write_backup(ledger, scratch / "backup") == 2
+    ledger.add([report(3)])
+    with open_backup(scratch / "backup") as backup:
+        restore_backup(backup, config)
+    assert ledger.after(0) == before
+
+
+def test_a_newer_format_is_refused(config, ledger):
+    ledger.database.run("UPDATE ledger SET format = 2")
+    with pytest.raises(NewerFormat, match="format 2"):
+        Ledger.open(config)

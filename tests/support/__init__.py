@@ -1,0 +1,1 @@
+"""Sample mail, real servers and clients, shared by the tests and the benchmarks."""

@@ -1,0 +1,296 @@
+"""Debian's servers, with private config. Start them only after `enter_private_network`."""
+
+import base64
+import os
+import shutil
+import signal
+import socket
+import ssl
+import subprocess
+import textwrap
+from pathlib import Path
+
+import dkim
+import psycopg
+import trustme
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from imapclient import IMAPClient
+
+from tests.support.system import ROOT, eventually, is_listening, open_directory, run
+
+os.environ["PATH"] += os.pathsep + os.pathsep.join(
+    ["/usr/sbin", "/opt/exim/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
+)
+
+USERS = ("alice@example.org", "bob@example.org", "full@example.org")
+
+
+def snippet(name):
+    return (ROOT / "config" / name).read_text()
+
+
+class Server:
+    port = 0
+    command = ()
+    options = {}  # noqa: RUF012
+    stop_signal = signal.SIGTERM
+
+    def __init__(self, directory):
+        self.directory = open_directory(directory)
+        self.log_file = directory / "log"
+        self.process = None
+
+    def start(self):
+        with self.log_file.open("ab") as log:
+            command = list(map(str, self.command))
+            self.process = subprocess.Popen(
+                command, stdout=log, stderr=log, cwd=self.directory, **self.options
+            )
+        eventually(self._is_up, 120)
+        return self
+
+    def _is_up(self):
+        assert self.process.poll() is None, self.log_file.read_text()
+        return is_listening(self.port)
+
+    def stop(self):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(self.stop_signal)
+            self.process.wait(60)
+            eventually(lambda: not is_listening(self.port))
+
+
+class Certificates:
+    def __init__(self, directory, *names):
+        authority = trustme.CA()
+        self.ca, self.pem = open_directory(directory) / "ca.pem", directory / "server.pem"
+        authority.cert_pem.write_to_path(self.ca)
+        issued = authority.issue_cert(*names or ("localhost", "127.0.0.1"))
+        issued.private_key_and_cert_chain_pem.write_to_path(self.pem)
+        self.client = ssl.create_default_context(cafile=self.ca)
+        self.server = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.server.load_cert_chain(self.pem)
+
+
+class Postfix(Server):
+    """Takes mail for example.org on port 25, and hands it to Dovecot's LMTP."""
+
+    port = 25
+    _SERVICES = """
+        cleanup unix n - n - 0 cleanup
+        qmgr unix n - n 300 1 qmgr
+        rewrite unix - - n - - trivial-rewrite
+        bounce unix - - n - 0 bounce
+        defer unix - - n - 0 bounce
+        trace unix - - n - 0 bounce
+        flush unix n - n 1000? 0 flush
+        proxymap unix - - n - - proxymap
+        smtp unix - - n - - smtp
+        lmtp unix - - n - - lmtp
+        showq unix n - n - - showq
+        error unix - - n - - error
+        retry unix - - n - - error
+        discard unix - - n - - discard
+        anvil unix - - n - 1 anvil
+        scache unix - - n - 1 scache
+        postlog unix-dgram n - n - 1 postlogd
+    """
+
+    def __init__(self, directory, master="smtp inet n - n - - smtpd\n", main=""):
+        super().__init__(directory)
+        self.config = open_directory(directory / "etc")
+        settings = {
+            "compatibility_level": "3.6",
+            "queue_directory": open_directory(directory / "queue"),
+            "data_directory": open_directory(directory / "data", "postfix"),
+            "maillog_file": self.log_file,
+            "maillog_file_prefixes": directory,
+            "myhostname": "mx.example.org",
+            "mydestination": "",
+            "inet_interfaces": "127.0.0.1",
+            "inet_protocols": "ipv4",
+            "mynetworks": "127.0.0.0/8",
+            "smtp_dns_support_level": "disabled",
+            "smtpd_peername_lookup": "no",
+            "alias_maps": "",
+            "local_header_rewrite_clients": "",
+            "in_flow_delay": "0",
+            "default_transport": "discard",
+            "virtual_mailbox_domains": "example.org",
+            "virtual_transport": "lmtp:inet:127.0.0.1:10026",
+        }
+        settings |= dict(line.split(" = ") for line in main.splitlines() if line[:1].isalpha())
+        (self.config / "main.cf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
+        (self.config / "master.cf").write_text(master + textwrap.dedent(self._SERVICES))
+        for name in ("main.cf", "master.cf"):
+            os.utime(self.config / name, (1e9, 1e9))  # Postfix waits for fresh files to settle
+        queues = "active bounce corrupt defer deferred flush hold incoming private public trace"
+        for name in queues.split():
+            open_directory(directory / "queue" / name, "postfix")
+        open_directory(directory / "queue" / "pid")
+        programs = Path(run("postconf", "-c", self.config, "-h", "daemon_directory").strip())
+        self.command = (programs / "master", "-c", self.config)
+
+    def queued(self):
+        folders = ("incoming", "active", "deferred")
+        return sum(p.is_file() for f in folders for p in (self.directory / "queue" / f).rglob("*"))
+
+    def flush(self):
+        """Tells the queue manager to try everything now, as `postqueue -f` does."""
+        with socket.socket(socket.AF_UNIX) as trigger:
+            trigger.connect(str(self.directory / "queue/public/qmgr"))
+            trigger.sendall(b"FADI")
+
+
+class Dovecot(Server):
+    """LMTP on port 10026, IMAP on 143 and, with TLS, on 993. The user "full" is over quota."""
+
+    port = 10026
+
+    def __init__(self, directory, location="maildir:~/Maildir", imapsieve=False, extra=""):
+        super().__init__(directory)
+        self.homes = open_directory(directory / "homes", "nobody")
+        self.spool = open_directory(directory / "spool", "nobody")
+        self.certificates = Certificates(directory / "tls")
+        sieve = open_directory(directory / "sieve", "nobody")
+        for file in (ROOT / "config/dovecot").iterdir():
+            text = file.read_text().replace("/var/spool/spamfilter", str(self.spool))
+            shutil.copy(file, sieve)
+            (sieve / file.name).write_text(text.replace("/etc/dovecot/sieve", str(sieve)))
+        quota = {user: "1B" if user.startswith("full") else "1G" for user in USERS}
+        (directory / "users").write_text(
+            "".join(
+                f"{u}:{{PLAIN}}secret::::::userdb_quota_rule=*:storage={q}\n"
+                for u, q in quota.items()
+            )
+        )
+        (directory / "dovecot.conf").write_text(f"""
+            base_dir = {directory}/run
+            state_dir = {directory}/state
+            log_path = {self.log_file}
+            hostname = store.example.org
+            listen = 127.0.0.1
+            protocols = imap lmtp
+            ssl_cert = <{self.certificates.pem}
+            ssl_key = <{self.certificates.pem}
+            auth_failure_delay = 0
+            mail_location = {location}
+            mail_plugins = quota zlib
+            passdb {{
+              driver = passwd-file
+              args = {directory}/users
+            }}
+            userdb {{
+              driver = passwd-file
+              args = {directory}/users
+              default_fields = uid=nobody gid=nogroup home={self.homes}/%d/%n
+            }}
+            namespace inbox {{
+              inbox = yes
+              mailbox Junk {{
+                auto = create
+                special_use = \\Junk
+              }}
+            }}
+            plugin {{
+              quota = count
+              quota_vsizes = yes
+              quota_grace = 0
+            }}
+            !include {sieve}/lmtp.conf
+            !include {sieve}/junk.conf
+            {f"!include {sieve}/imapsieve.conf" if imapsieve else ""}
+            {extra.replace("SIEVE", str(sieve))}
+        """)
+        self.command = ("dovecot", "-F", "-c", directory / "dovecot.conf")
+
+    def start(self):
+        super().start()
+        for user in USERS:  # or a first login and a first delivery race to create the mailbox
+            with self.login(user) as client:
+                client.select_folder("Junk")
+                client.select_folder("INBOX")
+        return self
+
+    def login(self, user="alice@example.org"):
+        client = IMAPClient("127.0.0.1", 143, ssl=False, timeout=30)
+        client.login(user, "secret")
+        return client
+
+    def messages(self, folder="INBOX", user="alice@example.org"):
+        with self.login(user) as client:
+            if not client.folder_exists(folder):
+                return []
+            client.select_folder(folder, readonly=True)
+            found = client.fetch(client.search(), ["BODY.PEEK[]"])
+            return [found[uid][b"BODY[]"] for uid in sorted(found)]
+
+
+class DkimKey:
+    def __init__(self):
+        key = rsa.generate_private_key(65537, 2048)
+        self._private = key.private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.TraditionalOpenSSL,
+            serialization.NoEncryption(),
+        )
+        public = key.public_key().public_bytes(
+            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+        self.record = "v=DKIM1; k=rsa; p=" + base64.b64encode(public).decode()
+
+    def sign(self, content, domain):
+        strictest = (b"simple", b"simple")
+        return (
+            dkim.sign(content, b"s", domain.encode(), self._private, canonicalize=strictest)
+            + content
+        )
+
+    def verifies(self, content):
+        return dkim.verify(content, dnsfunc=lambda *_, **__: self.record.encode())
+
+
+class OpenDkim(Server):
+    """Verifies mail of one domain, with its key in a file in place of the DNS."""
+
+    port = 8891
+    stop_signal = signal.SIGKILL  # it takes five seconds over SIGTERM
+
+    def __init__(self, directory, key, domain):
+        super().__init__(directory)
+        (directory / "keys").write_text(f"s._domainkey.{domain} {key.record}\n")
+        (directory / "opendkim.conf").write_text(
+            f"Socket inet:{self.port}@127.0.0.1\nMode v\nBackground no\nAuthservID mx.example.org\n"
+            f"TestPublicKeys {directory}/keys\nNameservers 127.0.0.1\n"
+        )
+        self.command = ("opendkim", "-f", "-x", directory / "opendkim.conf")
+
+
+class Postgresql(Server):
+    port = 5432
+    stop_signal = signal.SIGINT
+    options = {"user": "postgres"}  # noqa: RUF012
+    password = "s3cr3t-w0rd"
+
+    def __init__(self, directory):
+        super().__init__(directory)
+        self.data = open_directory(directory / "cluster", "postgres") / "data"
+        (directory / "password").write_text(self.password)
+        initdb = ("initdb", self.data, "--no-sync", "--auth=scram-sha-256", "--encoding=UTF8")
+        run(*initdb, f"--pwfile={directory}/password", "--locale=C", cwd=directory, user="postgres")
+        self.command = ("postgres", "-D", self.data, "-h", "127.0.0.1", "-k", "")
+        self._databases = 0
+
+    def _is_up(self):
+        probe = ["pg_isready", "-q", "-h", "127.0.0.1"]
+        return super()._is_up() and subprocess.run(probe).returncode == 0
+
+    def url(self, database):
+        return f"postgresql://postgres:{self.password}@127.0.0.1/{database}"
+
+    def new_database(self):
+        self._databases += 1
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE site{self._databases}")
+        return self.url(f"site{self._databases}")
