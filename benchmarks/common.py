@@ -1,0 +1,79 @@
+"""What the benchmarks share: a sandbox, corpora, process accounts and tables."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from spamfilter.feedback.files import split_envelope_line
+from spamfilter.mail.headers import to_crlf
+from tests.support.system import enter_private_network, open_directory
+
+
+@contextmanager
+def sandbox():
+    """A scratch directory, and a network with only loopback. Kills what was left running."""
+    if not enter_private_network():
+        sys.exit("This needs root, to keep the servers in a network namespace of their own.")
+    with tempfile.TemporaryDirectory(prefix="spamfilter-") as directory:
+        try:
+            yield open_directory(Path(directory))
+        finally:
+            children = psutil.Process().children(recursive=True)
+            for child in children:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
+            psutil.wait_procs(children, 5)
+
+
+def read_index(index):
+    """The label and the file of each message."""
+    rows = (line.split(maxsplit=1) for line in index.read_text().splitlines())
+    return [(label, index.parent.absolute() / path) for label, path in rows]
+
+
+def write_index(file, rows):
+    file.write_text("".join(f"{label} {path}\n" for label, path in rows))
+    return file
+
+
+def on_the_wire(path):
+    content = to_crlf(split_envelope_line(path.read_bytes())[1])
+    return content if content.endswith(b"\r\n") else content + b"\r\n"
+
+
+def family(*processes):
+    parents = [psutil.Process(process.pid) for process in processes]
+    return parents + [child for parent in parents for child in parent.children(recursive=True)]
+
+
+def cpu_seconds(*processes):
+    """Of these processes and all their descendants, running or finished."""
+    return sum(sum(member.cpu_times()[:4]) for member in family(*processes))
+
+
+def pss_mib(*processes):
+    return sum(member.memory_full_info().pss for member in family(*processes)) / 2**20
+
+
+def timed(command, **options):
+    """The CPU and wall seconds of a command."""
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode in (0, 1, 2), command  # verdicts, not faults
+    return usage.ru_utime + usage.ru_stime, time.perf_counter() - started
+
+
+def print_table(heads, rows):
+    for row in (heads, ["---"] * len(heads)):
+        print("|", " | ".join(row), "|")
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
+    print()

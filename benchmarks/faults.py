@@ -1,0 +1,139 @@
+"""Numbered mail through a real Postfix, while the daemon is killed and its next hop restarts.
+
+Postfix queues the mail, and the filter relays it to Dovecot's LMTP, which is the next hop.
+"""
+
+import argparse
+import random
+import re
+import signal
+import smtplib
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks.common import print_table, sandbox
+from tests.support.mail import ham, spam
+from tests.support.product import Site
+from tests.support.servers import Dovecot, Postfix, snippet
+from tests.support.system import eventually
+
+_AFTER_THE_DOT = re.compile(r"status=deferred .*(?:end of data|end of DATA)")
+
+
+class Run:
+    def __init__(self, scratch, count, kills):
+        self.count, self.kills = count, kills
+        self.acknowledged = []  # subjects that `train` said it had learned
+        self.dropped = []  # subjects put into the feedback folder
+        self.is_over = threading.Event()
+        self.allowed = threading.Semaphore(0)
+        self.folder = scratch / "teach"
+        self.folder.mkdir()
+        self.dovecot = Dovecot(scratch / "dovecot").start()
+        self.postfix = Postfix(
+            scratch / "postfix", main=snippet("postfix/delivery.main.cf")
+        ).start()
+        self.site = Site(scratch / "site").start(
+            {
+                "workers": 2,
+                "smtp.listen": "127.0.0.1:10024",
+                "smtp.position": "delivery",
+                "smtp.next_hop": "lmtp://127.0.0.1:10026",
+                "feedback.spam_folders": [self.folder],
+            }
+        )
+
+    def send(self):
+        with smtplib.SMTP("127.0.0.1", 25, "client.example") as client:
+            for number in range(self.count):
+                self.allowed.acquire()
+                content = (ham, spam)[number % 2](number, subject=f"number {number}")
+                client.sendmail("sender@example.com", "alice@example.org", content)
+
+    def teach(self):
+        while not self.is_over.is_set():
+            number = len(self.acknowledged)
+            (self.folder / str(number)).write_bytes(spam(number, subject=f"dropped {number}"))
+            self.dropped.append(f"dropped {number}")
+            self.site.run("train", "--ham", "-", stdin=ham(number, subject=f"taught {number}"))
+            self.acknowledged.append(f"taught {number}")
+
+    def disturb(self):
+        chance = random.Random(0)
+        for kill in range(self.kills):
+            # Mail is let in by shares, so that every kill falls among deliveries.
+            share = self.count // self.kills
+            self.allowed.release(share)
+            self.postfix.flush()
+            goal = chance.randrange(share // 4, 3 * share // 4)
+            eventually(lambda goal=goal: self.site.metric("messages_total") >= goal, 120)
+            if kill % 10 == 5:
+                self.dovecot.stop()
+                self.dovecot.start()
+            self.site.stop(signal.SIGKILL)
+            self.site.start()
+        self.allowed.release(self.count)
+
+    def drain(self):
+        while self.postfix.queued():
+            self.postfix.flush()
+            time.sleep(1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--messages", type=int, default=10_000)
+    parser.add_argument("--kills", type=int, default=50)
+    arguments = parser.parse_args()
+    with sandbox() as scratch, ThreadPoolExecutor() as pool:
+        run = Run(scratch, arguments.messages, arguments.kills)
+        jobs = [pool.submit(run.send), pool.submit(run.teach)]
+        try:
+            run.disturb()
+        finally:
+            run.is_over.set()
+            run.allowed.release(run.count)
+        for job in jobs:
+            job.result()
+        run.drain()
+        site, labels = run.site, {*run.acknowledged, *run.dropped}
+        eventually(
+            lambda: (
+                site.metric("learned_messages") >= len(labels) and site.status()["model_is_current"]
+            )
+        )
+        model = site.model_bytes()
+        site.run("rebuild")
+
+        files = run.dovecot.homes.glob("example.org/alice/Maildir/**/new/*")
+        copies = Counter(
+            int(re.search(rb"Subject: number (\d+)", f.read_bytes())[1]) for f in files
+        )
+        log = run.postfix.log_file.read_text()
+        queue_ids = {int(n): q for q, n in re.findall(r"(\w+): message-id=<\w+\.(\d+)@", log)}
+        in_doubt = {line.split(": ")[1] for line in log.splitlines() if _AFTER_THE_DOT.search(line)}
+        twice = [number for number, count in copies.items() if count > 1]
+        faults = {
+            "lost": run.count - len(copies),
+            "bounced": log.count("status=bounced"),
+            "duplicates with no deferral after the final dot": sum(
+                queue_ids[n] not in in_doubt for n in twice
+            ),
+            "labels lost": len(labels - {report["subject"] for report in site.reports()}),
+            "models that differ from a rebuild": int(model != site.model_bytes()),
+        }
+        facts = {
+            "messages": run.count,
+            "kills": run.kills,
+            "deferrals": log.count("status=deferred"),
+            "labels given": len(labels),
+            "duplicates": sum(copies.values()) - len(copies),
+        }
+        print_table(("", "count"), (facts | faults).items())
+        assert not any(faults.values())
+
+
+if __name__ == "__main__":
+    main()

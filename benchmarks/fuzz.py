@@ -1,0 +1,114 @@
+"""Coverage-guided fuzzing of one of our parsers. Needs `pip install atheris`.
+
+python -m benchmarks.fuzz TARGET [libFuzzer's flags, such as -max_total_time=600]
+"""
+
+import gzip
+import io
+import sys
+import tempfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+import msgspec
+import zstandard
+
+with atheris.instrument_imports(include=["spamfilter"]):
+    from spamfilter.classify.example import prepare
+    from spamfilter.config import Config
+    from spamfilter.config.settings import ModelOptions
+    from spamfilter.feedback.files import read_stream
+    from spamfilter.feedback.reports import Reported
+    from spamfilter.intake import Intake, Refusal, Visit
+    from spamfilter.mail.extract import extract
+    from spamfilter.mail.headers import to_crlf
+    from spamfilter.mail.splicing import splice
+    from spamfilter.milter import codec as milter
+    from spamfilter.milter.session import Session
+    from spamfilter.smtp import wire
+    from spamfilter.spamd import codec as spamd
+
+from tests.support.mail import ham, mbox
+from tests.support.milter import negotiation, packet
+
+OPTIONS = ModelOptions(trusted_servers=("mx",), negation=True, stemming=True)
+INTAKE = Intake(Config(state_dir="/nonexistent"))
+_HTML = (
+    b"<style>a</style><!-- b --><div style='display:none;font-size:0px' hidden>c&#65;&amp;</div>"
+    b'<a href="http://u@h.example/p">www.h.example</a><img src=cid:x alt="y">'
+)
+_MIME = (
+    b"X-Spam-Flag: x\nAuthentication-Results: mx; dkim=pass (c) header.d=a.b\n"
+    b'From: "=?utf-8?b?w6k=?=" <a@a.b>\nReceived: from a (b [c]) by d; e\nDKIM-Signature: d=a.b\n'
+    b'Content-Type: multipart/digest; boundary="b"\n\n--b\n\nSubject: =?koi8-r?q?=E1?=\n\nx\n--b\n'
+    b"Content-Type: text/html; charset=utf-16; name*0*=utf-8''%41\n"
+    b"Content-Transfer-Encoding: base64\n\nYQ==\n--b\nContent-Type: message/rfc822\n"
+    b"Content-Transfer-Encoding: quoted-printable\n\nTo: a=\n\nb\n--b--\n"
+)
+
+
+def mail(data):
+    """Mailbox files, MIME, headers, the stamp, splicing and tokens."""
+    for found in read_stream(io.BufferedReader(io.BytesIO(data)), "", 1 << 20, is_single=False):
+        msgspec.msgpack.encode(found_extract := Reported(found.content, b"key").extract)
+        prepare(found_extract, OPTIONS)
+    assert splice(to_crlf(data), [("A", "b")], "tag").count(b"tag") >= 1
+
+
+def html(data):
+    prepare(extract(b"Content-Type: text/html\r\n\r\n" + to_crlf(data)), OPTIONS)
+
+
+def smtp(data):
+    reader, message = wire.DataReader(), to_crlf(data + b"\r\n")
+    assert reader.feed(wire.framed(message)) == b"" and reader.message() == message
+    wire.DataReader().feed(data)
+    wire.parse_path(data.decode(errors="surrogateescape"), "FROM")
+    with suppress(wire.ProtocolError):
+        list(map(str, wire.ReplyParser().feed(data)))
+
+
+def listeners(data):
+    """The milter and spamd protocols."""
+    session = Session(INTAKE, visit := Visit(INTAKE, "milter", "", list))
+    visit.record = lambda *_, **__: None
+    visit.refuse = lambda _: None
+    with suppress(Refusal):
+        for found in milter.Decoder().feed(data):
+            list(map(bytes, session.handle(found)))
+    visit.leave()
+    head, _, body = data.partition(b"\r\n\r\n")
+    with suppress(Refusal):
+        assert (spamd.parse_request(head.splitlines()).length or 0) >= 0
+        list(spamd.inflated(body))
+
+
+_MILTER = (
+    *(negotiation(), packet(b"C", data=b"h\x006\x00\x19::1\0"), packet(b"H", b"h")),
+    *(packet(b"D", b"i", b"1", data=b"M"), packet(b"M", b"<a>"), packet(b"R", b"<b>")),
+    *(
+        packet(b"L", b"Subject", b"x"),
+        packet(b"L", b"X-Spam-Flag", b"x"),
+        packet(b"E"),
+        packet(b"Q"),
+    ),
+)
+SEEDS = {
+    mail: [_MIME, mbox([ham(), _MIME]), gzip.compress(ham()), zstandard.compress(ham())],
+    html: [_HTML],
+    smtp: [b'FROM:<"a\\"b"@c> SIZE=1', b"250-a\r\n250 2.0.0 b\r\n", b".a\r\n.\r\n"],
+    listeners: [
+        b"".join(_MILTER),
+        b"CHECK SPAMC/1.5\r\nContent-length: 9\r\nCompress: zlib\r\n\r\n" + zlib.compress(b"a"),
+    ],
+}
+
+if __name__ == "__main__":
+    target = {function.__name__: function for function in SEEDS}[sys.argv[1]]
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS[target]):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([sys.argv[0], "-timeout=5", *sys.argv[2:], corpus], target)
+        atheris.Fuzz()

@@ -1,0 +1,59 @@
+"""The cost of hostile messages, to a daemon with one worker and 1 GiB of address space."""
+
+import threading
+from pathlib import Path
+
+import psutil
+
+from benchmarks import load
+from benchmarks.common import print_table, sandbox
+from spamfilter.mail.headers import to_crlf
+from tests.support.hostile import SHAPES
+from tests.support.mail import ham
+from tests.support.smtp import Client
+
+CPU_BUDGET_MS = 250
+
+
+def cpu_ms(process):
+    return int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e6
+
+
+def peak_mib(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def main():
+    with sandbox() as scratch:
+        site = load.proxy_to(load.start_sink(scratch / "sink"), scratch / "site")
+        site.start(prefix=["prlimit", f"--as={1 << 30}"]).send(ham())
+        (worker,) = map(psutil.Process, site.events("ready")[0]["workers"])
+
+        before, client = peak_mib(worker), Client(site.port).begin()
+        for _ in range(200):
+            client.socket.sendall(b"x" * 10**6)
+        reply = client.ask(b"\r\n.")
+        print(
+            f"200 MB without a line end: {reply}; peak memory grew {peak_mib(worker) - before:.1f} MiB\n"
+        )
+
+        rows = []
+        for name, make in SHAPES.items():
+            message = to_crlf(make().encode() + b"\n")
+            before = cpu_ms(worker)
+            load.send(site.port, [message], 1)
+            cost = cpu_ms(worker) - before
+            attack = threading.Thread(target=load.send, args=(site.port, [message], 1))
+            attack.start()
+            others = load.send(site.port, [ham()], 20, connections=1)
+            attack.join()
+            rows.append((name, round(cost), f"{others.milliseconds(100):.0f}"))
+        print_table(("shape", "CPU ms", "longest wait of another connection, ms"), rows)
+        print(f"Peak memory of the worker: {peak_mib(worker):.0f} MiB")
+        assert site.metric("unscanned_total") == site.metric("process_restarts_total") == 0
+        assert max(cost for _, cost, _ in rows) <= CPU_BUDGET_MS
+
+
+if __name__ == "__main__":
+    main()
