@@ -1,6 +1,6 @@
 """Hashes tokens into the slots of a table of fixed size."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
@@ -13,11 +13,12 @@ from spamfilter.classify.tokens import PAIRED, Group, Run
 SLOT_BITS = 21
 WORDS_PER_BAND = 16
 _BAND_BITS = 32 - SLOT_BITS
-_LAST_BAND = (1 << _BAND_BITS) - 1
+BANDS = 1 << _BAND_BITS
 _GRAM_BYTES = 6
 _GRAM_MASK = np.uint64((1 << 8 * _GRAM_BYTES) - 1)
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 _SCRAMBLE_FIRST = np.uint64(0xC2B2AE3D27D4EB4F)
+_TEXT_BANDS = np.arange(Group.TEXT, BANDS, dtype=np.uint32).repeat(WORDS_PER_BAND)
 _IS_PAIRED = np.array([group in PAIRED for group in Group])
 
 
@@ -41,7 +42,7 @@ def features(runs: list[Run], outline: bytes, with_counts: bool = False) -> Feat
     np.not_equal(slots[1:], slots[:-1], out=is_first[1:])
     distinct = keys.compress(is_first).astype(np.intp)
     counts = np.diff(np.flatnonzero(is_first), append=len(keys)) if with_counts else None
-    return Features(distinct >> _BAND_BITS, distinct & _LAST_BAND, counts)
+    return Features(distinct >> _BAND_BITS, distinct & (BANDS - 1), counts)
 
 
 def slot_names(runs: list[Run], outline: bytes) -> dict[int, str]:
@@ -67,8 +68,7 @@ def _keys(runs: list[Run], outline: bytes) -> tuple[NDArray[np.uint32], NDArray[
     hashes ^= salts
     bands = np.fromiter(groups, np.uint32, len(runs)).repeat(lengths)
     is_pair = (salts[1:] == salts[:-1]) & _IS_PAIRED.take(bands[1:])
-    text_length = len(words[-1])
-    bands[len(bands) - text_length :] = _text_bands().take(np.arange(text_length), mode="clip")
+    bands[len(bands) - len(words[-1]) :] = _TEXT_BANDS[: len(words[-1])]
     pairs = (hashes[:-1] * _SCRAMBLE_FIRST + hashes[1:]).compress(is_pair)
     # Overlapping eight-byte windows, one byte apart.
     grams = np.ndarray((max(len(outline) - 7, 0),), "<u8", outline, strides=(1,)) & _GRAM_MASK
@@ -86,8 +86,3 @@ def _keys(runs: list[Run], outline: bytes) -> tuple[NDArray[np.uint32], NDArray[
 @lru_cache(maxsize=4096)
 def _salt(namespace: str) -> int:
     return xxh3_64_intdigest(namespace.encode(), seed=1)
-
-
-@cache
-def _text_bands() -> NDArray[np.uint32]:
-    return np.arange(Group.TEXT, _LAST_BAND + 1, dtype=np.uint32).repeat(WORDS_PER_BAND)

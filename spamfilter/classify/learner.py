@@ -4,6 +4,8 @@ In the combined learner, Bayes is right from few examples, and the perceptron le
 gets wrong. Bayes also tells the perceptron which features matter, by scaling them.
 """
 
+import math
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from numpy.typing import NDArray
 
 from spamfilter.classify import bayes, linear
 from spamfilter.classify.bayes import Floats
-from spamfilter.classify.features import Features
+from spamfilter.classify.features import BANDS, Features
 from spamfilter.classify.tokens import Group
 from spamfilter.config.settings import ModelOptions
 
@@ -42,9 +44,10 @@ LENGTH_FLOOR = 30.0
 OPINION_FLOOR = 15.0
 # Text of this many bands or more at the end may be padding, meant to pull the score down.
 PADDING_BANDS = 6
-PADDING_DOUBT = 0.1
+PADDING_DOUBT = 0.1  # what cutting it off must gain, to count
 
 _TEXT = int(Group.TEXT)
+_GROUP_COLUMNS = np.array([*range(_TEXT), -1])
 
 
 class Weighing(NamedTuple):
@@ -69,7 +72,7 @@ class Learner:
         uses_bayes, self._rule = LEARNERS[options.learner]
         self._bayes_share = tuning.bayes_share if uses_bayes else 0.0
         self._tuning = tuning
-        self._lengths = np.array(tuning.group_lengths)
+        self._lengths = _lengths(tuning.group_lengths)
 
     def weigh(self, features: Features) -> Weighing:
         rows = self._table.take(features.slots, axis=0)
@@ -87,26 +90,25 @@ class Learner:
         if self._tf_idf:
             values *= np.log((negatives + positives + 2) / (negative + positive + 1)).clip(0) + 1
         # By band: the dot product, the squared length, and Bayes's mean of the log-ratios, in
-        # which strong opinions weigh most. From the text on, each band includes those before.
+        # which strong opinions weigh most.
         terms = (weights * values, values * values, ratios * opinions, opinions)
         sums = np.array([np.bincount(features.bands, term, _TEXT + 1) for term in terms], float)
-        sums[:, _TEXT:] = sums[:, _TEXT:].cumsum(axis=1)
+        sums[:, _TEXT:] = sums[:, _TEXT:].cumsum(axis=1)  # each band of text with those before it
         linear_scales, bayes_scales = self._scales(sums)
-        parts = sums[0] * linear_scales + sums[2] * bayes_scales
-        group_parts = parts.tolist()
-        rest = sum(group_parts[:_TEXT])
-        shortened = max(group_parts[_TEXT + 1 : -PADDING_BANDS], default=-np.inf) - PADDING_DOUBT
-        score = rest + group_parts[-1]
-        return Weighing(score, max(score, rest + shortened), rows, values, ratios, sums)
+        parts = (sums[0] * linear_scales + sums[2] * bayes_scales).tolist()
+        rest = sum(parts[:_TEXT])
+        shortened = max(parts[_TEXT + 1 : -PADDING_BANDS], default=-math.inf) - PADDING_DOUBT
+        return Weighing(
+            rest + parts[-1], rest + max(parts[-1], shortened), rows, values, ratios, sums
+        )
 
     def learn(
         self, features: Features, weighing: Weighing, is_positive: bool, importance: float = 1.0
     ) -> None:
         rows, sign = weighing.rows, 1 if is_positive else -1
         if self._rule:
-            scales = self._scales(weighing.sums)[0]
-            scales[_TEXT:] = scales[-1]
-            values = weighing.values * (sign * scales).astype(np.float32).take(features.bands)
+            scales = (sign * self._group_scales(weighing)[0]).astype(np.float32)
+            values = weighing.values * scales.take(features.bands, mode="clip")
             self._rule(rows[:, 2], rows[:, 3], values, sign * weighing.score, importance)
         counts = features.counts
         rows[:, int(is_positive)] += importance if counts is None else importance * counts
@@ -117,16 +119,26 @@ class Learner:
 
     def contributions(self, features: Features, weighing: Weighing) -> tuple[Doubles, Doubles]:
         """What each feature adds to `score`, through the linear learner and through Bayes."""
-        linear_scales, bayes_scales = self._scales(weighing.sums)
-        bands = np.where(features.bands < _TEXT, features.bands, -1)
+        linear_scales, bayes_scales = self._group_scales(weighing)
+        bands = features.bands.clip(max=_TEXT)
         return (
             weighing.rows[:, 2] * weighing.values * linear_scales[bands],
             weighing.ratios * np.abs(weighing.ratios) * bayes_scales[bands],
         )
 
+    def _group_scales(self, weighing: Weighing) -> tuple[Doubles, Doubles]:
+        """With the whole text as one group."""
+        return self._scales(weighing.sums.take(_GROUP_COLUMNS, axis=1))
+
     def _scales(self, sums: Doubles) -> tuple[Doubles, Doubles]:
-        lengths = self._lengths.take(np.arange(sums.shape[1]), mode="clip")
+        lengths = self._lengths[: sums.shape[1]]
         return (
             lengths / np.sqrt(sums[1] + LENGTH_FLOOR),
             self._bayes_share * lengths * lengths / (sums[3] + OPINION_FLOOR),
         )
+
+
+@cache
+def _lengths(group_lengths: tuple[float, ...]) -> Doubles:
+    """With the text's own repeated for every band."""
+    return np.pad(group_lengths, (0, BANDS), mode="edge")

@@ -7,6 +7,8 @@ of the score however many tokens it has, so no one part of a message can drown t
 import re
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from itertools import groupby
+from operator import itemgetter
 
 from spamfilter.classify.words import CASED_WORDS, NAMES, OUTLINE, SHAPES, WORDS, plain, prose_words
 from spamfilter.config.settings import ModelOptions
@@ -28,23 +30,24 @@ class Group(IntEnum):
 Run = tuple[Group, str, list[bytes]]
 PAIRED = (Group.ROUTE, Group.HEADING, Group.TEXT)
 
+_ROUTE, _HEADING = Group.ROUTE, Group.HEADING  # looking up a member is slow in a loop
+
+TEXT_WORDS = 20_000
 TOKENS_PER_FIELD = 40
 OUTLINE_BYTES = 1000
 _LINK_PATH_CHARACTERS = 1000
 _STYLE_BYTES = 4000
 
 _HEADING_FIELDS = frozenset(
-    ("from", "to", "cc", "reply-to", "message-id", "content-type", "x-mailer", "user-agent")
+    ("from", "to", "cc", "reply-to", "message-id", "date", "content-type", "x-mailer", "user-agent")
 )
 _OUTLINED_FIELDS = frozenset(("from", "to", "reply-to", "message-id", "date", "content-type"))
 # Anyone can write results, so only `read_sender` reads them.
 _RESULT_FIELDS = frozenset(("authentication-results", "arc-authentication-results"))
 _SIGNATURE_FIELDS = ("signature", "-seal")
 _RANDOM_STRING = re.compile(r"(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{40,}")
-_SIGNATURE_TAG = re.compile(r"(?:^|;)\s*([acds])=([^;]*)")
+_SIGNATURE_TAG = re.compile(r";\s*([acds])=([^;]*)")
 _CONNECTION = re.compile(r"from \S+ (?:\([^)]*\))?")
-_REPEATS = re.compile(rb"(?<=9)9+|(?<=a)a+|(?<=A)A+")
-_EMOTICON = re.compile(rb"[:;]-?[()DPp](?!\S)")
 _URL = re.compile(r"(?:([a-z]{1,10}):)?/*(?:[^/?#@]*@)?([^/?#:]*)(.*)", re.I | re.S)
 _HOST_IN_TEXT = re.compile(r"(?<![\w.-])(?:[a-z0-9-]+\.)+[a-z]{2,}")
 
@@ -69,7 +72,7 @@ def tokens(extract: Extract, sender: Sender, options: ModelOptions) -> tuple[lis
         (Group.MARKUP, "markup", plain(extract.markup).translate(WORDS).split()),
         (Group.MARKUP, "path", plain(paths).translate(WORDS).split()),
         (Group.MARKUP, "hidden", _hidden_tokens(extract.hidden)),
-        (Group.TEXT, "text", prose_words(text, options)),
+        (Group.TEXT, "text", prose_words(text, options)[:TEXT_WORDS]),
     ]
     return runs, text[:OUTLINE_BYTES].translate(OUTLINE)
 
@@ -79,48 +82,56 @@ def _header_runs(extract: Extract, options: ModelOptions) -> list[Run]:
     names = []
     is_first_hop = True
     for name, value in extract.headers:
-        if name in _RESULT_FIELDS:
-            continue
-        names.append(name)
         if name == "received":
-            value = _hop(value, is_first_hop)
+            # Of our own server's line only the connection counts: a milter is shown no more of it.
+            if is_first_hop and (connection := _CONNECTION.match(value)):
+                value = connection[0]
             is_first_hop = False
+            runs.append((_ROUTE, name, _field_words(value.rpartition(";")[0] or value)))
+        elif name in _HEADING_FIELDS:
+            if name in _OUTLINED_FIELDS:
+                runs.append((_HEADING, f"{name}-outline", _field_outline(name, value)))
+            if name != "date":
+                runs.append((_HEADING, name, _field_words(_without_random_strings(value))))
         elif name == "subject":
             subject = plain(value)
-            runs.append((Group.HEADING, name, prose_words(subject, options)))
+            runs.append((_HEADING, name, prose_words(subject, options)))
             runs.append((Group.STYLE, "subject-style", _style(subject)))
+        elif name in _RESULT_FIELDS:
             continue
         elif name.endswith(_SIGNATURE_FIELDS):
-            value = " ".join([text for _, text in _SIGNATURE_TAG.findall(value)])
-        elif len(value) > 100:
-            value = _RANDOM_STRING.sub("", value)
-        data = value.encode() if value.isascii() else plain(value)
-        if name in _OUTLINED_FIELDS:
-            runs.append((Group.HEADING, f"{name}-outline", _field_outline(name, data)))
-        if name != "date":
-            group = Group.HEADING if name in _HEADING_FIELDS else Group.ROUTE
-            runs.append((group, name, data.translate(NAMES).split()[:TOKENS_PER_FIELD]))
-    runs.append((Group.HEADING, "field", _encoded(names)))
+            tags = [text for _, text in _SIGNATURE_TAG.findall(f";{value}")]
+            runs.append((_ROUTE, name, _field_words(" ".join(tags))))
+        else:
+            runs.append((_ROUTE, name, _field_words(_without_random_strings(value))))
+        names.append(name)
+    runs.append((_HEADING, "field", _encoded(names)))
     return runs
 
 
-def _hop(received: str, is_first: bool) -> str:
-    # Of our own server's line only the connection counts: a milter is shown no more of it.
-    if is_first and (connection := _CONNECTION.match(received)):
-        return connection[0]
-    return received.rpartition(";")[0] or received
+def _field_words(value: str) -> list[bytes]:
+    data = value.encode() if value.isascii() else plain(value)
+    return data.translate(NAMES).split()[:TOKENS_PER_FIELD]
 
 
-def _field_outline(name: str, value: bytes) -> list[bytes]:
-    outline = value[:80].translate(OUTLINE)
-    short = _REPEATS.sub(b"", outline)
+def _without_random_strings(value: str) -> str:
+    return _RANDOM_STRING.sub("", value) if len(value) > 100 else value
+
+
+def _field_outline(name: str, value: str) -> list[bytes]:
+    outline = value.encode()[:80].translate(OUTLINE)
+    short = bytes(map(itemgetter(0), groupby(outline)))
     return [short, outline.partition(b"@")[0]] if name == "message-id" else [short]
 
 
 def _style(text: bytes) -> list[bytes]:
     """All-caps words, emoticons, and the shapes of numbers: $99.99, 999-999-9999, 99/99/9999."""
-    capitals = filter(bytes.isupper, text.translate(CASED_WORDS).split())
-    return [*{*capitals, *text.translate(SHAPES).split(), *_EMOTICON.findall(text)}]
+    found = {
+        *text.translate(SHAPES).split(),
+        *filter(bytes.isupper, text.translate(CASED_WORDS).split()),
+    }
+    # The shapes hold the emoticons that have no letter.
+    return [*found, *(emoticon for emoticon in (b":D", b":P", b":-D", b":-P") if emoticon in text)]
 
 
 def _hidden_tokens(hidden: str) -> list[bytes]:
@@ -148,7 +159,7 @@ def _sender_traits(extract: Extract, sender: Sender, link_sites: set[str]) -> It
         if field in ("reply-to", "message-id"):
             domain = split_mailbox(value)[1].rpartition("@")[2]
         elif field == "dkim-signature":
-            domain = dict(_SIGNATURE_TAG.findall(value)).get("d", "").strip().lower()
+            domain = dict(_SIGNATURE_TAG.findall(f";{value}")).get("d", "").strip().lower()
         else:
             continue
         others.setdefault(field, set()).add(site_of(domain))

@@ -61,9 +61,13 @@ def plain(text: str) -> bytes:
 
 
 def _fold(word: bytes) -> bytes:
-    text = _MARKS_ON_LATIN.sub("", unicodedata.normalize("NFKD", word.decode()))
-    text = "".join(map(_fold_character, unicodedata.normalize("NFC", text)))
-    return b" ".join(map(_undisguised, text.split()))
+    whole = word.decode()
+    folded: list[str] = []
+    # In pieces, since normalising a run of combining marks takes quadratic time.
+    for start in range(0, len(whole), 100):
+        text = _MARKS_ON_LATIN.sub("", unicodedata.normalize("NFKD", whole[start : start + 100]))
+        folded += map(_fold_character, unicodedata.normalize("NFC", text))
+    return b" ".join(map(_undisguised, "".join(folded).split()))
 
 
 _cached_fold = lru_cache(maxsize=8192)(_fold)

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, cast
 
-_SEPARATOR = re.compile(rb"From \S* .*\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b.*\d\d:\d\d")
+_SEPARATOR = re.compile(rb"From .{0,400}\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b.{1,30}\d\d:\d\d")
 _ENVELOPE_LINE = re.compile(rb"From [^\s:][^\n]{0,998}\n(?=[!-9;-~]+:)")
 _QUOTED_FROM = re.compile(rb"^>(>*From )", re.M)
 _INDEX_FILE = re.compile(

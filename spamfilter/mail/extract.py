@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from operator import itemgetter
 from typing import TypeVar
 
 from msgspec import Struct
@@ -31,7 +32,7 @@ _INVISIBLE = re.compile(
     "[\0\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e"
     "\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e0fff]+"
 )
-_URL = re.compile(r"http(?:s?)://[^\s<>\"')\]]+")
+_URL = re.compile(r"(https?://[^\s<>\"')\]]+)")
 
 
 class Extract(Struct, frozen=True):
@@ -51,7 +52,7 @@ def read_header(message: bytes) -> tuple[Fields, str, int]:
     """The fields, any stray lines, and the body's start. Text with no mail header is all body."""
     end = header_end(message)
     fields, stray = parse_fields(message[:end])
-    if _MAIL_FIELDS.isdisjoint(name for name, _ in fields):
+    if _MAIL_FIELDS.isdisjoint(map(itemgetter(0), fields)):
         return [], "", 0
     return fields, stray, end + 2
 
@@ -73,21 +74,25 @@ def extract(message: bytes, header: tuple[Fields, str, int] | None = None) -> Ex
     texts = []
     for text in filter(None, rich + plain):
         if "://" in text:
-            links += [(url, "") for url in _URL.findall(text)]
-            text = _URL.sub(" ", text)  # or tracking links would fill the budget
+            pieces = _URL.split(text)
+            links += [(url, "") for url in pieces[1::2]]
+            text = " ".join(pieces[::2])  # or tracking links would fill the budget
         texts.append(_squeezed(text))
     cut = budgets.LINK_CHARACTERS
     return Extract(
-        headers=_kept_fields(fields),
-        text=_within(texts, budgets.TEXT_CHARACTERS),
-        hidden=_within([_squeezed(text) for text in hidden], budgets.HIDDEN_CHARACTERS),
-        markup=" ".join(tag[:100] for tag in markup)[: budgets.MARKUP_CHARACTERS],
-        links=_distinct(((url[:cut], _squeezed(text)[:cut]) for url, text in links), budgets.LINKS),
-        images=_distinct((url[:cut] for url in images), budgets.LINKS),
-        parts=_distinct((" ".join(part[:3]) for part in parts), budgets.ATTACHMENTS),
-        attachments=_distinct(
-            (p.filename[-cut:] for p in parts if p.filename), budgets.ATTACHMENTS
-        ),
+        _kept_fields(fields),
+        _within(texts, budgets.TEXT_CHARACTERS),
+        _within([_squeezed(text) for text in hidden if text], budgets.HIDDEN_CHARACTERS),
+        " ".join([tag[:100] for tag in markup[: budgets.MARKUP_CHARACTERS]])[
+            : budgets.MARKUP_CHARACTERS
+        ],
+        [
+            (url[:cut], text and _squeezed(text)[:cut])
+            for url, text in _distinct(links, budgets.LINKS)
+        ],
+        [url[:cut] for url in _distinct(images, budgets.LINKS)],
+        _distinct([" ".join(part[:3]) for part in parts], budgets.ATTACHMENTS),
+        _distinct([part.filename[-cut:] for part in parts if part.filename], budgets.ATTACHMENTS),
     )
 
 
@@ -123,6 +128,8 @@ def _squeezed(text: str) -> str:
 
 
 def _within(texts: list[str], budget: int) -> str:
+    if sum(map(len, texts)) <= budget:
+        return "\n".join(filter(None, texts))
     share = budgets.fair_share([len(text) for text in texts], budget)
     return "\n".join(piece for text in texts if text for piece in budgets.both_ends(text, share))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
 from spamfilter.mail import budgets
@@ -9,7 +10,8 @@ from spamfilter.mail.decoding import to_text
 
 Fields = Sequence[tuple[str, str]]
 
-_FIELD_OR_STRAY_LINE = re.compile(r"([!-9;-~]{1,100})[ \t]*:[ \t]*(.*)|(.+)")
+_FIELD_NAME = re.compile(r"[!-~]+[ \t]*")
+_NAME_CHARACTERS = 100
 _FOLD = re.compile(rb"\r\n(?=[ \t])")
 _ESSENTIAL = (b"from", b"subject", b"content-type", b"content-transfer-encoding")
 _PARAMETER = re.compile(r';\s*([^\s=;*]+)(\*\d*\*?)?\s*=\s*(?:"((?:[^"\\]|\\.)*)"?|([^;]*))')
@@ -37,11 +39,21 @@ def parse_fields(block: bytes) -> tuple[Fields, str]:
     """The fields, unfolded and with names in lower case, and the lines that are not fields."""
     if len(block) > budgets.HEADER_BYTES:
         block = _shortened(block)
-    text = to_text(_FOLD.sub(b"", block).replace(b"\r", b""))
-    lines = _FIELD_OR_STRAY_LINE.findall(text)
-    fields = [(name.lower(), value) for name, value, _ in lines if name]
-    stray = "\n".join(line[2] for line in lines if line[2]) if len(fields) < len(lines) else ""
-    return fields, stray
+    fields, stray = [], []
+    for line in to_text(_FOLD.sub(b"", block)).split("\r\n"):
+        start, colon, value = line.partition(":")
+        if name := colon and _field_name(start[: _NAME_CHARACTERS + 1]):
+            fields.append((name, value.lstrip(" \t")))
+        elif line:
+            stray.append(line)
+    return fields, "\n".join(stray)
+
+
+@lru_cache(maxsize=4096)
+def _field_name(text: str) -> str:
+    """Empty if the text is no name."""
+    is_name = len(text) <= _NAME_CHARACTERS and _FIELD_NAME.fullmatch(text)
+    return text.rstrip().lower() if is_name else ""
 
 
 def _shortened(block: bytes) -> bytes:

@@ -37,6 +37,8 @@ SHAPES = {
     "unclosed comments and styles": lambda: _HTML + "<!--<style " * 50_000,
     "distinct hidden links": lambda: _HTML + "".join(f"<a hidden href={n}>" for n in range(50_000)),
     "a 5,000-digit reference": lambda: _HTML + f"&#{'1' * 5000};",
+    "spaces after href": lambda: _HTML + "".join(f"<a href={' ' * (4000 + n)}>" for n in range(100)),
+    "combining marks": lambda: _subject("x") + "".join(chr(0x36F - n * n % 101) for n in range(20_000)),
     "expanding characters": lambda: _subject("x") + "\ufdfa" * 100_000,
     "long dotted names": lambda: _HTML + "".join(f"<a href=h{n}>{'a.' * 99}1</a>" for n in range(2000)),
 }  # fmt: skip
