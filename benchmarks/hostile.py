@@ -34,9 +34,8 @@ def main():
         for _ in range(200):
             client.socket.sendall(b"x" * 10**6)
         reply = client.ask(b"\r\n.")
-        print(
-            f"200 MB without a line end: {reply}; peak memory grew {peak_mib(worker) - before:.1f} MiB\n"
-        )
+        growth = peak_mib(worker) - before
+        print(f"200 MB without a line end: {reply}; peak memory grew {growth:.1f} MiB\n")
 
         rows = []
         for name, make in SHAPES.items():

@@ -90,7 +90,7 @@ def users(indexes):
 
 
 def padding(indexes):
-    """Each spam is also scored with 200 of the 500 commonest ham words. Only clean mail is learned."""
+    """Also scores each spam with 200 of the 500 commonest ham words, but learns it clean."""
     config = Config()
     table = []
     for index in indexes:
@@ -109,7 +109,7 @@ def padding(indexes):
             if position >= UNCOUNTED and report.label == "spam":
                 words = " ".join(chance.sample(common, 200))
                 hiding = extract(
-                    f'Content-Type: text/html\r\n\r\n<div style="display:none">{words}</div>'.encode()
+                    f'Content-Type: text/html\r\n\r\n<p style="display:none">{words}'.encode()
                 )
                 forms = (
                     found,

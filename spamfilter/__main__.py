@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 
 
@@ -5,6 +7,9 @@ def main() -> None:
     # Must be set before NumPy loads. Our arrays are small: more threads only cost time to start,
     # make forking unsafe, and could sum in another order.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # By default the collector walks all that was imported, often and again at the exit, in vain.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     from spamfilter.cli import run
 
     run()

@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from spamfilter import metrics
-from spamfilter.classify.example import prepare
+from spamfilter.classify.example import prepare, prepare_all
 from spamfilter.classify.model import Model, Recipe
 from spamfilter.classify.policy import UNSURE
 from spamfilter.classify.report import HAM, SPAM, Report
@@ -20,7 +20,7 @@ from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import FILE_NAME, ModelFile, Position, UnusableModel
 from spamfilter.store.state import WRITER_LOCK, is_locked, try_lock
 
-STEP = 100  # reports learned between two looks at anything else
+STEP = 50  # reports learned between two looks at anything else
 # After a rebuild, the next waits this many times as long as it took.
 REBUILD_REST = 3
 # How long a command waits for a running daemon's trainer: a base, and more for each report.
@@ -99,23 +99,27 @@ class Trainer:
         draft = ModelFile.draft(self._state_dir, recipe, ledger.stamp_key())
         for start in range(0, len(order), STEP):
             self.progress = (start, len(order))
-            for report in ledger.fetch(order[start : start + STEP]):
-                draft.model.learn(report, prepare(report.extract, recipe.options))
+            _learn_all(draft.model, ledger.fetch(order[start : start + STEP]))
             yield True
         # What the old model has learned meanwhile must not be unlearned by the swap.
         while self.file and position.seq < self.file.position.seq:
             reports = _appended(ledger, position)
             if not reports:
                 break
-            for seq, report in reports:
-                draft.model.learn(report, prepare(report.extract, recipe.options))
-                position = Position(position.revision, seq, report.time)
+            _learn_all(draft.model, [report for _, report in reports])
+            position = Position(position.revision, reports[-1][0], reports[-1][1].time)
             yield True
         draft.position = position
         draft.publish()
         self.file, self.flaw, self.progress = draft, "", (0, 0)
         self._rest_until = time.monotonic() + REBUILD_REST * (time.monotonic() - started)
         metrics.REBUILDS.add()
+
+
+def _learn_all(model: Model, reports: list[Report]) -> None:
+    examples = prepare_all([report.extract for report in reports], model.recipe.options)
+    for report, example in zip(reports, examples, strict=True):
+        model.learn(report, example)
 
 
 def _appended(ledger: Ledger, position: Position) -> list[tuple[int, Report]]:

@@ -1,5 +1,6 @@
 """Everything that the model needs of a message, worked out once."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xxhash import xxh3_128_digest
@@ -21,13 +22,22 @@ class Example(NamedTuple):
 
 
 def prepare(extract: Extract, options: ModelOptions) -> Example:
-    sender = read_sender(extract.headers, options.trusted_servers)
+    return prepare_all([extract], options)[0]
+
+
+def prepare_all(extracts: Sequence[Extract], options: ModelOptions) -> list[Example]:
+    """Faster for each message than `prepare`, as it goes stage by stage."""
+    senders = [read_sender(extract.headers, options.trusted_servers) for extract in extracts]
+    found = [tokens(*pair, options) for pair in zip(extracts, senders, strict=True)]
+    hashed = [features(runs, outline, options.counts) for runs, outline in found]
+    return [
+        Example(slots, sender, _content_digest(extract, sender), GTUBE in extract.text)
+        for slots, sender, extract in zip(hashed, senders, extracts, strict=True)
+    ]
+
+
+def _content_digest(extract: Extract, sender: Sender) -> bytes:
     subjects = [value for name, value in extract.headers if name == "subject"]
     targets = [target for target, _ in extract.links]
     content = [sender.address, *subjects, extract.text, *targets, *extract.attachments]
-    return Example(
-        features(*tokens(extract, sender, options), with_counts=options.counts),
-        sender,
-        xxh3_128_digest("\0".join(content).encode()),
-        GTUBE in extract.text,
-    )
+    return xxh3_128_digest("\0".join(content).encode())

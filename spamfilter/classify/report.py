@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from msgspec import Struct
@@ -33,6 +34,7 @@ class Report(Struct, frozen=True):
     scanned: int = 0
 
 
+@lru_cache(maxsize=1024)
 def fold_user(name: str) -> str:
     """Alice+news@Example.org is alice@example.org."""
     return re.sub(r"(?<=.)\+[^@]*", "", name.strip().lower(), count=1)

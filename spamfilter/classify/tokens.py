@@ -7,6 +7,7 @@ of the score however many tokens it has, so no one part of a message can drown t
 import re
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
+from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 
@@ -36,7 +37,7 @@ TEXT_WORDS = 20_000
 TOKENS_PER_FIELD = 40
 OUTLINE_BYTES = 1000
 _LINK_PATH_CHARACTERS = 1000
-_STYLE_BYTES = 4000
+_STYLE_BYTES = 2000
 
 _HEADING_FIELDS = frozenset(
     ("from", "to", "cc", "reply-to", "message-id", "date", "content-type", "x-mailer", "user-agent")
@@ -120,8 +121,13 @@ def _without_random_strings(value: str) -> str:
 
 def _field_outline(name: str, value: str) -> list[bytes]:
     outline = value.encode()[:80].translate(OUTLINE)
-    short = bytes(map(itemgetter(0), groupby(outline)))
+    short = _without_repeats(outline)
     return [short, outline.partition(b"@")[0]] if name == "message-id" else [short]
+
+
+@lru_cache(maxsize=4096)
+def _without_repeats(outline: bytes) -> bytes:
+    return bytes(map(itemgetter(0), groupby(outline)))
 
 
 def _style(text: bytes) -> list[bytes]:
@@ -149,7 +155,7 @@ def _sender_traits(extract: Extract, sender: Sender, link_sites: set[str]) -> It
     if sender.is_authenticated:
         yield from ("authenticated", f"authenticated {site}")
     name = sender.name.lower()
-    if named := _HOST_IN_TEXT.findall(name.rpartition("@")[2]):
+    if "." in name and (named := _HOST_IN_TEXT.findall(name.rpartition("@")[2])):
         yield _compared("address in name", site, set(map(site_of, named)))
     elif name:
         fits = any(len(word) > 2 and word in sender.address for word in name.split())

@@ -34,8 +34,8 @@ _LOOK_ALIKES = str.maketrans(
 )
 _MARKS_ON_LATIN = re.compile("(?<=[A-Za-z])[\u0300-\u036f]+")
 # Thai, Lao, Myanmar, Khmer, kana and Han have no spaces: each character stands as a word, so
-# word pairs become the bigrams that work for them.
-_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")
+# word pairs become the bigrams that work for them. Slow to compile, so left until needed.
+_UNSPACED = "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]"
 _LATIN = re.compile("[A-Za-z]")
 _CACHED_BYTES = 40
 
@@ -80,7 +80,7 @@ def _fold_character(char: str) -> str:
     if char in "\u2018\u2019":
         return "'"
     is_letter = unicodedata.category(char)[0] in "LMN"
-    return char if is_letter and not _UNSPACED.match(char) else f" {char} "
+    return char if is_letter and not re.match(_UNSPACED, char) else f" {char} "
 
 
 def _undisguised(word: str) -> bytes:

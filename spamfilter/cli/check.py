@@ -1,18 +1,22 @@
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
 import msgspec
 
+from spamfilter.classify.policy import Decision
 from spamfilter.classify.report import SPAM
 from spamfilter.cli.common import command, complain, json_option, printable, with_state
 from spamfilter.errors import InputProblem
-from spamfilter.feedback.files import SKIP_TEXTS
+from spamfilter.feedback.files import SKIP_TEXTS, Found
 from spamfilter.mail.headers import to_crlf
 from spamfilter.operations.inputs import STDIN, files_at, messages_in
 from spamfilter.scanner import Scanner, shown_score
 from spamfilter.trainer import current_model
+
+_BATCH_BYTES = 1 << 18
 
 
 @command("check", "--json message.eml")
@@ -27,24 +31,43 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
     files = [file for path in paths or (STDIN,) for file in files_at(path)]
     config = with_state(flags)
     scanner = Scanner(config, current_model(config))
-    code, is_empty = 0, True
-    for file in (file for file in files if not file.skipped):
-        for name, content, skipped in messages_in(file, config.limits.message_bytes):
-            is_empty = False
-            if skipped not in ("", "index-file"):
-                complain(f"{name}: {SKIP_TEXTS[skipped]}")
-                code = os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR
+    found = (
+        message
+        for file in files
+        for message in messages_in(file, config.limits.message_bytes)
+        if message.skipped != "index-file" and not file.skipped
+    )
+    codes = set()
+    for batch in _batches(found):
+        for name, _, skipped in batch:
             if skipped:
-                continue
-            decision = scanner.check(to_crlf(content), [user])
-            code = code or int(decision.verdict == SPAM)
-            if as_json:
-                line = msgspec.json.encode({"path": printable(name), **decision._asdict()}).decode()
-            else:
-                notes = filter(None, (decision.reason, decision.missing, decision.category))
-                line = f"{decision.verdict:6} {shown_score(decision):6.1f}  {printable(name)}"
-                line += f"  ({', '.join(notes)})"
-            sys.stdout.write(line + "\n")
-    if is_empty:
+                complain(f"{name}: {SKIP_TEXTS[skipped]}")
+                codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
+        readable = [message for message in batch if not message.skipped]
+        decisions = scanner.check([to_crlf(message.content) for message in readable], [user])
+        codes |= {int(decision.verdict == SPAM) for decision in decisions}
+        names = (printable(message.name) for message in readable)
+        sys.stdout.write("".join(map(_json_line if as_json else _line, names, decisions)))
+    if not codes:
         raise InputProblem(f"no message in {', '.join(paths)}")
-    return code
+    return max(codes)
+
+
+def _batches(messages: Iterable[Found]) -> Iterator[list[Found]]:
+    batch, size = [], 0
+    for message in messages:
+        batch.append(message)
+        size += len(message.content)
+        if size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def _json_line(name: str, decision: Decision) -> str:
+    return msgspec.json.encode({"path": name, **decision._asdict()}).decode() + "\n"
+
+
+def _line(name: str, decision: Decision) -> str:
+    notes = ", ".join(filter(None, (decision.reason, decision.missing, decision.category)))
+    return f"{decision.verdict:6} {shown_score(decision):6.1f}  {name}  ({notes})\n"

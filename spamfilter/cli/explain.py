@@ -35,7 +35,7 @@ def explain_command(path: str, user: str, **flags: Any) -> None:
 
 
 def _explain(scanner: Scanner, name: str, content: bytes, user: str) -> None:
-    decision, file = scanner.check(to_crlf(content), [user]), scanner.model_file
+    decision, file = scanner.check([to_crlf(content)], [user])[0], scanner.model_file
     why = explain(file.model, Reported(content, file.stamp_key).extract, _TOKENS_SHOWN)
     print(f"{printable(name)}: {decision.verdict}, score {shown_score(decision):.1f}", end="")
     print(f" (spam from {scanner.config.policy.spam_score:.1f}), reason: {decision.reason}")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import NamedTuple
 
 from spamfilter.mail.headers import Fields
@@ -55,6 +56,7 @@ def is_within(domain: str, parent: str) -> bool:
     return domain == parent or domain.endswith(f".{parent}")
 
 
+@lru_cache(maxsize=4096)
 def site_of(host: str) -> str:
     """Roughly the registered domain. Good for features, never for trust."""
     labels = host.rsplit(".", 3)

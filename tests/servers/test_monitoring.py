@@ -127,7 +127,8 @@ def test_each_alert_fires_and_rests(need, scratch):
             ],
             "promql_expr_test": [
                 {
-                    "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}}) or vector(0)',
+                    "expr": f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})'
+                    " or vector(0)",
                     "eval_time": "1470m",
                     "exp_samples": [{"labels": "{}", "value": count}],
                 }
