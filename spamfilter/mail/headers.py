@@ -43,7 +43,7 @@ def parse_fields(block: bytes) -> tuple[Fields, str]:
     for line in to_text(_FOLD.sub(b"", block)).split("\r\n"):
         start, colon, value = line.partition(":")
         if name := colon and _field_name(start[: _NAME_CHARACTERS + 1]):
-            fields.append((name, value.lstrip(" \t")))
+            fields.append((name, value.strip(" \t")))
         elif line:
             stray.append(line)
     return fields, "\n".join(stray)

@@ -84,6 +84,7 @@ def test_a_message_scores_the_same_however_it_was_saved(trained):
         content.replace(b"\r\n", b"\r"),
         b"\xef\xbb\xbf" + content,
         b"\n" + content,
+        content.replace(b"\r\nTo", b"  \r\nTo"),
     )
     assert {trained.check(form)["score"] for form in forms} == {trained.check(content)["score"]}
 
