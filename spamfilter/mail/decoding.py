@@ -8,6 +8,7 @@ import webencodings
 
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
+_MAIL_ONLY_CHARSETS = ("utf-7", "iso-2022-kr", "hz-gb-2312")  # browsers have dropped them
 _BASE64_PIECES = 10_000
 _ENCODED_WORD = r"=\?([^?\s*]{1,40})[^?\s]{0,20}\?([bBqQ])\?([^?]*)\?="
 _ONE_WORD = re.compile(_ENCODED_WORD)
@@ -18,6 +19,8 @@ def to_text(data: bytes, charset: str = "") -> str:
     """Reads a charset's name as mail readers do. One that they do not know means UTF-8."""
     if not charset:
         return data.decode(errors="replace")
+    if charset in _MAIL_ONLY_CHARSETS:
+        return data.decode(charset, "replace").encode(errors="replace").decode()  # no surrogates
     text: str = webencodings.decode(data, webencodings.lookup(charset) or webencodings.UTF8)[0]
     return text
 

@@ -92,4 +92,4 @@ def _joined(pieces: list[tuple[int, bool, str]]) -> str:
         if escaped and not data and text.count("'") >= 2:
             charset, _, text = text.split("'", 2)
         data += unquote_to_bytes(text) if escaped else text.encode()
-    return to_text(data, charset)
+    return to_text(data, charset.lower())

@@ -50,6 +50,8 @@ def test_transfer_encodings_are_read_even_if_damaged(encoding, body, text):
     [
         ("iso-8859-1", b"caf\xe9", "café"),
         ('"KOI8-R"', "привет".encode("koi8-r"), "привет"),
+        ("UTF-7", b"caf+AOk- +2AA-", "café ?"),
+        ("iso-2022-kr", "한글".encode("iso-2022-kr"), "한글"),
         ("gb2312", "镕".encode("gbk"), "镕"),
         ("iso-2022-jp", "日本".encode("iso-2022-jp"), "日本"),
         *(
