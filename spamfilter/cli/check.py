@@ -42,7 +42,9 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
         for name, _, skipped in batch:
             if skipped:
                 complain(f"{name}: {SKIP_TEXTS[skipped]}")
-                codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
+                # Litter in a folder is no error. Mail that was not scored is.
+                if skipped not in ("empty", "not-mail") or name in (*paths, STDIN):
+                    codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
         readable = [message for message in batch if not message.skipped]
         decisions = scanner.check([to_crlf(message.content) for message in readable], [user])
         codes |= {int(decision.verdict == SPAM) for decision in decisions}

@@ -18,7 +18,7 @@ from spamfilter.mail.headers import (
 _DASHED_LINE = re.compile(rb"\n--([^\r]{0,998})")
 _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,40}/[\w.+-]{1,80})")
 _ENCODING = re.compile(r"base64|quoted-printable|[78]bit|binary")
-_MESSAGES = ("message/rfc822", "message/global")
+_MESSAGES = ("message/rfc822", "message/global", "message/partial")
 
 
 class Part(NamedTuple):

@@ -73,6 +73,11 @@ def test_check_exits_by_verdict_and_prints_one_object_a_message(trained):
     assert [json.loads(line)["verdict"] for line in lines.splitlines()] == ["spam", "ham"]
 
 
+def test_litter_in_a_folder_is_named_but_does_not_fail_check(trained, scratch):
+    result = trained.run("check", write_folder(scratch / "f", [b"", spam(99)]), codes=(1,))
+    assert "0000.eml: empty" in result.stderr
+
+
 def test_gtube_is_spam_to_an_empty_model(site):
     assert site.check(gtube())["verdict"] == "spam"
 
