@@ -19,12 +19,12 @@ with atheris.instrument_imports(include=["spamfilter"]):
     from spamfilter.classify.example import prepare
     from spamfilter.config import Config
     from spamfilter.config.settings import ModelOptions
-    from spamfilter.feedback.files import read_stream
     from spamfilter.feedback.reports import Reported
     from spamfilter.intake import Intake, Refusal, Visit
     from spamfilter.mail.extract import extract
     from spamfilter.mail.headers import to_crlf
     from spamfilter.mail.splicing import splice
+    from spamfilter.mailfiles import read_stream
     from spamfilter.milter import codec as milter
     from spamfilter.milter.session import Session
     from spamfilter.smtp import wire

@@ -72,7 +72,7 @@ class Scanner:
             stamp.identity(message, header[0], body),
         )
         # The stamp is last: all from it upwards is cut off when the message comes back.
-        signed = ("X-Spam-Stamp", stamp.sign(facts, body, file.stamp_key))
+        signed = ("X-Spam-Stamp", stamp.sign(facts, header[0], body, file.stamp_key))
         return Scan(decision, [*self.headers(decision), signed], tag, facts.passes)
 
     def headers(self, decision: Decision) -> list[tuple[str, str]]:

@@ -100,12 +100,12 @@ class Model:
             if category := self._category_named.get(report.label.lower()):
                 self._learn_category(report, example, category)
             return None
-        self.personal.learn(report, example)
+        weighing = self.learner.weigh(example.features)
+        points = self._points(weighing.unpadded)
+        self.personal.learn(report, example, points)
         if not self._is_news(report, report.label):
             return None
         is_spam = report.label == SPAM
-        weighing = self.learner.weigh(example.features)
-        points = self._points(weighing.unpadded)
         is_disputed = report.user != SITE and self.personal.is_disputed(example)
         margin = weighing.score if is_spam else -weighing.score
         importance = self._influence.charge(report, 0.0 if self.missing else margin, is_disputed)

@@ -14,6 +14,7 @@ _LABELS = {code: label for label, code in _CODES.items()}
 # kept this often at the site. That takes a second report.
 _OFTEN_KEPT = 3
 _KEPT, _DOUBTED = 1, 2
+_CLEARLY_GOOD = -3.0  # points
 
 
 class PersonalLayer:
@@ -22,25 +23,32 @@ class PersonalLayer:
         self._rulings = rulings
         self._habits = habits
 
-    def learn(self, report: Report, example: Example) -> None:
+    def learn(self, report: Report, example: Example, points: float) -> None:
+        """`points` is what the shared model gave the message."""
         if not report.weak:
             self._rulings.put(_message_key(report.user, example), _CODES[report.label])
         if example.sender.address and (report.label == HAM or report.user != SITE):
             self._habits.put(report.label.encode() + _sender_key(SITE, example), 1)
-        if report.user == SITE or not example.sender.address:
-            return
-        sender = _sender_key(report.user, example)
-        habit = self._habits.get(sender)
-        times_kept = self._habits.get(_sender_key(SITE, example))
-        is_kept = habit == _KEPT or (not habit and times_kept >= _OFTEN_KEPT)
-        if report.weak:
+        if example.sender.address and report.user != SITE:
+            self._learn_sender(report, example, points)
+
+    def _learn_sender(self, report: Report, example: Example, points: float) -> None:
+        sender, site_wide = _sender_key(report.user, example), _sender_key(SITE, example)
+        habit, times_kept = self._habits.get(sender), self._habits.get(site_wide)
+        if report.label == HAM:
             self._habits.put(sender, _KEPT)
-            self._habits.put(_sender_key(SITE, example), min(times_kept + 1, _OFTEN_KEPT))
-        elif report.label == SPAM and is_kept:
+            if report.weak:
+                self._habits.put(site_wide, min(times_kept + 1, _OFTEN_KEPT))
+            else:
+                self._rulings.put(sender, _CODES[HAM])
+            return
+        # Spam in the name of a good sender, and unlike that sender's mail, is likely a forgery.
+        is_unlike = points > _CLEARLY_GOOD and not example.sender.is_authenticated
+        if habit == _KEPT or (not habit and times_kept >= _OFTEN_KEPT):
             self._habits.put(sender, _DOUBTED)
             self._rulings.put(sender, 0)
-        else:
-            self._rulings.put(sender, _CODES[report.label])
+        elif not (is_unlike and self.is_disputed(example)):
+            self._rulings.put(sender, _CODES[SPAM])
 
     def is_disputed(self, example: Example) -> bool:
         """Whether this sender's mail has been called good, and by some user junk."""

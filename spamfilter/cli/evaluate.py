@@ -16,9 +16,9 @@ from spamfilter.errors import ConfigProblem, InputProblem
 from spamfilter.evaluation.measures import Measures, measure
 from spamfilter.evaluation.replay import Outcome, Trial, held_out, in_folds, in_order
 from spamfilter.evaluation.users import USERS, Behaviour, Simulation
-from spamfilter.feedback.files import SKIP_TEXTS
+from spamfilter.mailfiles import SKIP_TEXTS
 from spamfilter.operations.samples import Corpus, read_corpus
-from spamfilter.store.live import LiveAccuracy
+from spamfilter.store.live_accuracy import LiveAccuracy
 
 _SHARE = click.FloatRange(0, 1)
 _FILTERING_TITLES = ("1-ROCA", "ham marked", "spam missed", "spam missed at 0.1% ham marked")

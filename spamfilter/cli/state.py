@@ -5,23 +5,15 @@ import click
 
 from spamfilter.cli.common import FILE, command, configured, with_state
 from spamfilter.cli.display import update_model
-from spamfilter.errors import InputProblem
 from spamfilter.store.backup import open_backup, restore_backup, write_backup
-from spamfilter.store.ledger import FILE_NAME, Ledger
+from spamfilter.store.ledger import Ledger
 
 
 @command("backup", "/var/backups/spamfilter.db")
 @click.argument("file", type=FILE)
 def backup_command(file: Path, **flags: Any) -> None:
     """Copy the ledger to a file, with the daemon running or not."""
-    config = configured(flags)
-    own = Path(config.state_dir, FILE_NAME)
-    if not config.ledger:
-        own.stat()  # a mistyped --state-dir must not replace a good backup with an empty one
-    if file.resolve() == own.resolve():
-        raise InputProblem(f"{file} is the ledger itself")
-    with Ledger.open(config) as ledger:
-        print(f"saved {write_backup(ledger, file)} reports to {file}")
+    print(f"saved {write_backup(configured(flags), file)} reports to {file}")
 
 
 @command("restore", "/var/backups/spamfilter.db")

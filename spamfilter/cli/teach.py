@@ -11,16 +11,15 @@ from spamfilter.cli.common import command, complain, with_state
 from spamfilter.cli.display import tracked, update_model
 from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.errors import InputProblem
-from spamfilter.feedback.files import SKIP_TEXTS
-from spamfilter.feedback.reports import Reported
-from spamfilter.operations.inputs import files_at, is_sorted_by_label, messages_in
-from spamfilter.operations.teaching import Tally, import_mailboxes, train
+from spamfilter.mailfiles import SKIP_TEXTS
+from spamfilter.operations.inputs import is_sorted_by_label
+from spamfilter.operations.teaching import Tally, forget_mail, import_mailboxes, train
 from spamfilter.store.ledger import Ledger
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
-@command("train", "--spam ~/Maildir/.Junk --ham ~/mail/archive.mbox")
+@command("train", "--spam sorted/spam --ham sorted/ham.mbox")
 @labelled_options
 @click.option("--user", default="", metavar="NAME", help="As this user's reports, not the site's.")
 def train_command(user: str, **flags: Any) -> int:
@@ -85,12 +84,7 @@ def forget_command(
         if user:
             count = ledger.forget_user(fold_user(user), start)
         else:
-            key, limit = ledger.stamp_key(), config.limits.message_bytes
-            files = [file for path in paths for file in files_at(path)]
-            found = (found for file in files for found in messages_in(file, limit))
-            count = ledger.forget_messages(
-                [Reported(f.content, key).identity for f in found if f.content]
-            )
+            count = forget_mail(config, ledger, paths)
         print(f"erased {count} report{'' if count == 1 else 's'}")
         update_model(config, ledger)
 

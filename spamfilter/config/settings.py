@@ -12,7 +12,7 @@ MAX_CATEGORIES = 32
 CATEGORY_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
 LearnerName = Literal["combined", "bayes", "perceptron", "margin-perceptron", "logistic", "svm"]
-Position = Literal["before-queue", "after-queue", "delivery"]
+Placement = Literal["before-queue", "after-queue", "delivery"]
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=86400)]
 Points = Annotated[float, Meta(ge=1, le=100)]
@@ -41,7 +41,7 @@ class Smtp(Section, frozen=True):
         ),
     ] = "smtp://127.0.0.1:10025"
     position: Annotated[
-        Position,
+        Placement,
         _about("Where the proxy sits. Rejecting is refused except before the queue."),
     ] = "after-queue"
     tls_certificate: Annotated[

@@ -13,9 +13,10 @@ from spamfilter.classify.report import CLASSES, HAM, SPAM
 from spamfilter.config import Config
 from spamfilter.daemon.children import Beat
 from spamfilter.errors import Problem
-from spamfilter.feedback.watcher import Watcher, all_sources
+from spamfilter.feedback.sources import all_sources
+from spamfilter.feedback.watcher import Watcher
 from spamfilter.logs import log
-from spamfilter.store import live
+from spamfilter.store import live_accuracy as live
 from spamfilter.store.health import Health, write_health
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.retention import apply_retention
@@ -49,7 +50,7 @@ class _Learning:
         self._config = config
         self._beat = beat
         self._trainer = Trainer(config)
-        self._watchers = [Watcher(config, source) for source in all_sources(config)]
+        self._watchers = [Watcher(config, new_source) for new_source in all_sources(config)]
         self._traffic = _Traffic()
         self._fault = ""
         self._flaw = ""

@@ -23,7 +23,7 @@ from spamfilter.daemon.worker import run_worker
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
 from spamfilter.logs import configure_logs, log
 from spamfilter.metrics import cells
-from spamfilter.smtp.proxy import Proxy
+from spamfilter.smtp.setup import ProxySetup
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import refuse_newer_model
 from spamfilter.store.state import DAEMON_LOCK, create_state_dir, try_lock
@@ -41,7 +41,7 @@ class Supervisor:
     def __init__(self, load_config: Callable[[], Config]) -> None:
         self._load_config = load_config
         self._config = config = load_config()
-        self._proxy = Proxy(config)
+        self._proxy = ProxySetup(config)
         state_dir = Path(config.state_dir)
         create_state_dir(state_dir)
         lock = try_lock(state_dir / DAEMON_LOCK)
@@ -53,6 +53,7 @@ class Supervisor:
         self._http = listen(parse_address(config.metrics)) if config.metrics != OFF else None
         self._children: dict[int, Child] = {}
         self._not_before = dict.fromkeys(STUCK_SECONDS, 0.0)
+        self._cores = min(len(os.sched_getaffinity(0)), AUTOMATIC_WORKERS)
         self._is_stopping = False
         self._is_announced = False
         self._model_deadline = time.monotonic() + MODEL_WAIT_SECONDS
@@ -79,8 +80,7 @@ class Supervisor:
         log.info("stopped")
 
     def _wanted(self) -> dict[str, int]:
-        cores = min(len(os.sched_getaffinity(0)), AUTOMATIC_WORKERS)
-        workers = (self._config.workers or cores) if self._listeners else 0
+        workers = (self._config.workers or self._cores) if self._listeners else 0
         return {"learning": 1, "monitor": int(self._http is not None), "worker": workers}
 
     def _fill_roles(self) -> None:
@@ -92,7 +92,7 @@ class Supervisor:
             taken = {child.row for child in self._children.values()}
             rows = [_FIXED_ROWS[role]] if role in _FIXED_ROWS else range(3, cells.ROWS)
             running = sum(c.role == role and c.retired is None for c in self._children.values())
-            for row in [row for row in rows if row not in taken][: wanted - running]:
+            for row in [row for row in rows if row not in taken][: max(wanted - running, 0)]:
                 self._spawn(role, row)
 
     def _spawn(self, role: str, row: int) -> None:
@@ -175,7 +175,7 @@ class Supervisor:
         try:
             config = self._load_config()
             _refuse_changes_that_need_a_restart(self._config, config)
-            self._config, self._proxy = config, Proxy(config)
+            self._config, self._proxy = config, ProxySetup(config)
         except Problem as problem:
             metrics.RELOADS.add("refused")
             log.error("reload refused; the old config stays", fault=str(problem))
@@ -194,7 +194,7 @@ def _refuse_newer_state(config: Config) -> None:
     refuse_newer_model(Path(config.state_dir))
     try:
         if not config.ledger:
-            Ledger.open(config).database.close()
+            Ledger.open(config).close()
     except NewerFormat:
         raise
     except (Problem, OSError):

@@ -16,19 +16,19 @@ from spamfilter.daemon.sockets import BACKLOG
 from spamfilter.errors import StateProblem
 from spamfilter.intake import Intake
 from spamfilter.milter import session as milter
-from spamfilter.smtp.proxy import Proxy
 from spamfilter.smtp.session import Session
+from spamfilter.smtp.setup import ProxySetup
 from spamfilter.spamd import session as spamd
 
 
 def run_worker(
-    config: Config, proxy: Proxy, listeners: Mapping[str, socket.socket], beat: Beat
+    config: Config, proxy: ProxySetup, listeners: Mapping[str, socket.socket], beat: Beat
 ) -> None:
     uvloop.run(_serve(Intake(config), proxy, listeners, beat))
 
 
 async def _serve(
-    intake: Intake, proxy: Proxy, listeners: Mapping[str, socket.socket], beat: Beat
+    intake: Intake, proxy: ProxySetup, listeners: Mapping[str, socket.socket], beat: Beat
 ) -> None:
     loop = asyncio.get_running_loop()
     protocols: dict[str, Callable[[], asyncio.Protocol]] = {

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from spamfilter.classify.report import HAM, SPAM, Report
 from spamfilter.evaluation.replay import Outcome, Sample, Trial
-from spamfilter.store.live import LiveAccuracy
+from spamfilter.store.live_accuracy import LiveAccuracy
 
 USERS = 20
 CORRECTED = 0.5  # share of the mistakes

@@ -46,6 +46,8 @@ _OWN_WRITING = _names("""
 """)
 # RFC 6154. The last three are views of mail that is in other folders too.
 _SILENT_USES = frozenset(("\\trash", "\\sent", "\\drafts", "\\all", "\\flagged", "\\important"))
+_NOT_JUNK = frozenset(("not", "no", "non", "kein", "ham"))
+_PREFIXES = ("inbox", "[gmail]", "[google mail]")
 _LEVELS = re.compile(r"[./]")
 
 
@@ -55,16 +57,22 @@ def classify_folder(
     """`name` is as a mail client shows it, with either "." or "/" between levels."""
     uses = {use.lower() for use in special_uses}
     levels = _levels(name)
-    if uses & _SILENT_USES or not (_TRASH | _OWN_WRITING).isdisjoint(levels):
+    if uses & _SILENT_USES:
         return Folder(Place.SILENT)
-    if "\\junk" in uses or not _JUNK.isdisjoint(levels):
+    if "\\junk" in uses or (len(levels) == 1 and levels[0] in _JUNK):
         return Folder(Place.JUNK)
     for category, folders in categories.items():
         if any(_levels(folder) == levels for folder in folders if not folder.startswith("/")):
             return Folder(Place.ORDINARY, category)
-    return Folder(Place.ORDINARY if levels else Place.INBOX)
+    if not levels:
+        return Folder(Place.INBOX)
+    # "Junk-2025" and "Projects/Spam" may hold spam or not, but "Not spam" is clear.
+    words = {*levels, *re.findall(r"\w+", " ".join(levels))}
+    is_unclear = not _JUNK.isdisjoint(words) and _NOT_JUNK.isdisjoint(words)
+    is_silent = is_unclear or levels[0] in _OWN_WRITING or not _TRASH.isdisjoint(levels)
+    return Folder(Place.SILENT if is_silent else Place.ORDINARY)
 
 
 def _levels(name: str) -> list[str]:
     levels = [_folded(level) for level in _LEVELS.split(name) if level]
-    return levels[1:] if levels[:1] == ["inbox"] else levels
+    return levels[1:] if levels and levels[0] in _PREFIXES else levels

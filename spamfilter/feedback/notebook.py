@@ -20,17 +20,28 @@ _STATEMENTS = (
     " PRIMARY KEY (folder, key)) WITHOUT ROWID",
     "CREATE INDEX IF NOT EXISTS items_due ON items (due) WHERE due > 0",
     "CREATE TABLE IF NOT EXISTS folders (folder BLOB PRIMARY KEY, version TEXT) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS files (folder BLOB, key BLOB, version TEXT, size INTEGER,"
+    " digest BLOB, identities BLOB, PRIMARY KEY (folder, key)) WITHOUT ROWID",
     "CREATE TABLE IF NOT EXISTS histories (mailbox BLOB, delivery BLOB, flags TEXT, time REAL,"
     " in_junk, is_rescued, category, is_sorted, PRIMARY KEY (mailbox, delivery)) WITHOUT ROWID",
 )
 
 
 class Item(NamedTuple):
-    """A message in a folder."""
+    """A message in a folder of a mailbox."""
 
     flags: frozenset[str] = frozenset()
     delivery: bytes = b""  # empty if it has not been read
     due: float = 0.0  # when it will count as kept; 0 if never
+
+
+class ReadFile(NamedTuple):
+    """A file in a teaching folder, as it was when read."""
+
+    version: str
+    size: int = 0
+    digest: bytes = b""
+    identities: bytes = b""  # of its messages, joined
 
 
 class Notebook:
@@ -70,6 +81,23 @@ class Notebook:
     def drop_items(self, folder: str, keys: Iterable[str]) -> None:
         rows = [(fsencode(folder), fsencode(key)) for key in keys]
         self.database.run_many("DELETE FROM items WHERE folder = ? AND key = ?", rows)
+
+    def drop_folder(self, folder: str) -> None:
+        for table in ("items", "folders"):
+            self.database.run(f"DELETE FROM {table} WHERE folder = ?", (fsencode(folder),))
+
+    def files(self, folder: str) -> dict[str, ReadFile]:
+        select = "SELECT key, version, size, digest, identities FROM files WHERE folder = ?"
+        rows = self.database.run(select, (fsencode(folder),))
+        return {fsdecode(row[0]): ReadFile(*row[1:]) for row in rows}
+
+    def put_file(self, folder: str, key: str, file: ReadFile) -> None:
+        row = (fsencode(folder), fsencode(key), *file)
+        self.database.run("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def drop_files(self, folder: str, keys: Iterable[str]) -> None:
+        rows = [(fsencode(folder), fsencode(key)) for key in keys]
+        self.database.run_many("DELETE FROM files WHERE folder = ? AND key = ?", rows)
 
     def folders_due(self, now: float) -> set[str]:
         select = "SELECT folder FROM items INDEXED BY items_due WHERE due > 0 AND due <= ?"

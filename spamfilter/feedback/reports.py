@@ -32,12 +32,10 @@ class Reported:
     def extract(self) -> Extract:
         return extract(self._message, self._header)
 
-    def report(
-        self, label: str, source: str, user: str = SITE, weak: bool = False, bulk: bool = False
-    ) -> Report:
+    def report(self, label: str, source: str, user: str = SITE, weak: bool = False) -> Report:
         said = (self.stamp.verdict, self.stamp.category, self.stamp.time) if self.stamp else ()
         return Report(
-            self.identity, label, self.extract, user, source, time.time(), weak, bulk, *said
+            self.identity, label, self.extract, user, source, time.time(), weak, False, *said
         )
 
 

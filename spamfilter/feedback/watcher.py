@@ -10,9 +10,7 @@ from spamfilter.errors import Problem, StateProblem
 from spamfilter.feedback import notebook
 from spamfilter.feedback.desk import Desk
 from spamfilter.feedback.notebook import Notebook
-from spamfilter.feedback.source import Source
-from spamfilter.feedback.spool import Spool
-from spamfilter.feedback.teaching_folders import TeachingFolders
+from spamfilter.feedback.sources import NewSource
 from spamfilter.logs import log, where
 from spamfilter.store.ledger import Ledger
 
@@ -20,35 +18,13 @@ RETRY_SECONDS = 2.0
 _EXPIRY_SECONDS = 86400
 
 
-def mailbox_sources(config: Config) -> list[Source]:
-    # Imported here: IMAPClient takes memory that a site without these sources need not spend.
-    sources: list[Source] = []
-    if config.feedback.maildirs:
-        from spamfilter.feedback.maildirs import Maildirs
-
-        sources.append(Maildirs(config))
-    if config.feedback.imap:
-        from spamfilter.feedback.imap import Imap
-
-        sources += [Imap(config, account) for account in config.feedback.imap]
-    return sources
-
-
-def all_sources(config: Config) -> list[Source]:
-    sources = mailbox_sources(config)
-    if (folders := TeachingFolders(config)).patterns:
-        sources.append(folders)
-    if config.feedback.spool:
-        sources.append(Spool(config))
-    return sources
-
-
 class Watcher(threading.Thread):
     """May be killed at any moment: see `Desk`."""
 
-    def __init__(self, config: Config, source: Source) -> None:
+    def __init__(self, config: Config, new_source: NewSource) -> None:
         super().__init__(daemon=True)
-        self.source = source
+        self._new_source = new_source
+        self.source = new_source()
         self.last_pass = time.monotonic()
         self._config = config
         self._logged: set[str] = set()
@@ -64,6 +40,8 @@ class Watcher(threading.Thread):
                     log.error("feedback waits", source=self.source.kind, fault=fault)
                 last_fault = fault
                 time.sleep(RETRY_SECONDS)
+                # The old one takes for seen what may never have reached the ledger.
+                self.source = self._new_source()
 
     def _watch(self) -> None:
         state_dir = Path(self._config.state_dir)

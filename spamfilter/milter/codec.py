@@ -22,7 +22,7 @@ NO_REPLY = {
     CONNECT: 0x1000,
     HELO: 0x2000,
     MAIL: 0x4000,
-    RCPT: 0x8000,
+    RCPT: 0,  # always answered, so that one recipient too many is deferred alone
     DATA: 0x10000,
     UNKNOWN: 0x20000,
     END_OF_HEADER: 0x40000,

@@ -60,10 +60,9 @@ class Session:
                 message.sender = _address(packet)
                 self._visit.is_busy = True
             case codec.RCPT:
+                if len(message.recipients) >= self._intake.config.limits.recipients:
+                    return self._refuse(Refusal("too-many-recipients"))
                 message.recipients.append(_address(packet))
-                if len(message.recipients) > self._intake.config.limits.recipients:
-                    message.recipients.pop()
-                    message.refusal = Refusal("too-many-recipients")
             case codec.HEADER:
                 self._note_header(*packet.strings(2)[:2])
             case codec.BODY:
@@ -117,11 +116,14 @@ class Session:
         self._visit.is_busy = False
         self._visit.release()
 
+    def _refuse(self, refusal: Refusal) -> list[Packet]:
+        self._visit.refuse(refusal)
+        return [codec.smtp_reply(SMTP_REPLIES[refusal.reason])]
+
     def _judge(self) -> list[Packet]:
         message = self._message
         if message.refusal:
-            self._visit.refuse(message.refusal)
-            return [codec.smtp_reply(SMTP_REPLIES[message.refusal.reason])]
+            return self._refuse(message.refusal)
         text = to_crlf(b"".join((self._received(), message.header, b"\r\n", message.body)))
         if message.is_authenticated and not self._intake.config.milter.scan_authenticated:
             scan = self._intake.skip("authenticated")

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from spamfilter.classify.report import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
 from spamfilter.errors import Problem
-from spamfilter.feedback.watcher import all_sources
+from spamfilter.feedback.sources import all_sources
 from spamfilter.operations.status import read_status
 from spamfilter.smtp.hop import HopFailure
-from spamfilter.smtp.proxy import Proxy
 from spamfilter.smtp.relay import Relay
+from spamfilter.smtp.setup import ProxySetup
 from spamfilter.store.state import DAEMON_LOCK, is_locked
 
 _SECONDS = 5
@@ -86,7 +86,9 @@ def _listener(name: str, address: Address, is_running: bool) -> Finding:
 def _next_hop(config: Config) -> Iterator[Finding]:
     subject = "next hop"
     try:
-        proxy = Proxy(replace(config, limits=replace(config.limits, next_hop_seconds=_SECONDS)))
+        proxy = ProxySetup(
+            replace(config, limits=replace(config.limits, next_hop_seconds=_SECONDS))
+        )
     except Problem as problem:
         yield Finding("failed", subject, str(problem))
         return
@@ -160,7 +162,7 @@ def _model(config: Config) -> Iterator[Finding]:
 
 
 def _sources(config: Config) -> Iterator[Finding]:
-    sources = all_sources(config)
+    sources = [new_source() for new_source in all_sources(config)]
     if not sources:
         yield Finding("warning", "feedback", "no source, so users cannot teach: see [feedback]")
     for source in sources:

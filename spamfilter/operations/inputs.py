@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 from spamfilter.classify.report import CLASSES, NO_CATEGORY
 from spamfilter.config.settings import CATEGORY_NAME, MAX_CATEGORIES
 from spamfilter.errors import InputProblem
-from spamfilter.feedback.files import Found, MailFile, mail_files, read_file, read_stream
+from spamfilter.mailfiles import Found, MailFile, mail_files, read_file, read_stream
 
 STDIN = "-"
 

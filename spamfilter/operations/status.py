@@ -9,7 +9,7 @@ from spamfilter.classify.policy import ham_missing_to_reject
 from spamfilter.config import Config
 from spamfilter.store.health import Health, read_health
 from spamfilter.store.ledger import Ledger
-from spamfilter.store.live import WINDOW_DAYS, live_accuracy
+from spamfilter.store.live_accuracy import WINDOW_DAYS, live_accuracy
 from spamfilter.store.state import DAEMON_LOCK, is_locked
 from spamfilter.trainer import current_model
 
@@ -35,7 +35,7 @@ def read_status(config: Config) -> Status:
     is_running = is_locked(state_dir / DAEMON_LOCK)
     health = read_health(state_dir) if is_running else Health()
     with Ledger.open(config) as ledger:
-        name, position, counts = ledger.database.name, ledger.position(), ledger.counts()
+        name, position, counts = ledger.name, ledger.position(), ledger.counts()
         live = live_accuracy(ledger, time.time())
     missing_ham = ham_missing_to_reject(file.model)
     return Status(

@@ -1,4 +1,4 @@
-"""Puts labelled mail, or whole mailboxes, into the ledger."""
+"""Puts labelled mail, or whole mailboxes, into the ledger, and takes mail out."""
 
 import tempfile
 from collections import Counter
@@ -16,7 +16,8 @@ from spamfilter.errors import ConfigProblem
 from spamfilter.feedback.desk import Desk
 from spamfilter.feedback.notebook import Notebook
 from spamfilter.feedback.reports import Reported
-from spamfilter.operations.inputs import Labelled, messages_in
+from spamfilter.feedback.sources import mailbox_sources
+from spamfilter.operations.inputs import Labelled, files_at, messages_in
 from spamfilter.store.ledger import BATCH, Ledger
 
 # Counts by label and outcome, or by "skipped" and the reason.
@@ -47,11 +48,17 @@ def train(
     return tally
 
 
+def forget_mail(config: Config, ledger: Ledger, paths: Iterable[str]) -> int:
+    """Returns how many reports were erased."""
+    key, limit = ledger.stamp_key(), config.limits.message_bytes
+    files = [file for path in paths for file in files_at(path)]
+    contents = (found.content for file in files for found in messages_in(file, limit))
+    return ledger.forget_messages([Reported(data, key).identity for data in contents if data])
+
+
 def import_mailboxes(config: Config, ledger: Ledger) -> tuple[Tally, dict[str, str]]:
     """Reads every mailbox as if for the first time. Also returns what could not be read."""
-    from spamfilter.feedback.watcher import mailbox_sources
-
-    sources = mailbox_sources(config)
+    sources = [new_source() for new_source in mailbox_sources(config)]
     if not sources:
         raise ConfigProblem(
             "no mailboxes: give --maildirs, or set feedback.maildirs or feedback.imap"

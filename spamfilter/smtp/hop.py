@@ -5,7 +5,7 @@ from typing import Protocol
 
 from spamfilter import metrics
 from spamfilter.logs import log
-from spamfilter.smtp.wire import Path, Reply
+from spamfilter.smtp.wire import EnvelopePath, Reply
 
 Extensions = dict[str, str]  # an EHLO keyword, and the rest of its line
 LOOP = Reply.of("451 4.4.6 Mail loop: the filter's next hop leads back to the filter")
@@ -35,10 +35,10 @@ class Hop(Protocol):
     async def connect(self) -> None:
         """Does nothing if the last connection is still good."""
 
-    async def mail(self, sender: Path, forwarded: dict[str, str]) -> Reply:
+    async def mail(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
         """Begins a transaction, in place of any unfinished one."""
 
-    async def rcpt(self, recipient: Path) -> Reply: ...
+    async def rcpt(self, recipient: EnvelopePath) -> Reply: ...
 
     async def data(self, message: bytes, is_spam: bool) -> Sequence[Reply]:
         """One reply for each accepted recipient."""

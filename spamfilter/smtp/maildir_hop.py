@@ -2,20 +2,20 @@
 
 import asyncio
 import os
-import pathlib
 import secrets
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from spamfilter.smtp.hop import Extensions, HopFailure
-from spamfilter.smtp.wire import Path, Reply
+from spamfilter.smtp.wire import EnvelopePath, Reply
 from spamfilter.store.state import sync_directory
 
 _OK = Reply.of("250 2.1.0 Ok")
 
 
 class MaildirHop:
-    def __init__(self, root: pathlib.Path) -> None:
+    def __init__(self, root: Path) -> None:
         self._root = root
         self._recipients = 0
         self.extensions: Extensions = {"8BITMIME": "", "SMTPUTF8": ""}
@@ -23,11 +23,11 @@ class MaildirHop:
     async def connect(self) -> None:
         """Needs no connection."""
 
-    async def mail(self, sender: Path, forwarded: dict[str, str]) -> Reply:
+    async def mail(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
         self._recipients = 0
         return _OK
 
-    async def rcpt(self, recipient: Path) -> Reply:
+    async def rcpt(self, recipient: EnvelopePath) -> Reply:
         self._recipients += 1
         return _OK
 
@@ -59,7 +59,7 @@ class MaildirHop:
         return name
 
 
-def create_maildir(root: pathlib.Path) -> None:
+def create_maildir(root: Path) -> None:
     for folder in (root, root / ".Junk"):
         for path in (folder, folder / "cur", folder / "new", folder / "tmp"):
             path.mkdir(0o700, parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from spamfilter.config import NextHop
 from spamfilter.mail.headers import header_end
 from spamfilter.smtp.channel import Channel
 from spamfilter.smtp.hop import Extensions, HopFailure
-from spamfilter.smtp.wire import Path, Reply, framed
+from spamfilter.smtp.wire import EnvelopePath, Reply, framed
 
 HOSTNAME = socket.gethostname()
 # The same in all workers of one daemon. Seen in a next hop's greeting, it means a loop.
@@ -39,11 +39,11 @@ class Relay:
         self._seconds = seconds
         self._channel: Channel | None = None
         self.extensions: Extensions = {}
-        self._sender: Path | None = None  # of the open transaction
+        self._sender: EnvelopePath | None = None  # of the open transaction
         self._accepted = 0
         self.greeting = ""
 
-    async def mail(self, sender: Path, forwarded: dict[str, str]) -> Reply:
+    async def mail(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
         if self._channel and self._channel.is_idle:
             try:
                 return await self._begin(sender, forwarded)
@@ -53,7 +53,7 @@ class Relay:
                     raise
         return await self._begin(sender, forwarded)
 
-    async def rcpt(self, recipient: Path) -> Reply:
+    async def rcpt(self, recipient: EnvelopePath) -> Reply:
         assert self._sender
         if self._cannot_take(recipient, self._sender):
             return _NO_UTF8_ADDRESS
@@ -89,7 +89,7 @@ class Relay:
             self._channel.close()
         self._channel = self._sender = None
 
-    async def _begin(self, sender: Path, forwarded: dict[str, str]) -> Reply:
+    async def _begin(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
         await self.connect()
         if self._cannot_take(sender, sender):
             return _NO_UTF8_ADDRESS
@@ -120,24 +120,25 @@ class Relay:
             await self._hello()
 
     async def _hello(self) -> None:
-        if self._target.protocol == "lmtp":
-            reply = await self._insist(f"LHLO {HOSTNAME}")
-        elif not (reply := await self._ask(f"EHLO {HOSTNAME}")).is_ok:
-            reply = await self._insist(f"HELO {HOSTNAME}")
+        verb = "LHLO" if self._target.protocol == "lmtp" else "EHLO"
+        reply = await self._ask(f"{verb} {HOSTNAME}")
+        if verb == "EHLO" and reply.code >= 500:
+            verb, reply = "HELO", await self._ask(f"HELO {HOSTNAME}")
+        self._require_ok(verb, reply)
         self.extensions = dict(line.upper().partition(" ")[::2] for line in reply.lines[1:])
 
     async def _ask(self, command: str) -> Reply:
         assert self._channel
         return self._final(await self._channel.ask(command))
 
-    async def _insist(self, command: str) -> Reply:
+    async def _insist(self, command: str) -> None:
+        self._require_ok(command.partition(" ")[0], await self._ask(command))
+
+    def _require_ok(self, verb: str, reply: Reply) -> None:
         """For commands of our own, whose refusal is no verdict on the client's mail."""
         assert self._channel
-        reply = await self._ask(command)
         if not reply.is_ok:
-            verb = command.partition(" ")[0]
             raise self._channel.fail("protocol", f"the next hop answered {verb} with {reply}")
-        return reply
 
     def _final(self, reply: Reply) -> Reply:
         assert self._channel
@@ -147,7 +148,7 @@ class Relay:
             raise self._channel.fail("protocol", f"the next hop said {reply.code} out of place")
         return reply
 
-    def _command(self, verb: str, path: Path) -> str:
+    def _command(self, verb: str, path: EnvelopePath) -> str:
         kept = [
             parameter
             for parameter in path.parameters
@@ -165,7 +166,7 @@ class Relay:
             commands[-1] += item
         return commands
 
-    def _cannot_take(self, path: Path, sender: Path) -> bool:
+    def _cannot_take(self, path: EnvelopePath, sender: EnvelopePath) -> bool:
         """RFC 6531 section 3.2. An address that was not declared as UTF-8 is passed as it came."""
         declared = sender.value("SMTPUTF8") is not None
         return declared and "SMTPUTF8" not in self.extensions and not path.address.isascii()

@@ -13,16 +13,17 @@ from spamfilter.mail.headers import header_end, to_crlf
 from spamfilter.scanner import Scan
 from spamfilter.smtp.connection import Connection
 from spamfilter.smtp.hop import LOOP, Extensions, HopFailure
-from spamfilter.smtp.proxy import Proxy
-from spamfilter.smtp.wire import Path, Reply, has_control_characters, parse_path
+from spamfilter.smtp.setup import ProxySetup
+from spamfilter.smtp.wire import EnvelopePath, Reply, has_control_characters, parse_path
 
 T = TypeVar("T")
 
 MOST_PASSES = 5  # through this filter, each within a minute of the last
 MOST_HOPS = 100  # Received headers; RFC 5321 section 6.3
 _PROBE_SECONDS = 5
-# Offered only if the next hop offers them: we can neither convert mail nor send a notice.
-_MIRRORED = ("8BITMIME", "SMTPUTF8", "DSN")
+# Offered only if the next hop offers them: we can neither convert mail nor send a notice. Each
+# has the parameter of MAIL that asks for it.
+_MIRRORED = {"8BITMIME": "BODY", "SMTPUTF8": "SMTPUTF8", "DSN": "RET"}
 _XFORWARD = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
 _ACTIONS = {2: "accepted", 4: "deferred", 5: "refused"}
 _OK = "250 2.0.0 Ok"
@@ -34,14 +35,15 @@ class Session(Connection):
         *("RSET", "NOOP", "VRFY", "QUIT"),
     )
 
-    def __init__(self, intake: Intake, proxy: Proxy) -> None:
+    def __init__(self, intake: Intake, proxy: ProxySetup) -> None:
         super().__init__(intake)
         self._proxy = proxy
         self._hop = proxy.new_hop()
         self._greeting = ""  # the verb that the client used
         self._is_secure = False
+        self._promised: list[str] = []  # of the next hop's extensions
         self._forwarded: dict[str, str] = {}
-        self._sender: Path | None = None
+        self._sender: EnvelopePath | None = None
         self._recipients: list[str] = []
         self._failure: Reply | None = None  # of the next hop, in this transaction
 
@@ -155,7 +157,8 @@ class Session(Connection):
         known = self._proxy.hop_extensions or await self._probe()
         offers = ["PIPELINING", "ENHANCEDSTATUSCODES", "XFORWARD " + " ".join(_XFORWARD)]
         offers.append(f"SIZE {self.intake.config.limits.message_bytes}")
-        offers += [name for name in _MIRRORED if name in known]
+        self._promised = [name for name in _MIRRORED if name in known]
+        offers += self._promised
         return offers + ["STARTTLS"] * bool(self._proxy.server_tls and not self._is_secure)
 
     async def _probe(self) -> Extensions:
@@ -168,9 +171,13 @@ class Session(Connection):
         # MAIL will be deferred. Offering less would make the client convert or bounce its mail.
         return dict.fromkeys(_MIRRORED, "")
 
-    async def _begin(self, sender: Path) -> Reply:
+    async def _begin(self, sender: EnvelopePath) -> Reply:
         reply = await self._hop.mail(sender, self._forwarded)
         self._proxy.hop_extensions = self._hop.extensions
+        lost = [name for name in self._promised if name not in self._hop.extensions]
+        if any(sender.value(_MIRRORED[name]) is not None for name in lost):
+            # Knowing that, the client would have converted the mail. It must not bounce instead.
+            return Reply.of(f"451 4.6.0 The next hop no longer offers {lost[0]}, try again later")
         return reply
 
     async def _pass_on(self, message: bytes) -> Sequence[Reply]:
@@ -222,7 +229,7 @@ class Session(Connection):
         return SMTP_REPLIES[refusal.reason]
 
 
-def _declared_size(sender: Path) -> int:
+def _declared_size(sender: EnvelopePath) -> int:
     size = sender.value("SIZE") or ""
     return int(size) if size.isascii() and size.isdigit() else 0
 

@@ -62,7 +62,7 @@ class ReplyParser:
         return replies
 
 
-class Path(NamedTuple):
+class EnvelopePath(NamedTuple):
     """The argument of MAIL or RCPT. The address is never parsed, so it passes byte for byte."""
 
     address: str
@@ -76,12 +76,12 @@ class Path(NamedTuple):
         return None
 
 
-def parse_path(argument: str, keyword: str) -> Path | None:
+def parse_path(argument: str, keyword: str) -> EnvelopePath | None:
     """`keyword` is FROM or TO. None if the argument is malformed."""
     match = _ENVELOPE.fullmatch(argument)
     if not match or _CONTROL.search(argument) or not argument.upper().startswith(keyword):
         return None
-    return Path(match[2] or match[1], tuple(filter(None, match[3].split(" "))))
+    return EnvelopePath(match[2] or match[1], tuple(filter(None, match[3].split(" "))))
 
 
 def has_control_characters(text: str) -> bool:

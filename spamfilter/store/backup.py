@@ -13,9 +13,18 @@ from spamfilter.store.state import sync_directory
 _COLUMNS = f"seq, size, {schema.REPORT_COLUMNS}"
 
 
-def write_backup(ledger: Ledger, file: Path) -> int:
+def write_backup(config: Config, file: Path) -> int:
     """Returns the number of reports. The file appears whole or not at all."""
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder:
+    own = Path(config.state_dir, FILE_NAME)
+    if not config.ledger:
+        own.stat()  # a mistyped --state-dir must not replace a good backup with an empty one
+    if file.resolve() == own.resolve():
+        raise InputProblem(f"{file} is the ledger itself")
+    file.parent.stat()
+    with (
+        Ledger.open(config) as ledger,
+        tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder,
+    ):
         draft = Path(folder, "ledger")
         with Ledger(Sqlite(draft)) as copy:
             schema.prepare(copy.database)
@@ -71,8 +80,7 @@ def _copy(source: Database, target: Database) -> None:
         select = f"SELECT {_COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
         while rows := source.run(select, (seq,)):
             marks = ", ".join("?" * len(rows[0]))
-            # SQLite gives weak and bulk as numbers, which PostgreSQL does not take.
-            typed = [(*row[:8], bool(row[8]), bool(row[9]), *row[10:]) for row in rows]
+            typed = [tuple(map(_typed, _COLUMNS.split(", "), row)) for row in rows]
             target.run_many(f"INSERT INTO reports ({_COLUMNS}) VALUES ({marks})", typed)
             seq = rows[-1][0]
         target.run_many(
@@ -83,3 +91,8 @@ def _copy(source: Database, target: Database) -> None:
             "UPDATE ledger SET stamp_key = ?, head = ?, revision = ?",
             (key, head, schema.new_revision()),
         )
+
+
+def _typed(column: str, value: object) -> object:
+    """SQLite gives truth values as numbers, which PostgreSQL does not take."""
+    return bool(value) if column in ("weak", "bulk") else value

@@ -52,6 +52,7 @@ class Sqlite:
                 isolation_level=None,
                 uri=True,
             )
+        self._path, self._inode = path, path.stat().st_ino
         self.run("PRAGMA synchronous = FULL")
         self.run("PRAGMA secure_delete = ON")
 
@@ -59,6 +60,9 @@ class Sqlite:
         self.run("PRAGMA journal_mode = WAL")
 
     def run(self, statement: str, values: Sequence[object] = ()) -> list[Row]:
+        # SQLite would go on with a file that a restore has set aside, and lose what we write.
+        if not self._path.exists() or self._path.stat().st_ino != self._inode:
+            raise Unavailable(f"{self.name} was replaced or removed")
         with self._faults():
             return self._connection.execute(statement, values).fetchall()
 

@@ -61,7 +61,15 @@ class Ledger:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.database.close()
+
+    @property
+    def name(self) -> str:
+        """Without any password."""
+        return self.database.name
 
     # Reading
 
@@ -147,8 +155,9 @@ class Ledger:
                     added[head] = report
                     about[report.message].append(_entry(head, report))
             self._insert(added)
+            self._delete(replaced)
             if replaced or any(report.bulk for report in added.values()):
-                self._delete(replaced)
+                self._new_revision()
         return outcomes
 
     def forget_messages(self, messages: Sequence[bytes], user: str | None = None) -> int:
@@ -167,13 +176,14 @@ class Ledger:
         if seqs:
             with self.database.writing():
                 self._delete(seqs)
+                self._new_revision()
             self.database.scrub()
         return len(seqs)
 
     def revise(self) -> None:
         """Makes every follower rebuild."""
         with self.database.writing():
-            self._delete([])
+            self._new_revision()
 
     def _entries_about(self, messages: Sequence[bytes]) -> defaultdict[bytes, list[Entry]]:
         statement = f"SELECT {_ENTRY_COLUMNS} FROM reports WHERE message IN ({_marks(messages)})"
@@ -197,6 +207,8 @@ class Ledger:
 
     def _delete(self, seqs: Sequence[int]) -> None:
         self.database.run_many("DELETE FROM reports WHERE seq = ?", [(seq,) for seq in seqs])
+
+    def _new_revision(self) -> None:
         self.database.run("UPDATE ledger SET revision = ?", (schema.new_revision(),))
 
 

@@ -96,6 +96,14 @@ def test_reporting_a_forgery_does_not_hide_the_real_sender():
     )
 
 
+def test_forgeries_of_a_good_sender_do_not_hide_it_even_without_authentication():
+    mail_filter = Filter()
+    mail_filter.teach("ham", ham(98, sender="boss@example.org"))
+    for number in (97, 98):
+        mail_filter.teach("spam", spam(number, sender="boss@example.org"), "alice")
+    assert mail_filter.decide(ham(99, sender="boss@example.org"), "alice").verdict == "ham"
+
+
 def test_a_contrary_user_does_not_spoil_it_for_others():
     mail_filter = Filter()
     for number in range(100, 400):

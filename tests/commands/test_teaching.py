@@ -100,7 +100,7 @@ def test_a_message_scores_the_same_however_it_was_saved(trained):
         (["check", "missing.eml"], b"", 66, "missing.eml: No such file"),
         (["check"], b"", 65, "empty"),
         (["check"], "Subject: x".encode("utf-16"), 65, "UTF-16"),
-        (["check"], gzip.compress(ham())[:30], 65, "damaged"),
+        (["check"], gzip.compress(ham(), mtime=0)[:30], 65, "damaged"),
         (["check", "--frob"], b"", 64, "No such option"),
         (["train"], b"", 64, "--index"),
         (["train", "--label", "a b", "-"], b"", 65, "as a label"),

@@ -1,8 +1,8 @@
 import pytest
 
 from spamfilter.feedback.folder_names import classify_folder
-from spamfilter.feedback.maildir_layout import find_folders, find_maildirs
 from spamfilter.feedback.meaning import History, Place, Sighting, interpret
+from spamfilter.feedback.sources.maildir_layout import find_folders, find_maildirs
 
 CATEGORIES = {"Receipts": ["Money/Receipts"], "News": ["News"]}
 
@@ -77,6 +77,10 @@ def test_what_sorting_means(story, if_unsorted, if_we_said_news):
         ("E\u0301léments supprimés", [], Place.SILENT),
         ("Everything", ["\\All"], Place.SILENT),
         ("Not spam", [], Place.ORDINARY),
+        ("Spam/Not spam", [], Place.ORDINARY),
+        ("Work/Notes", [], Place.ORDINARY),
+        ("Projects/Spam", [], Place.SILENT),
+        ("Junk-2025", [], Place.SILENT),
         ("inbox", [], Place.INBOX),
     ],
 )

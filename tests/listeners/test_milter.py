@@ -43,7 +43,12 @@ def test_any_input_is_answered_with_packets_or_refused(taught, packets, noise):
 
 @pytest.fixture
 def socket_path(trained, scratch):
-    trained.start({"milter.listen": f"unix:{scratch}/milter", "limits.message_bytes": 5000})
+    trained.start(
+        {
+            "milter.listen": f"unix:{scratch}/milter",
+            "limits": {"message_bytes": 5000, "recipients": 1},
+        }
+    )
     return scratch / "milter"
 
 
@@ -51,6 +56,7 @@ def socket_path(trained, scratch):
 def test_several_messages_and_aborts_on_one_connection(socket_path, trained, options):
     client = MilterClient(socket_path, options)
     client.begin(gtube(), login=b"alice")
+    assert client.recipient() == (b"y", b"452 4.5.3 Too many recipients\0")
     client.socket.sendall(packet(b"A"))
     assert verdict(added_headers(client.send(ham(99)))) == "ham"
     assert client.send(ham(body="x" * 6000)) == [(b"y", b"552 5.3.4 Message too big\0")]

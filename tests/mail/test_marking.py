@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from spamfilter.feedback.reports import Reported
 from spamfilter.mail import stamp
+from spamfilter.mail.extract import read_header
 from spamfilter.mail.headers import to_crlf
 from spamfilter.mail.sender import read_sender
 from spamfilter.mail.splicing import OUR_HEADERS, splice
@@ -16,7 +17,7 @@ KEY = b"k" * 32
 
 def stamped(message, tag=""):
     facts = stamp.Stamp("spam", 7.3, 1700000000, "", len(tag), 1, Reported(message, KEY).identity)
-    value = stamp.sign(facts, stamp.body_digest(message), KEY)
+    value = stamp.sign(facts, read_header(message)[0], stamp.body_digest(message), KEY)
     return splice(message, [("X-Spam-Flag", "YES"), ("X-Spam-Stamp", value)], tag)
 
 
@@ -79,6 +80,10 @@ def test_a_stamp_survives_a_header_that_a_later_server_adds():
         b"a@b\r\n", b"a@b\r\nMessage-Id: <1@mx>\r\n"
     )
     assert Reported(marked, KEY).stamp
+
+
+def test_a_stamp_survives_a_footer():
+    assert Reported(stamped(ham()) + b"This mail is confidential.\r\n", KEY).stamp
 
 
 def test_a_stamp_that_does_not_verify_counts_as_none():

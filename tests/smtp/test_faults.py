@@ -47,9 +47,17 @@ def test_a_next_hop_that_is_down_or_turns_us_away_defers_the_mail(site, hop):
     for hop.script in (
         {"greeting": "554 No"},
         {"EHLO": "550 No", "HELO": "550 No"},
+        {"EHLO": "451 Later"},
         {"DATA": "250 Eh"},
     ):
         assert deferral(site) == 451
+
+
+def test_an_extension_that_we_offered_and_the_next_hop_has_lost_defers_the_mail(site, hop):
+    site.start({"smtp.next_hop": hop.url}).send(ham())
+    hop.extensions = ()
+    assert Client(site.port).ask(b"MAIL FROM:<a@x> BODY=8BITMIME").startswith("451 4.6.0")
+    assert "8BITMIME" not in Client(site.port).offers
 
 
 def test_a_dropped_idle_connection_is_opened_again(site, hop):

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from spamfilter.classify.report import Report
 from spamfilter.config import Config
 from spamfilter.config.settings import Retention
-from spamfilter.errors import NewerFormat
+from spamfilter.errors import NewerFormat, Unavailable
 from spamfilter.mail.extract import Extract
-from spamfilter.store import live, retention
+from spamfilter.store import live_accuracy as live
+from spamfilter.store import retention
 from spamfilter.store.backup import open_backup, restore_backup, write_backup
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import ModelFile
@@ -71,10 +72,11 @@ def test_forgetting_gives_the_model_of_a_ledger_that_never_knew(config, ledger):
 
 
 def test_learning_as_reports_come_equals_a_rebuild(config, ledger):
-    for start in range(0, 90, 30):
-        ledger.add(
-            [report(n, ("ham", "spam")[n % 2], user=f"u{n % 3}") for n in range(start, start + 30)]
-        )
+    config = replace(config, categories={"News": ()})
+    for start in range(0, 150, 50):
+        numbers = range(start, start + 50)
+        kinds = ("ham", "spam", "ham", "News")
+        ledger.add([report(n, kinds[n % 4], user=f"u{n % 3}", weak=n % 4 == 2) for n in numbers])
         stepwise = bring_up_to_date(config, ledger).path.read_bytes()[1 << 16 :]
     ledger.revise()
     assert bring_up_to_date(config, ledger).path.read_bytes()[1 << 16 :] == stepwise
@@ -152,11 +154,18 @@ def test_live_accuracy_adds_hosts_and_counts_nothing_twice(ledger):
 def test_a_backup_restores_whole(config, ledger, scratch):
     ledger.add([report(1, weak=True), report(2, "ham", bulk=True, category="News")])
     before = ledger.after(0)
-    assert write_backup(ledger, scratch / "backup") == 2
+    assert write_backup(config, scratch / "backup") == 2
     ledger.add([report(3)])
     with open_backup(scratch / "backup") as backup:
         restore_backup(backup, config)
     assert ledger.after(0) == before
+
+
+def test_a_file_that_was_set_aside_takes_no_more_reports(scratch):
+    with Ledger.open(Config(state_dir=str(scratch))) as ledger:
+        (scratch / "ledger.db").rename(scratch / "aside")
+        with pytest.raises(Unavailable, match="replaced"):
+            ledger.add([report(1)])
 
 
 def test_a_newer_format_is_refused(config, ledger):

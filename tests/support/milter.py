@@ -34,11 +34,15 @@ class MilterClient:
         if not self._is_modern:
             assert self.read()[0] == b"c"
 
+    def recipient(self):
+        self.socket.sendall(packet(b"R", b"<alice@example.org>"))
+        return self.read()
+
     def begin(self, content, login=b""):
         head, _, body = content.partition(b"\r\n\r\n")
         self.socket.sendall(packet(b"D", b"{auth_authen}", login, data=b"M"))
         self.tell(packet(b"M", b"<a@example.com>"))
-        self.tell(packet(b"R", b"<alice@example.org>"))
+        assert self.recipient() == (b"c", b"")
         for line in head.split(b"\r\n"):
             self.tell(packet(b"L", *line.split(b":" if self._is_modern else b": ", 1)))
         self.tell(packet(b"N"))

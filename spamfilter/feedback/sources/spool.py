@@ -11,9 +11,9 @@ from pathlib import Path
 from spamfilter.classify.report import fold_user
 from spamfilter.config import Config
 from spamfilter.feedback.desk import Desk
-from spamfilter.feedback.files import read_stream
 from spamfilter.feedback.folder_names import classify_folder
 from spamfilter.feedback.meaning import FLAGS, Sighting
+from spamfilter.mailfiles import read_stream
 
 POLL_SECONDS = 1.0
 _FIRST_LINE = "spamfilter-report 1"

@@ -1,7 +1,7 @@
 """What the sessions of one worker share: TLS contexts and the way to the next hop."""
 
-import pathlib
 import ssl
+from pathlib import Path
 
 from spamfilter.config import Config, parse_next_hop
 from spamfilter.errors import ConfigProblem
@@ -10,7 +10,7 @@ from spamfilter.smtp.maildir_hop import MaildirHop
 from spamfilter.smtp.relay import Relay
 
 
-class Proxy:
+class ProxySetup:
     def __init__(self, config: Config) -> None:
         smtp = config.smtp
         self.target = parse_next_hop(smtp.next_hop)
@@ -31,5 +31,5 @@ class Proxy:
 
     def new_hop(self) -> Hop:
         if self.target.protocol == "maildir":
-            return MaildirHop(pathlib.Path(self.target.address.path))
+            return MaildirHop(Path(self.target.address.path))
         return Relay(self.target, self._client_tls, self._seconds)

@@ -12,8 +12,10 @@ from xxhash import xxh3_64
 from spamfilter.classify.report import HAM, SITE, SPAM
 from spamfilter.config import Config
 from spamfilter.feedback.desk import Desk
-from spamfilter.feedback.files import MailFile, mail_files, read_file
-from spamfilter.feedback.notebook import Item
+from spamfilter.feedback.folder_names import classify_folder
+from spamfilter.feedback.meaning import Place
+from spamfilter.feedback.notebook import ReadFile
+from spamfilter.mailfiles import MailFile, is_maildir, mail_files, read_file
 
 SETTLE_SECONDS = 1.5  # that a file outside a Maildir must go unchanged before it is read
 _PASS_SECONDS = (0.5, 2.0)
@@ -27,16 +29,13 @@ class TeachingFolders:
     def __init__(self, config: Config) -> None:
         self.unreadable: dict[str, str] = {}
         self._limit = config.limits.message_bytes
-        self._known: dict[str, dict[str, Item]] = {}  # a copy of the notebook
-        self._desk: Desk | None = None
+        self._known: dict[str, dict[str, ReadFile]] = {}  # a copy of the notebook
         self.patterns = [(SPAM, pattern) for pattern in config.feedback.spam_folders]
         self.patterns += [(HAM, pattern) for pattern in config.feedback.ham_folders]
         for category, folders in config.categories.items():
             self.patterns += [(category, path) for path in folders if path.startswith("/")]
 
     def poll(self, desk: Desk) -> float:
-        if desk is not self._desk:  # the last one failed, with notes that were never made
-            self._desk, self._known = desk, {}
         started = time.thread_time()
         unreadable: dict[str, str] = {}
         for label, path in self._paths():
@@ -74,34 +73,36 @@ class TeachingFolders:
         os.stat(path)
         folder = f"{label}:{path}"
         if folder not in self._known:
-            self._known[folder] = desk.notebook.items(folder)
+            self._known[folder] = desk.notebook.files(folder)
+        is_junk = _is_junk_of_a_mailbox(path)
         known, present = self._known[folder], set()
         for file in mail_files(path):
             try:
                 key, version = _key_and_version(file)
                 present.add(key)
                 old = known.get(key)
-                if old and version in old.flags:
+                if old and old.version == version:
                     continue
                 if not (file.is_delivered or file.skipped) and _is_being_written(file.path):
                     continue
-                known[key] = self._read_file(desk, label, file, version, old)
-                desk.note(desk.notebook.put_items, folder, {key: known[key]})
+                known[key] = self._read_file(desk, label, file, old, is_junk)._replace(
+                    version=version
+                )
+                desk.note(desk.notebook.put_file, folder, key, known[key])
             except FileNotFoundError:
                 continue  # renamed under us
             except OSError as error:
                 unreadable[file.path] = str(error.strerror)
         if gone := known.keys() - present:
             self._known[folder] = {key: known[key] for key in known.keys() - gone}
-            desk.note(desk.notebook.drop_items, folder, gone)
+            desk.note(desk.notebook.drop_files, folder, gone)
 
     def _read_file(
-        self, desk: Desk, label: str, file: MailFile, version: str, old: Item | None
-    ) -> Item:
-        """The item's delivery lists the identities in the file, of which an mbox has many."""
-        if not file.skipped:
-            open(file.path, "rb").close()  # an unreadable file is tried again, not skipped
-        listed = old.delivery if old else b""
+        self, desk: Desk, label: str, file: MailFile, old: ReadFile | None, is_junk: bool
+    ) -> ReadFile:
+        size = 0 if file.skipped else os.stat(file.path).st_size
+        digest = _digest(file.path, size)  # raises if the file is unreadable, so it is tried again
+        listed = old.identities if old else b""
         earlier = {
             listed[at : at + _IDENTITY_BYTES] for at in range(0, len(listed), _IDENTITY_BYTES)
         }
@@ -110,17 +111,23 @@ class TeachingFolders:
             message = None if found.skipped else desk.read(found.content)
             if not message or not message.has_header:
                 desk.skip(found.skipped or "not-mail")
-                continue
-            identities.append(message.identity)
-            if message.identity not in earlier:
-                desk.teach(message, label)
+            elif is_junk and message.stamp and message.stamp.verdict == label:
+                desk.skip("own-verdict")
+            else:
+                identities.append(message.identity)
+                if message.identity not in earlier:
+                    desk.teach(message, label)
         last = listed[-_IDENTITY_BYTES:]
-        if old and last and last not in identities and _has_only_grown(file.path, old):
+        if old and last and last not in identities and _digest(file.path, old.size) == old.digest:
             # The writer had only paused: what we learned was the first half of a message.
             desk.ledger.forget_messages([last], SITE)
             desk.skip("half-written")
-        marks = {version} if file.is_delivered or file.skipped else {version, _digest(file.path)}
-        return Item(frozenset(marks), b"".join(identities))
+        return ReadFile("", size, digest, b"".join(identities))
+
+
+def _is_junk_of_a_mailbox(path: str) -> bool:
+    parent, name = os.path.split(path)
+    return is_maildir(parent) and classify_folder(name, {}).place is Place.JUNK
 
 
 def _key_and_version(file: MailFile) -> tuple[str, str]:
@@ -146,17 +153,11 @@ def _is_being_written(path: str) -> bool:
     return False
 
 
-def _digest(path: str, size: int | None = None) -> str:
-    """Of the file's first `size` bytes, with that size."""
-    size = os.stat(path).st_size if size is None else size
+def _digest(path: str, size: int) -> bytes:
+    """Of the file's first `size` bytes."""
     digest = xxh3_64()
-    with open(path, "rb") as file:
-        for start in range(0, size, 1 << 20):
-            digest.update(file.read(min(1 << 20, size - start)))
-    return f"{size}={digest.hexdigest()}"
-
-
-def _has_only_grown(path: str, old: Item) -> bool:
-    return any(
-        mark == _digest(path, int(mark.partition("=")[0])) for mark in old.flags if "=" in mark
-    )
+    if size:
+        with open(path, "rb") as file:
+            for start in range(0, size, 1 << 20):
+                digest.update(file.read(min(1 << 20, size - start)))
+    return digest.digest()

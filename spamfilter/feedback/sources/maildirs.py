@@ -14,11 +14,11 @@ from stat import S_ISREG
 
 from spamfilter.config import Config
 from spamfilter.feedback.desk import Desk
-from spamfilter.feedback.files import read_stream
 from spamfilter.feedback.folder_names import classify_folder
-from spamfilter.feedback.mailbox import Listed, reconcile
-from spamfilter.feedback.maildir_layout import find_folders, find_maildirs, list_messages
 from spamfilter.feedback.meaning import Folder, Place
+from spamfilter.feedback.sources.maildir_layout import find_folders, find_maildirs, list_messages
+from spamfilter.feedback.sources.reconcile import Listed, reconcile
+from spamfilter.mailfiles import read_stream
 
 WHOLE_MAILBOXES_PER_PASS = 500
 _PASS_SECONDS = (1.0, 7.0)  # the least and the most between passes
@@ -52,11 +52,8 @@ class Maildirs:
         self._mailboxes: dict[str, _Mailbox] = {}
         self._turns: deque[str] = deque()
         self._next_search = 0.0
-        self._desk: Desk | None = None
 
     def poll(self, desk: Desk) -> float:
-        if desk is not self._desk:  # the last one failed, with reports that were never stored
-            self._desk, self._mailboxes, self._turns, self._next_search = desk, {}, deque(), 0.0
         if time.monotonic() >= self._next_search:
             started = time.thread_time()
             self._search()
@@ -103,7 +100,8 @@ class Maildirs:
         """Returns the CPU time spent on folders that had changed."""
         work, complaint = 0.0, ""
         try:
-            self._find_folders(mailbox)
+            for path in self._find_folders(mailbox):
+                desk.note(desk.notebook.drop_folder, path)
         except OSError as error:
             mailbox.folders, mailbox.busy, complaint = [], [], _complaint(error)
         for folder in mailbox.folders:
@@ -119,7 +117,8 @@ class Maildirs:
             self.unreadable[mailbox.root] = complaint
         return work
 
-    def _find_folders(self, mailbox: _Mailbox) -> None:
+    def _find_folders(self, mailbox: _Mailbox) -> set[str]:
+        """Returns the paths of those that are gone."""
         known = {folder.path: folder for folder in mailbox.folders}
         folders = [
             known.get(path) or _Folder(path, classify_folder(name, self._config.categories))
@@ -129,6 +128,7 @@ class Maildirs:
         # Junk comes last, so that a message found in both places counts as copied into Junk.
         mailbox.folders = sorted(folders, key=lambda folder: folder.kind.place is Place.JUNK)
         mailbox.busy = [folder for folder in folders if folder.kind.place is not Place.ORDINARY]
+        return known.keys() - {folder.path for folder in folders}
 
     def _read_folder(self, desk: Desk, mailbox: _Mailbox, folder: _Folder, is_due: bool) -> None:
         times = _times(folder.path)

@@ -20,6 +20,7 @@ _UNFINISHED_FILE = re.compile(r".*(?:\.(?:tmp|part|partial|crdownload|filepart)|
 _MBOX_BOOKKEEPING = b"\nSubject: DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA"
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _LINE_BYTES = 1 << 16
+_LEADING_BLANK_LINES = 10  # that are dropped, as left by an editor
 _SLACK_BYTES = 1 << 16  # for the headers that we and delivery add to a message at the limit
 
 SKIP_TEXTS = {
@@ -109,8 +110,8 @@ def read_stream(
         source, damage = io.BufferedReader(cast(io.RawIOBase, reader)), (zstandard.ZstdError,)
     try:
         first = source.readline(_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
-        while first.isspace():
-            first = source.readline(_LINE_BYTES)
+        for _ in range(_LEADING_BLANK_LINES):
+            first = source.readline(_LINE_BYTES) if first.isspace() else first
         if not is_single and _SEPARATOR.match(first):
             yield from _mbox(source, name, limit)
         else:

@@ -1,44 +1,21 @@
-"""What all listeners share: who may connect, the limits, the scan, and its log line and metrics."""
+"""Who may connect, what they hold of the limits, and the scan with its log line and metrics."""
 
 import asyncio
 import ipaddress
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from spamfilter import metrics
 from spamfilter.classify.policy import UNSCANNED, unscanned
 from spamfilter.config import Config
 from spamfilter.errors import StateProblem
+from spamfilter.intake.refusals import Refusal
 from spamfilter.logs import log, where
 from spamfilter.scanner import Scan, Scanner, shown_score
 
 _LOOPBACK = ("127.0.0.0/8", "::1")
-_LINGER_SECONDS = 2
 _GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
-
-
-class Refusal(Exception):
-    """Something is turned away before a scan. `reason` is a label of `metrics.REFUSALS`."""
-
-    def __init__(self, reason: str, detail: str = "") -> None:
-        super().__init__(detail or reason)
-        self.reason = reason
-
-
-# The SMTP reply for each refusal, for the protocols that pass one on.
-SMTP_REPLIES = {
-    "client-not-allowed": "554 5.7.1 This client is not in allowed_clients",
-    "too-many-connections": "421 4.3.2 Too many connections, try again later",
-    "too-many-recipients": "452 4.5.3 Too many recipients",
-    "too-big": "552 5.3.4 Message too big",
-    "bytes-in-flight": "452 4.3.1 Too much mail in flight, try again later",
-    "mail-loop": "554 5.4.6 Mail loop: too many hops",
-    "client-timeout": "421 4.4.2 Timeout",
-    "internal-error": "451 4.3.0 Error in the mail filter, try again later",
-}
-REJECTION = "550 5.7.1 Message rejected as spam"
 
 
 class Intake:
@@ -158,49 +135,3 @@ class Visit:
             client=self.client,
             **facts,
         )
-
-
-async def serve_stream(
-    intake: Intake,
-    protocol: str,
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-    converse: Callable[[Visit], Awaitable[None]],
-    farewell: Callable[[Refusal], bytes],
-) -> None:
-    """Runs a conversation on a plain stream. A refusal or a fault ends this connection alone."""
-    visit = Visit(intake, protocol, writer.get_extra_info("peername"), writer.close)
-    try:
-        visit.admit()
-        await converse(visit)
-    except Exception as error:
-        refusal = as_refusal(error)
-        visit.refuse(refusal)
-        visit.is_busy = False
-        visit.release()
-        if not writer.is_closing():
-            writer.write(farewell(refusal))
-            await _linger(reader, writer)
-    finally:
-        visit.leave()
-        writer.close()
-
-
-async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Closing with input unread resets the connection, and the client would lose our last word."""
-    with suppress(OSError):
-        writer.write_eof()
-        async with asyncio.timeout(_LINGER_SECONDS):
-            while await reader.read(1 << 18):
-                pass
-
-
-def as_refusal(error: Exception) -> Refusal:
-    match error:
-        case Refusal():
-            return error
-        case TimeoutError():
-            return Refusal("client-timeout")
-        case asyncio.IncompleteReadError() | ConnectionError():
-            return Refusal("client-left")
-    return Refusal("internal-error", where(error))

@@ -15,8 +15,8 @@ from spamfilter.config import Config
 from spamfilter.config.settings import ImapAccount
 from spamfilter.feedback.desk import Desk
 from spamfilter.feedback.folder_names import classify_folder
-from spamfilter.feedback.mailbox import Listed, reconcile
 from spamfilter.feedback.meaning import FLAGS, Folder, Place
+from spamfilter.feedback.sources.reconcile import Listed, reconcile
 
 POLL_SECONDS = 3.0
 RETRY_SECONDS = 5.0
@@ -38,6 +38,7 @@ class Imap:
         self._name = f"imap://{account.user}@{account.host}:{account.port}"
         self._client: Any = None
         self._passes = 0
+        self._known: set[str] = set()
 
     def poll(self, desk: Desk) -> float:
         self._passes += 1
@@ -101,7 +102,11 @@ class Imap:
 
     def _read_folders(self, desk: Desk) -> dict[str, str]:
         due, unreadable = desk.notebook.folders_due(time.time()), {}
-        for name, folder in self._folders():
+        folders = dict(self._folders())
+        for name in self._known - folders.keys():
+            desk.note(desk.notebook.drop_folder, f"{self._name}/{name}")
+        self._known = set(folders)
+        for name, folder in folders.items():
             folder_id = f"{self._name}/{name}"
             try:
                 version = self._version(name)
