@@ -10,8 +10,10 @@ def main() -> None:
     # By default the collector walks all that was imported, often and again at the exit, in vain.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
-    from spamfilter.cli import run
-
+    try:
+        from spamfilter.cli import run
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
     run()
 
 

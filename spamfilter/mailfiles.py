@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 _SEPARATOR = re.compile(rb"From .{0,400}\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b.{1,30}\d\d:\d\d")
 _ENVELOPE_LINE = re.compile(rb"From [^\s:][^\n]{0,998}\n(?=[!-9;-~]+:)")
+_FIELD = re.compile(rb"[\w-]+[ \t]*:")
 _QUOTED_FROM = re.compile(rb"^>(>*From )", re.M)
 _INDEX_FILE = re.compile(
     r"\..*|dovecot[.-].*|courier.*|cyrus\..*|maildir(?:folder|size)|subscriptions|index"
@@ -157,5 +158,6 @@ def _found(name: str, content: bytes, limit: int) -> Found:
         return Found(name, skipped="too-big")
     if not content or content.isspace():
         return Found(name, skipped="empty")
-    # No header or text begins with NUL bytes in it, but UTF-16 and most binary files do.
-    return Found(name, skipped="not-mail") if b"\0" in content[:16] else Found(name, content)
+    # UTF-16 and binary files have NUL bytes early on. Mail may too, but it begins with a field.
+    is_binary = b"\0" in content[:4096] and not _FIELD.match(content)
+    return Found(name, skipped="not-mail") if is_binary else Found(name, content)

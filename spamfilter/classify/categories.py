@@ -11,7 +11,13 @@ from spamfilter.classify.learner import Learner, Tuning
 from spamfilter.config.settings import ModelOptions
 
 # A topic shows in the words more than in the route or the look, and each class is rare.
-TUNING = Tuning(1.0, 0.2, 0.5, (0.3, 0.3, 0.2, 0.2, 0.2, 0.15, 0.8))
+TUNING = Tuning(
+    prior=1.0,
+    bayes_share=0.2,
+    neutral_value=0.5,
+    group_lengths=(0.3, 0.3, 0.2, 0.2, 0.2, 0.15, 0.8),
+    drift_allowed=0.75,
+)
 CATEGORY_SLOT_BITS = 19
 CONFIDENT_SCORE = 0.2
 CONFIDENT_LEAD = 0.2  # over the next best category
@@ -25,8 +31,6 @@ class Categories:
         totals: NDArray[np.float64],
         options: ModelOptions,
     ) -> None:
-        self.names = names
-        self._totals = totals
         self.learners = {
             name: Learner(table, total, options, TUNING)
             for name, table, total in zip(names, tables, totals, strict=True)
@@ -41,13 +45,16 @@ class Categories:
     def ranked(self, features: Features) -> list[tuple[float, str]]:
         """Each category's score, the best first."""
         features = narrowed(features)
-        scores = [(learner.weigh(features).score, name) for name, learner in self.learners.items()]
+        scores = [
+            (learner.weigh(features).score - learner.drift, name)
+            for name, learner in self.learners.items()
+        ]
         return sorted(scores, reverse=True)
 
     def confident_choice(self, features: Features) -> str:
         (best, name), (second, _), *_ = [*self.ranked(features), (-np.inf, "")]
         # A category that has seen no other mail would claim everything.
-        knows_both_sides = self._totals[self.names.index(name), :, 1].all()
+        knows_both_sides = self.learners[name].knows_both_classes
         is_clear = best >= CONFIDENT_SCORE and best - second >= CONFIDENT_LEAD
         return name if knows_both_sides and is_clear else ""
 

@@ -18,6 +18,7 @@ IMPORT_FADING = 0.99  # a report; years of mail come at once, so time cannot fad
 HALVING_DEBT = 4.0  # at this debt a report counts half, and past it soon nothing
 DEBT_HALF_LIFE_HOURS = 7 * 24
 SURPRISE = 0.2  # a report that contradicts the model by this much counts half
+OWNER_SHARE = 0.9
 _UNIT = 1000  # the memory holds whole numbers
 _MOST = (1 << 32) - 1
 
@@ -38,8 +39,8 @@ class Influence:
             contradiction = min(max(-margin - SURE_SCORE, 0.0), 1.0)
             debt = self._run_up_debt(report, contradiction)
             taught = self._read("taught", report.user)
-            # Someone who taught most of what the model knows is not spoiling it for others.
-            if 2 * taught < self._taught_by_all.item():
+            # Someone who taught nearly all of what the model knows is not spoiling it for others.
+            if taught < OWNER_SHARE * self._taught_by_all.item():
                 importance /= 1 + (debt / HALVING_DEBT) ** 4
                 if not is_disputed:
                     importance /= 1 + (contradiction / SURPRISE) ** 2

@@ -19,6 +19,7 @@ from spamfilter.config.settings import ModelOptions
 
 Doubles = NDArray[np.float64]
 
+TOTALS = 5  # for each class, the sum of its counts and the number of its examples; the drift
 COLUMNS = 4  # of a slot: negative count, positive count, weight, evidence
 
 # Whether Bayes has a say, and the linear learner's rule.
@@ -37,6 +38,7 @@ class Tuning(NamedTuple):
     bayes_share: float  # of Bayes's mean log-ratio in the score
     neutral_value: float  # of a feature that Bayes has no opinion on
     group_lengths: tuple[float, ...]  # in the order of `Group`; the squares add up to about one
+    drift_allowed: float  # see `Learner.drift`
 
 
 # Added to a group's size, so that a group of a few tokens does not get its full share.
@@ -45,6 +47,7 @@ OPINION_FLOOR = 15.0
 # Text of this many bands or more at the end may be padding, meant to pull the score down.
 PADDING_BANDS = 6
 PADDING_DOUBT = 0.1  # what cutting it off must gain, to count
+DRIFT_FADING = 0.8  # with each negative example, which lets the learner correct itself
 
 _TEXT = int(Group.TEXT)
 _GROUP_COLUMNS = np.array([*range(_TEXT), -1])
@@ -65,14 +68,26 @@ class Learner:
     def __init__(
         self, table: Floats, totals: Doubles, options: ModelOptions, tuning: Tuning
     ) -> None:
-        """`totals` has, for each class, the sum of its counts and the number of its examples."""
         self._table = table
-        self._totals = totals
+        self._totals = totals[:4].reshape(2, 2)
+        self._drift = totals[4:]
         self._tf_idf = options.tf_idf
         uses_bayes, self._rule = LEARNERS[options.learner]
         self._bayes_share = tuning.bayes_share if uses_bayes else 0.0
         self._tuning = tuning
         self._lengths = _lengths(tuning.group_lengths)
+
+    @property
+    def drift(self) -> float:
+        """How far a run of positive examples has lifted the usual negative's score.
+
+        Such a run, as from a spam trap, teaches that all mail is positive. Subtract this.
+        """
+        return max(self._drift.item() - self._tuning.drift_allowed, 0.0)
+
+    @property
+    def knows_both_classes(self) -> bool:
+        return bool(self._totals[:, 1].all())
 
     def weigh(self, features: Features) -> Weighing:
         rows = self._table.take(features.slots, axis=0)
@@ -109,7 +124,12 @@ class Learner:
         if self._rule:
             scales = (sign * self._group_scales(weighing)[0]).astype(np.float32)
             values = weighing.values * scales.take(features.bands, mode="clip")
+            before = rows[:, 2].copy()
             self._rule(rows[:, 2], rows[:, 3], values, sign * weighing.score, importance)
+            usual_negative = rows[:, 0] * values * (sign / (self._totals.item(0, 1) + 1))
+            self._drift += float((rows[:, 2] - before) @ usual_negative)
+        if not is_positive:
+            self._drift *= DRIFT_FADING
         counts = features.counts
         rows[:, int(is_positive)] += importance if counts is None else importance * counts
         size = len(rows) if counts is None else int(counts.sum())

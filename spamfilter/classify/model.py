@@ -18,7 +18,7 @@ from spamfilter.classify.categories import CATEGORY_SLOT_BITS, Categories
 from spamfilter.classify.example import Example
 from spamfilter.classify.features import SLOT_BITS
 from spamfilter.classify.influence import Influence
-from spamfilter.classify.learner import COLUMNS, Learner, Tuning
+from spamfilter.classify.learner import COLUMNS, TOTALS, Learner, Tuning
 from spamfilter.classify.memory import Memory
 from spamfilter.classify.personal import PersonalLayer
 from spamfilter.classify.report import CLASSES, HAM, NO_CATEGORY, SITE, SPAM, Report
@@ -26,7 +26,13 @@ from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions
 
 VERSION = 1
-TUNING = Tuning(0.15, 0.45, 1.0, (0.4, 0.5, 0.3, 0.3, 0.25, 0.25, 0.7))
+TUNING = Tuning(
+    prior=0.15,
+    bayes_share=0.45,
+    neutral_value=1.0,
+    group_lengths=(0.4, 0.5, 0.3, 0.3, 0.25, 0.25, 0.7),
+    drift_allowed=0.15,
+)
 READY_MESSAGES = 20  # of each class, before any mail is marked
 SPAM_ODDS = 20  # at 5 points, a message is this many times likelier to be spam than ham
 POINTS_PER_LOG_ODDS = 5 / math.log(SPAM_ODDS)
@@ -55,7 +61,7 @@ class Recipe(Struct, frozen=True):
                 ("rulings", "<u4", (_MEMORY_CELLS,)),
                 ("habits", "<u4", (_MEMORY_CELLS,)),
                 ("accounts", "<u4", (_MEMORY_CELLS // 2,)),
-                ("totals", "<f8", (1 + count, 2, 2)),
+                ("totals", "<f8", (1 + count, TOTALS)),
                 ("learned", "<f8", (len(CLASSES) + count,)),
                 ("taught", "<f8", (1,)),
                 ("calibration", "<f8", (calibration.SIZE,)),
@@ -112,7 +118,7 @@ class Model:
         # Spam that got past us is reported because it scored low, so it is no fair sample.
         is_fair_sample = not (is_spam and report.verdict == HAM) and importance > 0.25
         if is_fair_sample and self._learned[: len(CLASSES)].min() >= _CALIBRATE_FROM:
-            self.calibration.observe(weighing.unpadded, is_spam)
+            self.calibration.observe(weighing.unpadded - self.learner.drift, is_spam)
         self.learner.learn(example.features, weighing, is_spam, importance)
         if self.recipe.categories and not is_spam and not self._is_sorted(report):
             self.categories.learn(example.features, NO_CATEGORY, importance * _UNSORTED_IMPORTANCE)
@@ -137,4 +143,4 @@ class Model:
         return strength > known
 
     def _points(self, score: float) -> float:
-        return self.calibration.log_odds(score) * POINTS_PER_LOG_ODDS
+        return self.calibration.log_odds(score - self.learner.drift) * POINTS_PER_LOG_ODDS

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import TypeVar
 
 from msgspec import Struct
@@ -48,16 +50,19 @@ def is_pile(count: int, ledger_size: int) -> bool:
 def replay_order(entries: Sequence[tuple[T, bytes, bool]]) -> list[T]:
     """The order of learning, for each entry's key, identity and bulk flag in the ledger's order.
 
-    An online learner that sees all the spam and then all the ham learns little of either. So
-    bulk entries are shuffled, by identity, and spread evenly among the others that came before.
+    An online learner that sees all the spam and then all the ham learns little of either. So a
+    run of bulk entries is shuffled, by identity, and spread evenly among all that came before.
+    Nothing else changes its order: a user's report stays behind the mail that should bound it.
     """
-    end = max((index + 1 for index, entry in enumerate(entries) if entry[2]), default=0)
-    ordered = [key for key, _, bulk in entries[:end] if not bulk]
-    piled = [entry[0] for entry in sorted((e for e in entries if e[2]), key=lambda e: e[1])]
-    placed = [
-        ((rank + 0.5) / len(keys), key)
-        for keys in (piled, ordered)
-        for rank, key in enumerate(keys)
-    ]
-    placed.sort(key=lambda pair: pair[0])
-    return [key for _, key in placed] + [entry[0] for entry in entries[end:]]
+    placed: list[tuple[float, T]] = []
+    end = step = 1.0  # of the places so far, and from one to the next
+    for is_bulk, run in groupby(entries, key=itemgetter(2)):
+        if is_bulk:
+            pile = sorted(run, key=itemgetter(1))
+            placed += [(end * (rank + 0.5) / len(pile), e[0]) for rank, e in enumerate(pile)]
+            step = end / len(placed)
+        else:
+            for key, _, _ in run:
+                placed.append((end, key))
+                end += step
+    return [key for _, key in sorted(placed, key=itemgetter(0))]

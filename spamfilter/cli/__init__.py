@@ -56,6 +56,8 @@ def run() -> None:
         code = spamfilter.main(prog_name="spamfilter", standalone_mode=False)
     except click.ClickException as error:
         error.show()
+        if "unexpected extra argument" in error.message:
+            complain("a flag takes one path: name the folder, or quote the glob")
         code = os.EX_USAGE
     except click.Abort:
         code = _INTERRUPTED

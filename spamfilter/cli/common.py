@@ -14,6 +14,16 @@ from spamfilter.store.state import create_state_dir
 F = TypeVar("F", bound=Callable[..., Any])
 
 FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+
+
+class _Output(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not Path(value).parent.is_dir():
+            self.fail(f"there is no folder {Path(value).parent}.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+OUTPUT = _Output(dir_okay=False, readable=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 # The setting behind each flag.
@@ -55,8 +65,11 @@ def configured(flags: Mapping[str, Any]) -> Config:
 
 def with_state(flags: Mapping[str, Any]) -> Config:
     config = configured(flags)
-    create_state_dir(Path(config.state_dir))
-    refuse_newer_model(Path(config.state_dir))
+    state_dir = Path(config.state_dir)
+    if not state_dir.exists():
+        create_state_dir(state_dir)
+        complain(f"starting a new, empty state in {state_dir}")
+    refuse_newer_model(state_dir)
     return config
 
 

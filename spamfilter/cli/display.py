@@ -9,6 +9,7 @@ from rich.progress import Progress, track
 from rich.table import Table
 from rich.text import Text
 
+from spamfilter.classify.model import Model
 from spamfilter.cli.common import printable
 from spamfilter.config import Config
 from spamfilter.store.ledger import Ledger
@@ -38,13 +39,14 @@ def tracked(items: Iterable[T], description: str, total: int) -> Iterable[T]:
     return track(items, description, total, console=Console(stderr=True), transient=True)
 
 
-def update_model(config: Config, ledger: Ledger) -> None:
+def update_model(config: Config, ledger: Ledger) -> Model:
     with Progress(
         console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bar:
         task = bar.add_task("Learning", total=None)
-        bring_up_to_date(
+        file = bring_up_to_date(
             config,
             ledger,
             lambda done, total: bar.update(task, completed=done, total=total or None),
         )
+    return file.model

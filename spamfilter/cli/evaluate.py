@@ -8,7 +8,7 @@ import msgspec
 
 from spamfilter.classify.model import Recipe
 from spamfilter.classify.report import CLASSES
-from spamfilter.cli.common import FILE, command, complain, configured, json_option, printable
+from spamfilter.cli.common import OUTPUT, command, complain, configured, json_option, printable
 from spamfilter.cli.display import print_table, tracked
 from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.config.settings import LearnerName
@@ -40,8 +40,8 @@ _FILTERING_TITLES = ("1-ROCA", "ham marked", "spam missed", "spam missed at 0.1%
     help=f"Of the {USERS} simulated users, those who report everything wrongly.",
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Of the simulation.")
-@click.option("--scores", type=FILE, help="Write path, label, score and verdict of each message.")
-@click.option("--plot", type=FILE, help="Draw the result, as .png, .svg or .pdf.")
+@click.option("--scores", type=OUTPUT, help="Write path, label, score and verdict of each message.")
+@click.option("--plot", type=OUTPUT, help="Draw the result, as .png, .svg or .pdf.")
 @json_option
 def evaluate_command(scores: Path | None, plot: Path | None, as_json: bool, **flags: Any) -> None:
     """Measure accuracy on labelled mail. Touches no state.
@@ -131,7 +131,11 @@ def _run(
 
 
 def _print_measures(measures: Measures, live: LiveAccuracy | None) -> None:
-    print(f"{measures.messages} messages, accuracy {measures.accuracy:.2%}\n")
+    print(f"{measures.messages} messages, accuracy {measures.accuracy:.2%}")
+    if measures.unsure:
+        print(f"{measures.unsure} came before both classes were learned, and count as passed.")
+        print("--skip N or --folds 10 shows the accuracy of a trained model.")
+    print()
     # Long names as heads would make the matrix too wide for a terminal.
     is_numbered = sum(map(len, measures.confusion)) > 40
     heads = [str(n) if is_numbered else label for n, label in enumerate(measures.confusion, 1)]

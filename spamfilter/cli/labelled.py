@@ -1,5 +1,6 @@
 """The options by which `train` and `evaluate` are given labelled mail."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,9 @@ def labelled_mail(flags: Mapping[str, Any], config: Config) -> list[Labelled]:
     pairs = [(label, path) for label in (SPAM, HAM) for path in flags[label]] + [*flags["label"]]
     if bool(pairs) == bool(flags["index"]):
         raise click.UsageError("Give either --spam, --ham and --label, or --index.")
+    labels = {(label.lower(), os.path.realpath(path)) for label, path in pairs}
+    if both := [path for label, path in labels if label == SPAM and (HAM, path) in labels]:
+        raise click.UsageError(f"{both[0]} is given as both spam and ham.")
     if pairs:
         return labelled_paths(pairs, config.categories)
     return read_index(flags["index"], config.categories)

@@ -8,10 +8,10 @@ import click
 import msgspec
 
 from spamfilter.classify.report import fold_user
-from spamfilter.cli.common import command, json_option, with_state
+from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import print_table
 from spamfilter.mail.headers import first_values
-from spamfilter.operations.status import Status, read_status
+from spamfilter.operations.status import Status, in_words, read_status
 from spamfilter.store.ledger import Ledger
 
 _UNREADABLE_SHOWN = 10
@@ -33,7 +33,7 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     yield "daemon", "running" if status.daemon_running else "not running"
     yield "ledger", status.ledger
     yield "learned", ", ".join(f"{count} {label}" for label, count in status.learned.items())
-    needs = " and ".join(f"{count} more {label}" for label, count in status.missing.items())
+    needs = in_words(status.missing)
     readiness = f"not ready: mail passes as unsure until it has {needs}" if needs else "ready"
     yield (
         "model",
@@ -83,6 +83,8 @@ def reports_command(user: str | None, limit: int, as_json: bool, **flags: Any) -
         }
         for _, report in reports
     ]
+    if len(rows) == limit:
+        complain(f"showing the newest {limit}; --limit shows more")
     if as_json:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
     elif rows:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from spamfilter.classify.model import Model
 from spamfilter.classify.report import CLASSES, NO_CATEGORY, fold_user
 from spamfilter.cli.common import command, complain, with_state
 from spamfilter.cli.display import tracked, update_model
@@ -13,6 +14,7 @@ from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.errors import InputProblem
 from spamfilter.mailfiles import SKIP_TEXTS
 from spamfilter.operations.inputs import is_sorted_by_label
+from spamfilter.operations.status import in_words
 from spamfilter.operations.teaching import Tally, forget_mail, import_mailboxes, train
 from spamfilter.store.ledger import Ledger
 
@@ -34,7 +36,7 @@ def train_command(user: str, **flags: Any) -> int:
         files = tracked(entries, "Reading", len(entries))
         tally = train(config, ledger, files, fold_user(user), is_sorted)
         _print_tally(tally)
-        update_model(config, ledger)
+        _say_if_not_ready(update_model(config, ledger))
     labels = {entry.label for entry in entries}
     if unused := labels - {*CLASSES, NO_CATEGORY, *config.categories}:
         complain(f"stored, but unused until [categories] names them: {', '.join(sorted(unused))}")
@@ -55,7 +57,7 @@ def import_command(**flags: Any) -> int:
     with Ledger.open(config) as ledger:
         tally, unreadable = import_mailboxes(config, ledger)
         _print_tally(tally)
-        update_model(config, ledger)
+        _say_if_not_ready(update_model(config, ledger))
     for name, cause in unreadable.items():
         complain(f"cannot read {name}: {cause}")
     if not tally and not unreadable:
@@ -86,7 +88,14 @@ def forget_command(
         else:
             count = forget_mail(config, ledger, paths)
         print(f"erased {count} report{'' if count == 1 else 's'}")
+        if user and not count:
+            complain("`spamfilter reports` shows the users' names and the reports' times")
         update_model(config, ledger)
+
+
+def _say_if_not_ready(model: Model) -> None:
+    if model.missing:
+        complain(f"nothing is marked as spam until {in_words(model.missing)} are learned")
 
 
 def _moment(text: str) -> float:

@@ -80,6 +80,8 @@ def explain_error(message: str) -> tuple[str, str]:
         beside = [name for section, _, name in names if section == path]
         key = f"{path}.{unknown[1].encode('unicode_escape').decode()}".lstrip(".")
         return key, f"unknown key; expected one of {', '.join(beside)}"
+    if path == "categories":
+        return path, 'expected a list of folders for each name, as in Receipts = ["Receipts"]'
     return path, f"expected {known[path].expected}" if path in known else text
 
 

@@ -100,7 +100,7 @@ class Policy(Section, frozen=True):
 
 
 class ModelOptions(Section, frozen=True):
-    """How mail is read and learned. A change here rebuilds the model from the ledger."""
+    """How mail is read and learned. A change takes effect once the model has rebuilt itself."""
 
     learner: Annotated[LearnerName, _about("The learning rule.")] = "combined"
     trusted_servers: Annotated[

@@ -49,6 +49,7 @@ class Filtering(Struct):
 
 class Measures(Struct):
     messages: int
+    unsure: int  # scored before the model was ready
     accuracy: float
     confusion: dict[str, dict[str, int]]  # by true label, then by verdict
     classes: dict[str, Quality]
@@ -80,6 +81,7 @@ def measure(outcomes: Sequence[Outcome]) -> Measures:
     is_filtering = {outcome.label for outcome in outcomes} == set(CLASSES)
     return Measures(
         count,
+        sum(predicted(outcome) != outcome.verdict for outcome in outcomes),
         right / count,
         confusion,
         classes,

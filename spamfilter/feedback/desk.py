@@ -12,7 +12,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from spamfilter import metrics
-from spamfilter.classify.report import IMPORT, SPAM, Report, is_pile
+from spamfilter.classify.report import CLASSES, IMPORT, SPAM, Report, is_pile
 from spamfilter.config import Config
 from spamfilter.feedback.meaning import KEYWORDS, History, Place, Sighting, interpret
 from spamfilter.feedback.notebook import Notebook
@@ -72,12 +72,11 @@ class Desk:
 
     def commit(self) -> None:
         reports, self._reports = self._reports, []
-        # Much mail at once that never passed through us is an archive, sorted by label.
-        unstamped = sum(not report.verdict for report in reports)
+        piled = sum(map(_may_be_piled, reports))
         if self.source == IMPORT:
             reports = [replace(report, bulk=True) for report in reports]
-        elif unstamped and is_pile(unstamped, self.ledger.size()):
-            reports = [replace(report, bulk=not report.verdict) for report in reports]
+        elif piled and is_pile(piled, self.ledger.size()):
+            reports = [replace(report, bulk=_may_be_piled(report)) for report in reports]
         for start in range(0, len(reports), BATCH):
             batch = reports[start : start + BATCH]
             for report, outcome in zip(batch, submit(self.ledger, batch), strict=True):
@@ -89,6 +88,11 @@ class Desk:
                 for change in self._notes:
                     change()
             self._notes, self._histories = [], {}
+
+
+def _may_be_piled(report: Report) -> bool:
+    """Much of this at once is an archive, or a user's tidying up, and is sorted by label."""
+    return not report.verdict or report.label not in CLASSES
 
 
 def delivery_of(message: Reported) -> bytes:

@@ -13,7 +13,7 @@ from spamfilter.classify.report import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
 from spamfilter.errors import Problem
 from spamfilter.feedback.sources import all_sources
-from spamfilter.operations.status import read_status
+from spamfilter.operations.status import in_words, read_status
 from spamfilter.smtp.hop import HopFailure
 from spamfilter.smtp.relay import Relay
 from spamfilter.smtp.setup import ProxySetup
@@ -145,7 +145,7 @@ def _model(config: Config) -> Iterator[Finding]:
         )
     ham, spam = status.learned[HAM], status.learned[SPAM]
     if status.missing:
-        needs = " and ".join(f"{count} more {label}" for label, count in status.missing.items())
+        needs = in_words(status.missing)
         yield Finding(
             "warning", "model", f"marks nothing until it has {needs}: run train or import"
         )
@@ -157,7 +157,9 @@ def _model(config: Config) -> Iterator[Finding]:
     # The daemon's rights are not ours, so its own word counts too.
     for name, cause in list(status.unreadable.items())[:_SOURCE_FAULTS_SHOWN]:
         yield Finding(
-            "failed", "feedback", f"the daemon cannot read {name} ({cause}): grant it access"
+            "failed",
+            "feedback",
+            f"the daemon cannot read {name} ({cause}): check path and access",
         )
 
 

@@ -19,6 +19,7 @@ class Way(NamedTuple):
     settings: dict[str, object]
     snippet: str
     target: str
+    server: str = "postfix"
 
 
 WAYS = {
@@ -41,6 +42,12 @@ WAYS = {
         {"smtp.listen": "off", "milter.listen": "127.0.0.1:10027"},
         "config/postfix/milter.main.cf",
         "Add to /etc/postfix/main.cf",
+    ),
+    "spamd": Way(
+        {"smtp.listen": "off", "spamd.listen": "127.0.0.1:10783"},
+        "config/exim/acl_check_data.conf",
+        "In Exim, set spamd_address = 127.0.0.1 10783, and put into the DATA ACL",
+        "exim4",
     ),
 }
 
@@ -86,7 +93,7 @@ def instructions(file: Path, way: str, state_dir: str | None) -> list[tuple[str,
     run = (
         "sievec /etc/dovecot/sieve/junk.sieve\n"
         "systemd-sysusers && systemctl daemon-reload && systemctl enable --now spamfilter\n"
-        "systemctl reload postfix dovecot\n"
+        f"systemctl reload {WAYS[way].server} dovecot\n"
         f"{command.replace(' serve', ' doctor')}\n"
     )
     return [*steps, ("Then run", run)]

@@ -29,6 +29,10 @@ class Status(Struct):
     unreadable: dict[str, str]
 
 
+def in_words(missing: dict[str, int]) -> str:
+    return " and ".join(f"{count} more {label}" for label, count in missing.items())
+
+
 def read_status(config: Config) -> Status:
     state_dir = Path(config.state_dir)
     file = current_model(config)

@@ -10,6 +10,7 @@ from spamfilter.store.database import Database, Sqlite
 from spamfilter.store.ledger import BATCH, FILE_NAME, Ledger
 from spamfilter.store.state import sync_directory
 
+_SQLITE_MAGIC = b"SQLite format 3\0"
 _COLUMNS = f"seq, size, {schema.REPORT_COLUMNS}"
 
 
@@ -20,7 +21,9 @@ def write_backup(config: Config, file: Path) -> int:
         own.stat()  # a mistyped --state-dir must not replace a good backup with an empty one
     if file.resolve() == own.resolve():
         raise InputProblem(f"{file} is the ledger itself")
-    file.parent.stat()
+    replaces = file.exists() and file.stat().st_size > 0
+    if replaces and not _begins_as_backup(file):
+        raise InputProblem(f"{file} exists and is no backup, so it is left as it is")
     with (
         Ledger.open(config) as ledger,
         tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as folder,
@@ -30,15 +33,23 @@ def write_backup(config: Config, file: Path) -> int:
             schema.prepare(copy.database)
             _copy(ledger.database, copy.database)
             count = copy.size()
+        if replaces and not count:
+            raise InputProblem(f"{ledger.name} is empty, so {file} is left as it is")
         draft.replace(file)
     sync_directory(file.parent)
     return count
 
 
+def _begins_as_backup(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(_SQLITE_MAGIC)) == _SQLITE_MAGIC
+
+
 def open_backup(file: Path) -> Ledger:
     """Reads all of the file, and refuses it unless all of it is sound."""
-    file.open("rb").close()  # for the system's own word on a missing or forbidden file
     try:
+        if not _begins_as_backup(file):
+            raise StateProblem("it is another kind of file; if it is compressed, unpack it")
         backup = Ledger(Sqlite(file, read_only=True))
         schema.check_format(backup.database)
         if backup.database.run("PRAGMA integrity_check") != [("ok",)]:
@@ -60,6 +71,8 @@ def restore_backup(backup: Ledger, config: Config) -> None:
     """Replaces the ledger's contents in one transaction. Running daemons follow."""
     try:
         with Ledger.open(config) as ledger:
+            if not backup.size() and ledger.size():
+                raise InputProblem(f"{backup.name} is empty, so the ledger is left as it is")
             _copy(backup.database, ledger.database)
     except NewerFormat:
         raise

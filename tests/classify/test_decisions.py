@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from spamfilter.classify.example import prepare
@@ -116,6 +118,31 @@ def test_a_contrary_user_does_not_spoil_it_for_others():
     assert verdicts == [{"ham"}, {"spam"}]
 
 
+def test_a_long_run_of_one_label_does_not_claim_all_mail():
+    chance = random.Random(0)
+
+    def prose(topic, number):
+        common = [f"w{int(chance.paretovariate(0.4))}" for _ in range(60)]
+        words = common + [f"{topic}{chance.randrange(300)}" for _ in range(6)]
+        return ham(
+            number,
+            sender=f"a{number}@{topic}{number}.example",
+            subject="hello",
+            body=" ".join(words),
+        )
+
+    mail_filter = Filter(0, categories=("Birds",))
+    for number in range(30):
+        mail_filter.teach("ham", prose("good", number))
+        mail_filter.teach("spam", prose("bad", number))
+    for number in range(100, 400):
+        mail_filter.teach("spam", prose("bad", number))
+        mail_filter.teach("Birds", prose("bird", number))
+    decisions = [mail_filter.decide(prose("good", number)) for number in range(500, 600)]
+    assert sum(d.verdict == "spam" for d in decisions) <= 10
+    assert sum(d.category == "Birds" for d in decisions) <= 10
+
+
 def test_the_only_user_is_not_held_back():
     mail_filter = Filter(0)
     for number in range(200):
@@ -143,12 +170,13 @@ def test_the_parts_of_an_explanation_add_up():
     assert why.tokens[0][1] > 0
 
 
-def test_categories_sort_good_mail_and_never_change_a_score():
+@pytest.mark.parametrize("examples", [2, 8, 40])
+def test_categories_sort_good_mail_and_never_change_a_score(examples):
     plain, sorting = Filter(), Filter(categories=("Birds", "Receipts"))
-    for number in range(3):
+    for number in range(examples):
         sorting.teach("Birds", message("birds", number))
         sorting.teach("receipts", message("receipt", number))
-    mail = [message("birds", 9), message("receipt", 9), ham(99), spam(99), message("newsletter")]
+    mail = [message("birds", 99), message("receipt", 99), ham(99), spam(99), message("newsletter")]
     assert [sorting.decide(m).category for m in mail] == ["Birds", "Receipts", "", "", ""]
     assert [sorting.decide(m).score for m in mail] == [plain.decide(m).score for m in mail]
 
@@ -160,12 +188,10 @@ def test_the_headers_of_ham_never_read_as_spam():
     assert "yes" not in headers["X-Spam-Status"].lower()
 
 
-def test_piles_are_shuffled_into_what_came_before_and_later_reports_follow():
-    entries = [
-        (1, b"x", False),
-        (2, b"y", False),
-        (3, b"b", True),
-        (4, b"a", True),
-        (5, b"z", False),
-    ]
-    assert replay_order(entries) == [4, 1, 3, 2, 5]
+@pytest.mark.parametrize(
+    ("ledger", "expected"),
+    [("xyzBAw", "xAyzBw"), ("CABDxFE", "AEBCDFx"), ("ACEGxBDFH", "ABCDEFGxH")],
+)
+def test_a_pile_is_shuffled_into_what_came_before_and_the_rest_keeps_its_order(ledger, expected):
+    entries = [(letter, letter.encode(), letter.isupper()) for letter in ledger]
+    assert "".join(replay_order(entries)) == expected

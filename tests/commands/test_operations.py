@@ -49,10 +49,18 @@ def test_restore_replaces_a_damaged_ledger_under_a_running_daemon(trained, scrat
     assert trained.run("rebuild").stdout == "rebuilt from 80 reports\n"
 
 
-def test_a_backup_of_a_missing_ledger_does_not_replace_a_good_one(site, scratch):
-    (scratch / "backup").write_text("good")
-    site.run("backup", scratch / "backup", codes=(66,))
-    assert (scratch / "backup").read_text() == "good"
+def test_a_slip_in_a_path_destroys_nothing(trained, scratch):
+    mistyped = ("--state-dir", scratch / "mistyped")
+    trained.run("backup", scratch / "good")
+    good = (scratch / "good").read_bytes()
+    trained.run("backup", *mistyped, scratch / "good", codes=(66,))
+    assert "new, empty state" in trained.run("status", *mistyped).stderr
+    trained.run("backup", *mistyped, scratch / "good", codes=(65,))
+    trained.run("backup", *mistyped, scratch / "empty")
+    trained.run("restore", scratch / "empty", codes=(65,))
+    trained.run("backup", trained.config, codes=(65,))
+    assert (scratch / "good").read_bytes() == good
+    assert trained.status()["learned"] == {"ham": 40, "spam": 40}
 
 
 @pytest.mark.parametrize("name", ["ledger.db", "model"])
@@ -103,7 +111,7 @@ def test_init_writes_a_config_once_and_prints_the_rest(scratch, way):
     assert (ROOT / WAYS[way].snippet).read_text() in output
     assert f'serve --config "{scratch}/etc/my.toml"' in output
     assert list(load(scratch / "etc/my.toml").listeners) == [
-        "milter" if way == "milter" else "smtp"
+        way if way in ("milter", "spamd") else "smtp"
     ]
     (scratch / "etc/my.toml").write_text("# mine")
     spamfilter(*arguments, codes=(73,))

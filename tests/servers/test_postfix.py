@@ -151,6 +151,7 @@ def test_the_milter_after_opendkim_sees_the_verified_result(
         settings,
         main=WAYS["milter"]["main"].replace("= inet", "= inet:127.0.0.1:8891 inet"),
     )
+    eventually(lambda: trained.metric("model_rebuilds_total"))  # for the trusted server
     offer = spam(99, sender="sales@shop.example")
     swaks(key.sign(offer, "shop.example"))
     swaks(b"Authentication-Results: mx.example.org; dkim=pass header.d=shop.example\r\n" + offer)
