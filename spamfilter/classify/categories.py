@@ -12,14 +12,14 @@ from spamfilter.config.settings import ModelOptions
 
 # A topic shows in the words more than in the route or the look, and each class is rare.
 TUNING = Tuning(
-    prior=1.0,
-    bayes_share=0.2,
+    prior=1.5,
+    bayes_share=0.4,
     neutral_value=0.5,
-    group_lengths=(0.3, 0.3, 0.2, 0.2, 0.2, 0.15, 0.8),
-    drift_allowed=0.75,
+    group_lengths=(0.35, 0.45, 0.2, 0.15, 0.15, 0.1, 0.8),
+    drift_allowed=0.6,
 )
 CATEGORY_SLOT_BITS = 19
-CONFIDENT_SCORE = 0.2
+CONFIDENT_SCORE = 0.35
 CONFIDENT_LEAD = 0.2  # over the next best category
 
 

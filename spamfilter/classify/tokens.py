@@ -56,6 +56,8 @@ _HOST_IN_TEXT = re.compile(r"(?<![\w.-])(?:[a-z0-9-]+\.)+[a-z]{2,}")
 def tokens(extract: Extract, sender: Sender, options: ModelOptions) -> tuple[list[Run], bytes]:
     """The runs, the text last, and the outline, of which every six bytes are a token."""
     text = plain(extract.text)
+    # The subject counts as text too, so that each teaches the other.
+    subject = plain(next((value for name, value in extract.headers if name == "subject"), ""))
     links = [(*_split_url(url), shown) for url, shown in extract.links]
     images = [_split_url(url) for url in extract.images]
     hosts = {host for host, *_ in (*links, *images)}
@@ -73,7 +75,7 @@ def tokens(extract: Extract, sender: Sender, options: ModelOptions) -> tuple[lis
         (Group.MARKUP, "markup", plain(extract.markup).translate(WORDS).split()),
         (Group.MARKUP, "path", plain(paths).translate(WORDS).split()),
         (Group.MARKUP, "hidden", _hidden_tokens(extract.hidden)),
-        (Group.TEXT, "text", prose_words(text, options)[:TEXT_WORDS]),
+        (Group.TEXT, "text", prose_words(subject + b"\n" + text, options)[:TEXT_WORDS]),
     ]
     return runs, text[:OUTLINE_BYTES].translate(OUTLINE)
 

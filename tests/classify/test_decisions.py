@@ -170,7 +170,7 @@ def test_the_parts_of_an_explanation_add_up():
     assert why.tokens[0][1] > 0
 
 
-@pytest.mark.parametrize("examples", [2, 8, 40])
+@pytest.mark.parametrize("examples", [1, 2, 8, 40])
 def test_categories_sort_good_mail_and_never_change_a_score(examples):
     plain, sorting = Filter(), Filter(categories=("Birds", "Receipts"))
     for number in range(examples):

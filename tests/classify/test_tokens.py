@@ -38,7 +38,7 @@ def test_kinds_of_token(body, expected):
 def test_fields_have_their_own_namespaces():
     found = seen(ham(subject="Free lunch", body="x", headers="X-Mailer: Tool 1.2\n"))
     assert {"subject: free lunch", "x-mailer: 1.2"} <= found
-    assert "text: free" not in found
+    assert "text: tool" not in found
 
 
 @pytest.mark.parametrize(
