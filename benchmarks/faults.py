@@ -107,7 +107,7 @@ def main():
         model = site.model_bytes()
         site.run("rebuild")
 
-        files = run.dovecot.homes.glob("example.org/alice/Maildir/**/new/*")
+        files = run.dovecot.homes.glob("example.org/alice/Maildir/**/*,S=*")
         copies = Counter(
             int(re.search(rb"Subject: number (\d+)", f.read_bytes())[1]) for f in files
         )

@@ -16,7 +16,7 @@ TUNING = Tuning(
     bayes_share=0.4,
     neutral_value=0.5,
     group_lengths=(0.35, 0.45, 0.2, 0.15, 0.15, 0.1, 0.8),
-    drift_allowed=0.6,
+    drift_allowed=0.68,
 )
 CATEGORY_SLOT_BITS = 19
 CONFIDENT_SCORE = 0.35
