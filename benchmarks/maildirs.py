@@ -10,7 +10,7 @@ from tests.support.product import Site
 from tests.support.system import eventually
 
 FOLDERS = ("", ".Junk", ".Sent", ".Trash", ".Archive")
-IDLE_SECONDS = 60
+IDLE_SECONDS = 48
 MOVES = 5
 
 
@@ -60,8 +60,8 @@ def main():
     parser.add_argument("--users", type=int, default=10_000)
     arguments = parser.parse_args()
     with sandbox() as scratch:
-        heads = ("stored messages", "idle, of a core", "100 moves in 30 s", "slowest move, s")
-        print_table(heads, (measure(scratch, arguments.users, stored) for stored in (1, 50)))
+        heads = ("stored messages", "idle, of a core", "100 moves in 24 s", "slowest move, s")
+        print_table(heads, (measure(scratch, arguments.users, stored) for stored in (1, 20)))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from benchmarks.common import (
 from benchmarks.peers import Bogofilter, Rspamd, SpamAssassin
 from tests.support.product import COMMAND
 
-ROUNDS = 5
+ROUNDS = 3
 SCANS = 1000  # a round
 SLOW_SCANS = 40  # for spamd
 BULK = 6000  # a small corpus is repeated up to this many files for `check`

@@ -21,7 +21,7 @@ from spamfilter.feedback.sources.reconcile import Listed, reconcile
 from spamfilter.mailfiles import read_stream
 
 WHOLE_MAILBOXES_PER_PASS = 500
-_PASS_SECONDS = (1.0, 7.0)  # the least and the most between passes
+_PASS_SECONDS = (1.0, 6.0)  # the least and the most between passes
 _IDLE_SHARE = 0.025  # of a core, for the passes; a fifth of that again to look for new users
 # A change in the same clock tick as our look would leave the directory's time as it was.
 _SETTLE_NANOSECONDS = 2_000_000_000
