@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.mailfiles import split_envelope_line
 from tests.support.system import enter_private_network, open_directory
 
@@ -64,7 +64,9 @@ def pss_mib(*processes):
 def timed(command, **options):
     """The CPU and wall seconds of a command."""
     started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, **options)
+    process = subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+    )
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode in (0, 1, 2), command  # verdicts, not faults

@@ -22,7 +22,7 @@ with atheris.instrument_imports(include=["spamfilter"]):
     from spamfilter.feedback.reports import Reported
     from spamfilter.intake import Intake, Refusal, Visit
     from spamfilter.mail.extract import extract
-    from spamfilter.mail.headers import to_crlf
+    from spamfilter.mail.lines import to_crlf
     from spamfilter.mail.splicing import splice
     from spamfilter.mailfiles import read_stream
     from spamfilter.milter import codec as milter

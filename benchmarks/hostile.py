@@ -7,7 +7,7 @@ import psutil
 
 from benchmarks import load
 from benchmarks.common import print_table, sandbox
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from tests.support.hostile import SHAPES
 from tests.support.mail import ham
 from tests.support.smtp import Client

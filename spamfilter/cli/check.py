@@ -10,7 +10,7 @@ from spamfilter.classify.policy import Decision
 from spamfilter.classify.report import SPAM
 from spamfilter.cli.common import command, complain, json_option, printable, with_state
 from spamfilter.errors import InputProblem
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.mailfiles import SKIP_TEXTS, Found
 from spamfilter.operations.inputs import STDIN, files_at, messages_in
 from spamfilter.scanner import Scanner, shown_score

@@ -7,7 +7,7 @@ from spamfilter.cli.common import command, printable, with_state
 from spamfilter.cli.display import print_table
 from spamfilter.errors import InputProblem
 from spamfilter.feedback.reports import Reported
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.mailfiles import SKIP_TEXTS
 from spamfilter.operations.inputs import files_at, messages_in
 from spamfilter.scanner import Scanner, shown_score

@@ -8,7 +8,7 @@ from spamfilter import metrics
 from spamfilter.classify.report import SITE, Report
 from spamfilter.mail import stamp
 from spamfilter.mail.extract import Extract, extract, read_header
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.store.ledger import Ledger, Outcome
 
 

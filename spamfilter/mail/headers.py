@@ -18,15 +18,6 @@ _PARAMETER = re.compile(r';\s*([^\s=;*]+)(\*\d*\*?)?\s*=\s*(?:"((?:[^"\\]|\\.)*)
 _PARAMETER_CHARACTERS = 4000
 
 
-def to_crlf(message: bytes) -> bytes:
-    """Turns bare CR and LF into CRLF, so that no later reader sees other lines than we do."""
-    if b"\r" in message:
-        if message.count(b"\r\n") == message.count(b"\n") == message.count(b"\r"):
-            return message
-        message = message.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return message.replace(b"\n", b"\r\n")
-
-
 def header_end(message: bytes, start: int = 0) -> int:
     """Where the empty line after the header block begins, or else the message's end."""
     if message.startswith(b"\r\n", start):

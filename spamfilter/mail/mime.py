@@ -6,14 +6,8 @@ from typing import NamedTuple
 
 from spamfilter.mail import budgets
 from spamfilter.mail.decoding import decode_words, transfer_decoded
-from spamfilter.mail.headers import (
-    Fields,
-    first_values,
-    header_end,
-    parameters,
-    parse_fields,
-    to_crlf,
-)
+from spamfilter.mail.headers import Fields, first_values, header_end, parameters, parse_fields
+from spamfilter.mail.lines import to_crlf
 
 _DASHED_LINE = re.compile(rb"\n--([^\r]{0,998})")
 _MEDIA_TYPE = re.compile(r"\s*([\w.+-]{1,40}/[\w.+-]{1,80})")

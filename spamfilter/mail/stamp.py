@@ -13,7 +13,7 @@ from spamfilter.mail.splicing import without_subject_tag
 # and NUL, which IMAP servers send as 0x80.
 _CHANGED_IN_DELIVERY = b" \t\r\n>\0\x80"
 _HEADING_FIELDS = ("message-id", "date", "from", "to")
-_CHUNK_BYTES = 1 << 20
+DIGESTED_BYTES = 1 << 16  # of the body; changing this would change stored identities
 _STAMP = re.compile(
     rb"^X-Spam-Stamp: (v=1 verdict=([a-z]+) score=(-?\d{1,4}\.\d) time=(\d{1,12})"
     rb" category=([\w.-]{0,64}) tag=(\d\d?) pass=(\d\d?) id=([0-9a-f]{32}))"
@@ -34,10 +34,12 @@ class Stamp(NamedTuple):
 
 
 def body_digest(message: bytes) -> bytes:
-    digest = hashlib.sha256()
-    for start in range(header_end(message), len(message), _CHUNK_BYTES):
-        digest.update(message[start : start + _CHUNK_BYTES].translate(None, _CHANGED_IN_DELIVERY))
-    return digest.digest()
+    kept = b""
+    for start in range(header_end(message), len(message), DIGESTED_BYTES):
+        kept += message[start : start + DIGESTED_BYTES].translate(None, _CHANGED_IN_DELIVERY)
+        if len(kept) >= DIGESTED_BYTES:
+            break
+    return hashlib.sha256(kept[:DIGESTED_BYTES]).digest()
 
 
 def identity(message: bytes, fields: Fields, body: bytes) -> bytes:

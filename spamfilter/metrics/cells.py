@@ -17,7 +17,7 @@ _CELLS_PER_ROW = 4096
 class _Table:
     def __init__(self) -> None:
         self.cells = memoryview(mmap.mmap(-1, ROWS * _CELLS_PER_ROW * 8)).cast("d")
-        self.row_start = 0
+        self.row = 0
         self.used = 0
 
     def allocate(self, count: int) -> int:
@@ -26,7 +26,7 @@ class _Table:
         return self.used - count
 
     def total(self, cell: int) -> float:
-        return sum(self.cells[cell::_CELLS_PER_ROW])
+        return sum(self.cells[cell * ROWS : (cell + 1) * ROWS])
 
 
 _table = _Table()
@@ -35,7 +35,7 @@ registered: list["Metric"] = []
 
 def use_row(row: int) -> None:
     """Called by each process right after its fork."""
-    _table.row_start = row * _CELLS_PER_ROW
+    _table.row = row
 
 
 def clear_gauges(row: int) -> None:
@@ -43,7 +43,7 @@ def clear_gauges(row: int) -> None:
     for metric in registered:
         if isinstance(metric, Gauge) and metric.dies_with_process:
             for cell in metric.cell_of.values():
-                _table.cells[row * _CELLS_PER_ROW + cell] = 0
+                _table.cells[cell * ROWS + row] = 0
 
 
 class Metric:
@@ -66,7 +66,7 @@ class Counter(Metric):
                 self.cell_of[values] = _table.allocate(1)
 
     def add(self, *labels: str, amount: float = 1) -> None:
-        _table.cells[_table.row_start + self.cell_of[labels]] += amount
+        _table.cells[self.cell_of[labels] * ROWS + _table.row] += amount
 
     def total(self, *labels: str) -> float:
         return _table.total(self.cell_of[labels])
@@ -77,7 +77,7 @@ class Gauge(Counter):
 
     def set(self, *labels: str, to: float) -> None:
         """Only for a gauge that a single process writes."""
-        _table.cells[_table.row_start + self.cell_of[labels]] = to
+        _table.cells[self.cell_of[labels] * ROWS + _table.row] = to
 
 
 class Held(Gauge):
@@ -93,9 +93,9 @@ class Histogram(Metric):
         self._sum = _table.allocate(len(bounds) + 2)
 
     def observe(self, value: float) -> None:
-        start = _table.row_start + self._sum
+        start = self._sum * ROWS + _table.row
         _table.cells[start] += value
-        _table.cells[start + 1 + bisect_left(self.bounds, value)] += 1
+        _table.cells[start + (1 + bisect_left(self.bounds, value)) * ROWS] += 1
 
     def totals(self) -> tuple[float, list[float]]:
         """The sum, and the count of each bucket alone. The last bucket has no upper bound."""

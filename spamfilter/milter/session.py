@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from spamfilter.intake import REJECTION, SMTP_REPLIES, Intake, Refusal, Visit, serve_stream
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.splicing import OUR_HEADERS
 from spamfilter.milter import codec
 from spamfilter.milter.codec import Packet

@@ -18,6 +18,8 @@ from spamfilter.smtp.relay import HOSTNAME, IDENT
 from spamfilter.smtp.wire import DataReader
 
 COMMAND_BYTES = 4096  # RFC 3461 and RFC 4954 need about 1,100
+_GROUPED = (b"MAIL ", b"RCPT ", b"DATA\r\n")
+_UNSENT_BYTES = 200  # so that a slow next hop does not keep a client waiting for many replies
 _READ_BYTES = 1 << 18
 
 logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # it would log commands as they came
@@ -33,6 +35,7 @@ class Connection(SMTP):
         self.visit: Visit
         self.is_clients_turn = True
         self._deadline = 0.0
+        self._unsent = ""
         self.command_size_limits = defaultdict(lambda: COMMAND_BYTES)
         loop = asyncio.get_running_loop()
         super().__init__(
@@ -76,19 +79,31 @@ class Connection(SMTP):
         self.close("421 4.3.0 Error in the mail filter, try again later")
         return ""
 
+    async def push_in_group(self, line: str) -> None:
+        """For envelope commands, whose replies may go out together (RFC 2920 section 3.2)."""
+        unread = self._unread()
+        if unread.startswith(_GROUPED) and b"\n" in unread and len(self._unsent) < _UNSENT_BYTES:
+            self._unsent += line + "\r\n"
+        else:
+            await self.push(line)
+
     async def push(self, status: AnyStr) -> None:
         line = status if isinstance(status, str) else status.decode()
         if self.transport is None or self.transport.is_closing():
             return
         if line.startswith("500 "):  # the loop's own errors; they would quote the client
             line = "500 5.5.2 " + ("Line too long" if "too long" in line else "Unknown command")
-        self._writer.write(line.encode(errors="replace") + b"\r\n")
+        self._write(line)
         await self._writer.drain()
+
+    def _write(self, line: str) -> None:
+        self._writer.write(f"{self._unsent}{line}\r\n".encode(errors="replace"))
+        self._unsent = ""
 
     def close(self, farewell: str = "") -> None:
         if self.transport is not None:
             if farewell and not self.transport.is_closing():
-                self._writer.write(farewell.encode() + b"\r\n")
+                self._write(farewell)
             self._writer.close()
             self.transport = None
 

@@ -9,7 +9,8 @@ from typing import TypeVar
 from spamfilter import metrics
 from spamfilter.classify.report import SPAM
 from spamfilter.intake import REJECTION, SMTP_REPLIES, Intake, Refusal
-from spamfilter.mail.headers import header_end, to_crlf
+from spamfilter.mail.headers import header_end
+from spamfilter.mail.lines import to_crlf
 from spamfilter.scanner import Scan
 from spamfilter.smtp.connection import Connection
 from spamfilter.smtp.hop import LOOP, Extensions, HopFailure
@@ -80,7 +81,7 @@ class Session(Connection):
             await self.push("501 5.5.4 Syntax: XFORWARD attribute=value ...")
         else:
             self._forwarded |= {name.upper(): value for name, _, value in items}
-            await self.push(_OK)
+            await self.push_in_group(_OK)
 
     async def smtp_MAIL(self, arg: str | None) -> None:
         if not self._greeting:
@@ -98,7 +99,7 @@ class Session(Connection):
                 self._sender = sender
             else:
                 self.end_transaction()
-            await self.push(str(reply))
+            await self.push_in_group(str(reply))
 
     async def smtp_RCPT(self, arg: str | None) -> None:
         recipient = parse_path(arg or "", "TO")
@@ -112,7 +113,7 @@ class Session(Connection):
             reply = self._failure or await self._of_hop(self._hop.rcpt(recipient))
             if reply.is_ok:
                 self._recipients.append(recipient.address)
-            await self.push(str(reply))
+            await self.push_in_group(str(reply))
 
     async def smtp_DATA(self, arg: str | None) -> None:
         if not self._recipients:

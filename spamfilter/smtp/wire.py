@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from spamfilter.mail.lines import find_dot_line
+
 _END = b"\r\n.\r\n"
 _REPLY_LINE = re.compile(rb"([2-5]\d\d)(?:([ -])(.*))?", re.S)
 _ENHANCED = re.compile(r"[245]\.\d{1,3}\.\d{1,3}(?: |$)")
@@ -94,11 +96,14 @@ class DataReader:
     def __init__(self) -> None:
         self._chunks: list[bytes] | None = [b"\r\n"]  # the line end of the DATA command itself
         self._tail = b"\r\n"
+        self._is_stuffed = False
 
     def feed(self, chunk: bytes) -> bytes | None:
         """None until the end has come, then the bytes that follow it."""
         window = self._tail + chunk
-        found = window.find(_END)
+        dot_line = find_dot_line(window)
+        found = -1 if dot_line < 0 else window.find(_END, max(dot_line - 1, 0))
+        self._is_stuffed |= dot_line >= 0 and (found < 0 or dot_line <= found)
         used = len(chunk) if found < 0 else found + len(_END) - len(self._tail)
         self._tail = window[-len(_END) + 1 :]
         if self._chunks is not None:
@@ -111,12 +116,12 @@ class DataReader:
 
     def message(self) -> bytes:
         data, self._chunks = b"".join(self._chunks or ()), None
-        return data.replace(b"\r\n.", b"\r\n")[2:-2]
+        return data.replace(b"\r\n.", b"\r\n")[2:-2] if self._is_stuffed else data[2:-3]
 
 
 def framed(message: bytes) -> bytes:
     """A message with CRLF line ends as the content of DATA (RFC 5321 section 4.5.2)."""
-    stuffed = message.replace(b"\n.", b"\n..")
+    stuffed = message if find_dot_line(message) < 0 else message.replace(b"\n.", b"\n..")
     start = b"." if message.startswith(b".") else b""
     end = b".\r\n" if not message or message.endswith(b"\r\n") else _END
     return b"".join((start, stuffed, end))

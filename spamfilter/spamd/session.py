@@ -7,7 +7,8 @@ from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.feedback.reports import Reported, submit
 from spamfilter.intake import Intake, Refusal, Visit, serve_stream
-from spamfilter.mail.headers import header_end, to_crlf
+from spamfilter.mail.headers import header_end
+from spamfilter.mail.lines import to_crlf
 from spamfilter.mailfiles import split_envelope_line
 from spamfilter.scanner import Scan, shown_score
 from spamfilter.spamd import codec

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from spamfilter.mail import budgets
 from spamfilter.mail.extract import extract
-from spamfilter.mail.headers import parameters, to_crlf
+from spamfilter.mail.headers import parameters
+from spamfilter.mail.lines import to_crlf
 from tests.support.hostile import SHAPES
 
 WORD = "pineapple"

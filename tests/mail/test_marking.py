@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from spamfilter.feedback.reports import Reported
 from spamfilter.mail import stamp
 from spamfilter.mail.extract import read_header
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.sender import read_sender
 from spamfilter.mail.splicing import OUR_HEADERS, splice
 from tests.support.mail import ham

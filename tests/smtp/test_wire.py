@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spamfilter.mail.headers import to_crlf
+from spamfilter.mail.lines import to_crlf
 from spamfilter.smtp.wire import DataReader, ProtocolError, Reply, ReplyParser, framed, parse_path
 
 _TEXT = st.lists(st.sampled_from([b".", b"\r\n", b"\r", b"\n", b"a"]), max_size=30).map(b"".join)
@@ -24,6 +24,15 @@ def test_data_ends_at_the_first_crlf_dot_crlf_under_any_fragmentation(text, afte
     rest = next(rest for chunk in chunks if (rest := reader.feed(chunk)) is not None)
     assert reader.message() == b"".join(line.removeprefix(b".") + b"\r\n" for line in lines[:end])
     assert rest + b"".join(chunks) == b"\r\n".join(lines[end + 1 :])
+
+
+@given(_TEXT, st.sampled_from([10_000, (1 << 17) - 3, 1 << 17]))
+def test_a_long_message_is_treated_as_a_short_one(text, length):
+    start = b"a" * length
+    assert to_crlf(start + text) == start + to_crlf(text)
+    message, reader = to_crlf(start + text + b"\r\n"), DataReader()
+    assert framed(message) == start + framed(b"a" + message[length:])[1:]
+    assert (reader.feed(framed(message)), reader.message()) == (b"", message)
 
 
 @given(_TEXT)
