@@ -35,6 +35,7 @@ class Trainer:
         self.file: ModelFile | None = None
         self.flaw = ""  # why the model must be rebuilt
         self.progress = (0, 0)  # of a rebuild: reports done, and in all
+        self.matched_at = time.monotonic()  # the model holds all that the ledger held then
         self._state_dir = Path(config.state_dir)
         self._rebuild: Iterator[bool] | None = None
         self._rest_until = 0.0
@@ -55,6 +56,8 @@ class Trainer:
             if not next(self._rebuild, False):
                 self._rebuild = None
             return True
+        if not is_behind and not self.flaw:
+            self.matched_at = time.monotonic()
         return is_behind
 
     def abandon_rebuild(self) -> None:
@@ -112,6 +115,7 @@ class Trainer:
         draft.position = position
         draft.publish()
         self.file, self.flaw, self.progress = draft, "", (0, 0)
+        self.matched_at = started
         self._rest_until = time.monotonic() + REBUILD_REST * (time.monotonic() - started)
         metrics.REBUILDS.add()
 

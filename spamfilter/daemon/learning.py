@@ -55,7 +55,6 @@ class _Learning:
         self._fault = ""
         self._flaw = ""
         self._health: Health | None = None
-        self._caught_up = time.monotonic()
 
     def run(self) -> None:
         for watcher in self._watchers:
@@ -86,8 +85,6 @@ class _Learning:
                 last_work = now
             elif now - last_work > SEAL_AFTER_SECONDS:
                 self._trainer.seal()
-            if not has_more and not self._trainer.flaw:
-                self._caught_up = now
             if now >= next_live:
                 self._traffic.record(ledger)
                 _publish_live(live.live_accuracy(ledger, time.time()))
@@ -120,7 +117,7 @@ class _Learning:
         metrics.MODEL_READY.set(to=bool(file and not file.model.missing))
         metrics.MODEL_LOADED.set(to=bool(file))
         metrics.LEDGER_UP.set(to=not self._fault)
-        metrics.LEDGER_LAG.set(to=now - self._caught_up)
+        metrics.LEDGER_LAG.set(to=now - self._trainer.matched_at)
         metrics.FEEDBACK_LAG.set(to=max((now - w.last_pass for w in self._watchers), default=0))
         self._publish_unreadable()
 
