@@ -78,13 +78,14 @@ def forget_command(
 
     The model is rebuilt as if they had never been given.
     """
+    user = user and fold_user(user)  # a blank name would be the site's
     if bool(paths) == bool(user) or (since is not None and not user):
         raise click.UsageError("Give either PATH, or --user with or without --since.")
     start = 0.0 if since is None else _moment(since)
     config = with_state(flags)
     with Ledger.open(config) as ledger:
         if user:
-            count = ledger.forget_user(fold_user(user), start)
+            count = ledger.forget_user(user, start)
         else:
             count = forget_mail(config, ledger, paths)
         print(f"erased {count} report{'' if count == 1 else 's'}")

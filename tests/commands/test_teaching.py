@@ -106,6 +106,7 @@ def test_a_message_scores_the_same_however_it_was_saved(trained):
         (["train", "--spam", ".", "--ham", "./"], b"", 64, "both spam and ham"),
         (["train", "--spam", "a", "b"], b"", 64, "name the folder"),
         (["backup", "no/folder/b"], b"", 64, "no folder"),
+        (["forget", "--user", " "], b"", 64, "Give either"),
         (["train"], b"", 64, "--index"),
         (["train", "--label", "a b", "-"], b"", 65, "as a label"),
         (["forget", "--user", "a", "--since", "soon"], b"", 64, "--since takes"),
