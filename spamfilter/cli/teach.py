@@ -84,10 +84,7 @@ def forget_command(
     start = 0.0 if since is None else _moment(since)
     config = with_state(flags)
     with Ledger.open(config) as ledger:
-        if user:
-            count = ledger.forget_user(user, start)
-        else:
-            count = forget_mail(config, ledger, paths)
+        count = ledger.forget_user(user, start) if user else forget_mail(config, ledger, paths)
         print(f"erased {count} report{'' if count == 1 else 's'}")
         if user and not count:
             complain("`spamfilter reports` shows the users' names and the reports' times")
