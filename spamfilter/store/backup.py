@@ -11,7 +11,6 @@ from spamfilter.store.ledger import BATCH, FILE_NAME, Ledger
 from spamfilter.store.state import sync_directory
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_COLUMNS = f"seq, size, {schema.REPORT_COLUMNS}"
 
 
 def write_backup(config: Config, file: Path) -> int:
@@ -89,12 +88,13 @@ def _copy(source: Database, target: Database) -> None:
     with source.reading(), target.writing():
         target.run("DELETE FROM reports")
         target.run("DELETE FROM traffic")
-        seq = 0
-        select = f"SELECT {_COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
+        seq, names = 0, schema.ROW_COLUMNS.split(", ")
+        select = (
+            f"SELECT {schema.ROW_COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
+        )
         while rows := source.run(select, (seq,)):
-            marks = ", ".join("?" * len(rows[0]))
-            typed = [tuple(map(_typed, _COLUMNS.split(", "), row)) for row in rows]
-            target.run_many(f"INSERT INTO reports ({_COLUMNS}) VALUES ({marks})", typed)
+            typed = [tuple(map(_typed, names, row)) for row in rows]
+            target.run_many(schema.INSERT_ROW, typed)
             seq = rows[-1][0]
         target.run_many(
             "INSERT INTO traffic VALUES (?, ?, ?, ?)", source.run("SELECT * FROM traffic")

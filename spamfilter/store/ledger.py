@@ -199,10 +199,7 @@ class Ledger:
                 message, label, extract, *rest = msgspec.structs.astuple(report)
                 data = _encode(extract)
                 rows.append((seq, len(data), message, label, data, *rest))
-            columns = f"seq, size, {schema.REPORT_COLUMNS}"
-            self.database.run_many(
-                f"INSERT INTO reports ({columns}) VALUES ({_marks(rows[0])})", rows
-            )
+            self.database.run_many(schema.INSERT_ROW, rows)
             self.database.run("UPDATE ledger SET head = ?", (max(reports),))
 
     def _delete(self, seqs: Sequence[int]) -> None:

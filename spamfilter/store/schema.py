@@ -11,6 +11,8 @@ FORMAT = 1
 REPORT_COLUMNS = (
     "message, label, extract, reporter, source, time, weak, bulk, verdict, category, scanned"
 )
+ROW_COLUMNS = f"seq, size, {REPORT_COLUMNS}"
+INSERT_ROW = f"INSERT INTO reports ({ROW_COLUMNS}) VALUES (?{', ?' * ROW_COLUMNS.count(',')})"
 _STATEMENTS = (
     "CREATE TABLE ledger (format INTEGER NOT NULL, stamp_key BLOB NOT NULL,"
     " revision TEXT NOT NULL, head BIGINT NOT NULL)",

@@ -30,9 +30,9 @@ class Spool:
         self._directory = Path(config.feedback.spool)
 
     def poll(self, desk: Desk) -> float:
-        unreadable = {}
+        unreadable = self._access_fault()
         try:
-            files = sorted(self._directory.glob("*.report")) if not self.probe() else []
+            files = [] if unreadable else sorted(self._directory.glob("*.report"))
             for start in range(0, len(files), _FILES_PER_COMMIT):
                 done = []
                 for file in files[start : start + _FILES_PER_COMMIT]:
@@ -46,15 +46,16 @@ class Spool:
                     file.unlink(missing_ok=True)
         except OSError as error:
             unreadable[str(self._directory)] = str(error.strerror)
-        self.unreadable = unreadable | {str(self._directory): fault for fault in self._faults()}
+        self.unreadable = unreadable
         return POLL_SECONDS
 
     def probe(self) -> list[str]:
-        return [f"{self._directory}: {fault}" for fault in self._faults()]
+        return [f"{name}: {fault}" for name, fault in self._access_fault().items()]
 
-    def _faults(self) -> list[str]:
-        is_usable = os.access(self._directory, os.R_OK | os.W_OK | os.X_OK)
-        return [] if is_usable else ["is missing, or is not readable and writable"]
+    def _access_fault(self) -> dict[str, str]:
+        if os.access(self._directory, os.R_OK | os.W_OK | os.X_OK):
+            return {}
+        return {str(self._directory): "is missing, or is not readable and writable"}
 
     def _read(self, desk: Desk, file: Path) -> None:
         with open(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as stream:
