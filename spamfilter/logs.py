@@ -2,21 +2,28 @@
 
 import json
 import os
+import time
 import traceback
 from contextlib import suppress
-from datetime import UTC, datetime
+from functools import lru_cache
 
 _encode = json.JSONEncoder(default=repr).encode  # its output is ASCII, so safe on a terminal too
 
 
+@lru_cache(maxsize=1)
+def _to_the_second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
 class _Log:
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
-        time = datetime.now(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+        seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+        now = f"{_to_the_second(seconds)}.{microseconds:06}Z"
         if os.isatty(2):
             pairs = (f"{name}={_encode(value)}" for name, value in fields.items())
-            line = " ".join((time, f"{level:7}", event, *pairs))
+            line = " ".join((now, f"{level:7}", event, *pairs))
         else:
-            line = _encode({**fields, "event": event, "level": level, "timestamp": time})
+            line = _encode({**fields, "event": event, "level": level, "timestamp": now})
         # One write, so that processes do not mix their lines. A full disk must not stop mail.
         with suppress(OSError):
             os.write(2, f"{line}\n".encode())

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.mail import below_our_headers, gtube, ham, header, spam, verdict
 from tests.support.servers import Certificates
-from tests.support.smtp import Client, NextHop
+from tests.support.smtp import SILENCE, Client, NextHop
 from tests.support.system import eventually, run
 
 
@@ -67,6 +67,32 @@ def test_pipelined_commands_and_a_half_close_lose_nothing(proxy, hop):
         b"XFORWARD IDENT=1 HELO=h"
     ]
     assert len(hop.messages) == 2
+
+
+def in_one_group(client, *commands):
+    client.socket.sendall(b"".join(command + b"\r\n" for command in commands))
+    return [client.reply()[:3] for _ in commands]
+
+
+def test_a_pipelined_envelope_goes_on_in_one_group(proxy, hop):
+    hop.script = {"XFORWARD": SILENCE, "MAIL": SILENCE, "RCPT": "250 A\r\n250 B\r\n550 Who?"}
+    client = Client(proxy.start({"limits.next_hop_seconds": 5}).port)
+    commands = (b"XFORWARD IDENT=1", b"MAIL FROM:<a@x>", b"RCPT TO:<b@x>")
+    assert in_one_group(client, *commands) == ["250", "250", "550"]
+
+
+@pytest.mark.parametrize("extensions", [("PIPELINING",), ()])
+def test_each_pipelined_command_gets_its_own_reply(proxy, hop, extensions):
+    hop.extensions, hop.script = extensions, {"MAIL FROM:<no": "450 No", "RCPT TO:<no": "550 No"}
+    client = Client(proxy.start().port)
+    assert in_one_group(client, b"MAIL FROM:<no@x>", b"RCPT TO:<lost@x>") == ["450", "503"]
+    for first, code in ((b"<no@x>", "550"), (b"<>", "501"), (b"<%b>" % (b"a" * 5000), "500")):
+        hop.commands.clear()
+        commands = (b"MAIL FROM:<a@x>", b"RCPT TO:" + first, b"RCPT TO:<yes@x>", b"DATA")
+        assert in_one_group(client, *commands) == ["250", code, "250", "354"]
+        assert client.ask(ham() + b".").startswith("250")
+        passed_on = [line for line in envelope(hop) if b"<no@" not in line]
+        assert passed_on == [b"MAIL FROM:<a@x>", b"RCPT TO:<yes@x>"]
 
 
 @pytest.mark.parametrize("fake_end", [b"\n.\n", b"\r.\r", b"\n.\r\n", b"\r\n.\n"])

@@ -9,7 +9,7 @@ EXTENSIONS = (
     *("PIPELINING", "SIZE 100000000", "8BITMIME", "SMTPUTF8", "DSN", "AUTH PLAIN"),
     "XFORWARD NAME ADDR PORT PROTO HELO IDENT SOURCE",
 )
-HANG_UP, STALL = "hang up", "stall"
+HANG_UP, STALL, SILENCE = "hang up", "stall", "silence"
 
 
 class Client:
@@ -56,7 +56,7 @@ class Client:
 
 
 class NextHop(socketserver.ThreadingTCPServer):
-    """`script` maps the start of a command, "greeting" or "." to a reply, HANG_UP or STALL."""
+    """`script` maps the start of a command, "greeting" or "." to a reply or a mishap above."""
 
     daemon_threads = allow_reuse_address = True
     request_queue_size = 128
@@ -114,7 +114,7 @@ class _Conversation(socketserver.StreamRequestHandler):
         if reply == STALL:
             self.server.go_on.wait()
             reply = usual
-        if reply != HANG_UP:
+        if reply not in (HANG_UP, SILENCE):
             self.connection.sendall(reply.removesuffix(HANG_UP).encode() + b"\r\n")
         if reply.endswith(HANG_UP):
             raise ConnectionError

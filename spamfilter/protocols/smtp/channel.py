@@ -48,10 +48,11 @@ class Channel(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.write(data)
 
-    async def ask(self, command: str) -> Reply:
+    async def ask(self, *commands: str) -> Reply:
+        """Sends the commands in one write. Returns the first reply, and `reply` gives the rest."""
         if self._replies:
             raise self.fail("protocol", "the next hop spoke out of turn")
-        self.send(command.encode(errors="surrogateescape") + b"\r\n")
+        self.send("\r\n".join(commands).encode(errors="surrogateescape") + b"\r\n")
         return await self.reply()
 
     async def stream(self, blocks: Iterable[bytes]) -> None:

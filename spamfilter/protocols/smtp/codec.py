@@ -88,6 +88,12 @@ def parse_path(argument: str, keyword: str) -> EnvelopePath | None:
     return EnvelopePath(match[2] or match[1], tuple(filter(None, match[3].split(" "))))
 
 
+def parse_recipient(argument: str) -> EnvelopePath | None:
+    """None if the argument of RCPT is malformed, or is the null path."""
+    path = parse_path(argument, "TO")
+    return path if path and path.address else None
+
+
 def has_control_characters(text: str) -> bool:
     return _CONTROL.search(text) is not None
 

@@ -7,6 +7,7 @@ so pyproject.toml holds it to one minor version.
 
 import asyncio
 import logging
+import re
 import ssl
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,11 +24,12 @@ from spamfilter.protocols.admission import (
     Service,
     as_refusal,
 )
-from spamfilter.protocols.smtp.codec import DataReader
+from spamfilter.protocols.smtp.codec import DataReader, EnvelopePath, parse_recipient
 from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 
 COMMAND_BYTES = 4096  # RFC 3461 and RFC 4954 need about 1,100
 _GROUPED = (b"MAIL ", b"RCPT ", b"DATA\r\n")
+_RCPT_LINE = re.compile(rb"RCPT ([^\r\n]*+)\r\n")
 _UNSENT_BYTES = 200  # so that a slow next hop does not keep a client waiting for many replies
 _READ_BYTES = 1 << 17
 
@@ -92,6 +94,11 @@ class Connection(SMTP):
         # After a fault we cannot know how many replies the client awaits.
         self.close("421 4.3.0 Error in the mail filter, try again later")
         return ""
+
+    def pipelined_recipient(self) -> EnvelopePath | None:
+        """That of the next command, if this has arrived and is a valid RCPT."""
+        line = _RCPT_LINE.match(self._unread(), 0, COMMAND_BYTES)
+        return parse_recipient(line[1].strip().decode(errors="surrogateescape")) if line else None
 
     async def push_in_group(self, line: str) -> None:
         """For envelope commands, whose replies may go out together (RFC 2920 section 3.2)."""

@@ -36,8 +36,13 @@ class Hop(Protocol):
     async def connect(self) -> None:
         """Does nothing if the last connection is still good."""
 
-    async def mail(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
-        """Begins a transaction, in place of any unfinished one."""
+    async def mail(
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+    ) -> Reply:
+        """Begins a transaction, in place of any unfinished one.
+
+        `upcoming` is the first recipient, if the client has already named it. `rcpt` still follows.
+        """
 
     async def rcpt(self, recipient: EnvelopePath) -> Reply: ...
 

@@ -24,7 +24,9 @@ class MaildirHop:
     async def connect(self) -> None:
         """Needs no connection."""
 
-    async def mail(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
+    async def mail(
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+    ) -> Reply:
         self._recipients = 0
         return _OK
 

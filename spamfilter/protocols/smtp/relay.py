@@ -47,23 +47,30 @@ class Relay:
         self.extensions: Extensions = {}
         self._sender: EnvelopePath | None = None  # of the open transaction
         self._accepted = 0
+        self._early: tuple[EnvelopePath, Reply] | None = None  # a RCPT that went out with MAIL
         self.greeting = ""
 
-    async def mail(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
+    async def mail(
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+    ) -> Reply:
         if self._channel and self._channel.is_idle:
             try:
-                return await self._begin(sender, forwarded)
+                return await self._begin(sender, forwarded, upcoming)
             except HopFailure as failure:
                 # A server may drop an idle connection at any moment, and nothing is at stake yet.
                 if failure.reason != "disconnect":
                     raise
-        return await self._begin(sender, forwarded)
+        return await self._begin(sender, forwarded, upcoming)
 
     async def rcpt(self, recipient: EnvelopePath) -> Reply:
         assert self._sender
-        if self._cannot_take(recipient, self._sender):
+        if self._early:
+            (sent, reply), self._early = self._early, None
+            assert sent == recipient
+        elif self._cannot_take(recipient, self._sender):
             return _NO_UTF8_ADDRESS
-        reply = await self._ask(self._command("RCPT TO", recipient))
+        else:
+            reply = await self._ask(self._command("RCPT TO", recipient))
         self._accepted += reply.is_ok
         return reply
 
@@ -95,16 +102,35 @@ class Relay:
             self._channel.close()
         self._channel = self._sender = None
 
-    async def _begin(self, sender: EnvelopePath, forwarded: dict[str, str]) -> Reply:
+    async def _begin(
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+    ) -> Reply:
         await self.connect()
         if self._cannot_take(sender, sender):
             return _NO_UTF8_ADDRESS
-        for command in ["RSET"] * bool(self._sender) + self._xforward_commands(forwarded):
-            await self._insist(command)
-        reply = await self._ask(self._command("MAIL FROM", sender))
+        ours = ["RSET"] * bool(self._sender) + self._xforward_commands(forwarded)
+        mail = self._command("MAIL FROM", sender)
         # Even after a refusal the next transaction needs RSET, which drops what was forwarded.
-        self._sender, self._accepted = sender, 0
+        self._sender, self._accepted, self._early = sender, 0, None
+        if "PIPELINING" not in self.extensions:
+            for command in ours:
+                await self._insist(command)
+            return await self._ask(mail)
+        if not upcoming or self._cannot_take(upcoming, sender):
+            return (await self._ask_group(ours, mail))[0]
+        reply, early = await self._ask_group(ours, mail, self._command("RCPT TO", upcoming))
+        self._early = upcoming, early
         return reply
+
+    async def _ask_group(self, ours: list[str], *clients: str) -> list[Reply]:
+        """Pipelines our commands and the client's (RFC 2920). Returns the replies to the latter."""
+        assert self._channel
+        replies = [await self._ask(*ours, *clients)]
+        while len(replies) < len(ours) + len(clients):
+            replies.append(self._final(await self._channel.reply()))
+        for command, reply in zip(ours, replies, strict=False):
+            self._require_ok(command.partition(" ")[0], reply)
+        return replies[len(ours) :]
 
     async def connect(self) -> None:
         if self._channel and self._channel.is_idle:
@@ -133,9 +159,9 @@ class Relay:
         self._require_ok(verb, reply)
         self.extensions = dict(line.upper().partition(" ")[::2] for line in reply.lines[1:])
 
-    async def _ask(self, command: str) -> Reply:
+    async def _ask(self, *commands: str) -> Reply:
         assert self._channel
-        return self._final(await self._channel.ask(command))
+        return self._final(await self._channel.ask(*commands))
 
     async def _insist(self, command: str) -> None:
         self._require_ok(command.partition(" ")[0], await self._ask(command))

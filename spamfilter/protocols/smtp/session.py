@@ -14,6 +14,7 @@ from spamfilter.protocols.smtp.codec import (
     Reply,
     has_control_characters,
     parse_path,
+    parse_recipient,
     xforward_value,
 )
 from spamfilter.protocols.smtp.connection import Connection
@@ -107,10 +108,10 @@ class Session(Connection):
             await self.push_in_group(str(reply))
 
     async def smtp_RCPT(self, arg: str | None) -> None:
-        recipient = parse_path(arg or "", "TO")
+        recipient = parse_recipient(arg or "")
         if not self._sender:
             await self.push("503 5.5.1 Say MAIL first")
-        elif not recipient or not recipient.address:
+        elif not recipient:
             await self.push("501 5.1.3 Syntax: RCPT TO:<address>")
         elif len(self._recipients) >= self.service.config.limits.recipients:
             await self.push(self.refuse(Refusal("too-many-recipients")))
@@ -178,7 +179,7 @@ class Session(Connection):
         return dict.fromkeys(_MIRRORED, "")
 
     async def _begin(self, sender: EnvelopePath) -> Reply:
-        reply = await self._hop.mail(sender, self._forwarded)
+        reply = await self._hop.mail(sender, self._forwarded, self.pipelined_recipient())
         self._proxy.hop_extensions = self._hop.extensions
         lost = [name for name in self._promised if name not in self._hop.extensions]
         if any(sender.value(_MIRRORED[name]) is not None for name in lost):
