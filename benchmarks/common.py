@@ -1,5 +1,6 @@
 """What the benchmarks share: a sandbox, corpora, process accounts and tables."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+import spamfilter
 from spamfilter.mail.files import split_envelope_line
 from spamfilter.mail.lines import to_crlf
 from tests.support.system import enter_private_network, open_directory
@@ -20,6 +22,7 @@ def sandbox():
     """A scratch directory, and a network with only loopback. Kills what was left running."""
     if not enter_private_network():
         sys.exit("This needs root, to keep the servers in a network namespace of their own.")
+    compileall.compile_dir(spamfilter.__path__[0], quiet=1)  # as an install does
     with tempfile.TemporaryDirectory(prefix="spamfilter-") as directory:
         try:
             yield open_directory(Path(directory))

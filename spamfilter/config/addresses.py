@@ -78,4 +78,9 @@ def is_in(client: str, networks: tuple[str, ...]) -> bool:
     except ValueError:
         return False
     address = getattr(address, "ipv4_mapped", None) or address
-    return any(address in ipaddress.ip_network(network, strict=False) for network in networks)
+    return any(address in network for network in _parsed(networks))
+
+
+@lru_cache(maxsize=64)
+def _parsed(networks: tuple[str, ...]) -> list[ipaddress.IPv4Network | ipaddress.IPv6Network]:
+    return [ipaddress.ip_network(network, strict=False) for network in networks]

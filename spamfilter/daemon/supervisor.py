@@ -4,7 +4,6 @@ It has one thread and touches neither mail nor the model, so that it can always 
 reload starts new children with the new config while the old ones finish their messages.
 """
 
-import gc
 import os
 import resource
 import signal
@@ -19,12 +18,12 @@ from spamfilter.daemon.children import SIGNALS, Beat, Child, spawn
 from spamfilter.daemon.history import run_history
 from spamfilter.daemon.learning import run_learning
 from spamfilter.daemon.notify import notify
+from spamfilter.daemon.preloading import preload
 from spamfilter.daemon.readiness import HAS_MODEL, IS_SERVING
 from spamfilter.daemon.sockets import listen
 from spamfilter.daemon.worker import run_worker
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
 from spamfilter.logs import log, where
-from spamfilter.mail.domains import registered_domain
 from spamfilter.metrics.dns import declare_lists
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.scan.history_queue import WAITING_ROWS, open_channel
@@ -72,8 +71,7 @@ class Supervisor:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         _declare_labels(self._config)
-        registered_domain("example.org")  # loads the list of suffixes, once for all children
-        gc.freeze()  # or the children's collectors would copy every page that they share with us
+        preload(self._config)
         while self._children or not self._is_stopping:
             if not self._is_stopping:
                 self._fill_roles()

@@ -106,10 +106,6 @@ def test_text_from_a_message_stays_text(new_filter, relay):
     assert "\\046 a.macro.example" in relay.names
 
 
-def test_without_a_resolver_nothing_is_found(new_filter):
-    assert new_filter(SimpleNamespace(address="")).findings(signed(letter())) == ((), ())
-
-
 def test_settings_tests_and_doctor_load_no_dns_library():
     modules = "admin.doctor.dns metrics.dns scan.checks.authentication scan.checks.dns_lists"
     code = "".join(f"import spamfilter.{name}\n" for name in modules.split())

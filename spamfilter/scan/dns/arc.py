@@ -58,7 +58,5 @@ async def _verify_seal(message: SignedMessage, sets: list[tuple[Field, ...]]) ->
     seal = Signature.of(field)
     if b"h" in seal.tags or seal.tags.get(b"cv") != (b"pass" if len(sets) > 1 else b"none"):
         return "fail"
-    names = (_NAMES * len(sets))[:-1]
-    # dkimpy picks fields from the bottom up, so the oldest must be last.
     seal = seal._replace(tags=seal.tags | _RELAXED)
-    return await message.verify_fields(seal, _SEAL_TAGS, covered[::-1], names)
+    return await message.verify_fields(seal, _SEAL_TAGS, covered)

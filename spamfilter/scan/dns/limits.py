@@ -32,6 +32,7 @@ TAGS = 30  # in one signature field or key record; RFC 6376 defines 14
 SIGNED_NAMES = 200  # in h=; signers that oversign every field name about 60
 SIGNED_BYTES = 192 * 1024  # of covered fields, over all signatures; four of 1,000 addresses in To
 KEY_BYTES = 2048  # of a key record; a 4096-bit key needs 750
+CACHED_KEYS = 1000  # parsed ones, in one worker; about 2 KiB each
 RSA_BITS = range(1024, 4096 + 1)  # RFC 8301, section 3.2
 RSA_EXPONENTS = range(3, 2**17)  # keys use 65537, and the time to verify grows with its length
 BODY_BLOCK_BYTES = 64 * 1024  # hashed between two turns of the event loop

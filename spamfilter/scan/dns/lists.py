@@ -20,6 +20,7 @@ from spamfilter.metrics.dns import LIST_UNUSABLE
 from spamfilter.scan.dns import limits
 from spamfilter.scan.dns.names import domain_name
 from spamfilter.scan.dns.resolver import Queries, Resolver
+from spamfilter.scan.dns.together import together
 
 Kind = Literal["IPv4 addresses", "IPv6 addresses", "domains"]
 NO_ANSWER = "it does not answer"
@@ -100,7 +101,7 @@ class BlockList:
         self._checks: dict[Kind, asyncio.Task[str]] = {}
 
     async def holds_any(self, queries: Queries, entries: Iterable[Entry]) -> bool:
-        return any(await asyncio.gather(*(self._holds(queries, entry) for entry in entries)))
+        return any(await together(self._holds(queries, entry) for entry in entries))
 
     async def check(self, kind: Kind) -> str:
         """What is wrong with the test entries of this kind. Empty if nothing is."""

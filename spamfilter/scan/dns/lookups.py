@@ -25,6 +25,7 @@ from spamfilter.scan.dns.lists import BlockList, client_entries, link_entries
 from spamfilter.scan.dns.resolver import Queries, Resolver
 from spamfilter.scan.dns.signatures import SignedMessage
 from spamfilter.scan.dns.spf import check_spf
+from spamfilter.scan.dns.together import together
 from spamfilter.scan.envelope import Envelope
 
 _T = TypeVar("_T")
@@ -34,19 +35,15 @@ class Lookups:
     """Make one for a process and keep it: it holds the cache. It opens no socket until it runs."""
 
     def __init__(self, settings: Dns) -> None:
-        self._resolver = resolver = Resolver(settings) if settings.resolver else None
-        self._lists = [BlockList(entry, resolver) for entry in settings.lists] if resolver else []
+        self._resolver = Resolver(settings)
+        self._lists = [BlockList(entry, self._resolver) for entry in settings.lists]
 
     async def run(self, envelope: Envelope, message: Message, extract: Extract) -> Findings:
         """Never raises. `envelope.client` is the outside client, or empty if there is none."""
-        if self._resolver is None:
-            return Findings()
         queries = Queries(self._resolver)
-        listed, authenticated = await asyncio.gather(
-            _guarded(self._ask_lists(queries, envelope, extract), ()),
-            _guarded(_authenticate(queries, envelope, message, extract), Findings()),
-        )
-        return authenticated._replace(tests=authenticated.tests + listed)
+        listed = asyncio.create_task(_guarded(self._ask_lists(queries, envelope, extract), ()))
+        found = await _guarded(_authenticate(queries, envelope, message, extract), Findings())
+        return Findings(found.tests + await listed, found.signers)
 
     async def _ask_lists(
         self, queries: Queries, envelope: Envelope, extract: Extract
@@ -55,7 +52,7 @@ class Lookups:
         if any(each.settings.of == "link" for each in self._lists):
             entries["link"] = link_entries(extract.link_hosts)
         asking = (each.holds_any(queries, entries[each.settings.of]) for each in self._lists)
-        hits = await asyncio.gather(*(_guarded(answer, False) for answer in asking))
+        hits = await together(_guarded(answer, False) for answer in asking)
         return list_tests(each.settings for each, hit in zip(self._lists, hits, strict=True) if hit)
 
 
@@ -67,7 +64,7 @@ async def _authenticate(
         check_spf(queries, envelope, message),
         check_dkim(signed, authors.domains),
         check_arc(signed),
-        asyncio.gather(*(find_policy(queries, domain) for domain in authors.domains)),
+        together(find_policy(queries, domain) for domain in authors.domains),
     )
     tests = authentication_tests(Evidence(spf, signatures, arc, policies, authors.is_sole))
     signers = [domain for domain, outcome in signatures if domain and outcome == "pass"]

@@ -1,31 +1,33 @@
-"""Verifies one signature field of DKIM or ARC, with dkimpy.
+"""Verifies one signature field of DKIM or ARC (RFC 6376, section 6.1).
 
-dkimpy copies a whole message several times for each signature, and takes keys and fields of any
-size. So it is given only the fields that a signature covers, after their sizes have been checked,
-and no body. The body is hashed by `body_hash`, at most once in each form, and only for a signature
-that has verified: a forged one costs no more on a large message than on a small one.
+dkimpy's own verifier copies a whole message several times for each signature, and takes keys and
+fields of any size. So only its parts are used here, after the sizes have been checked. The body is
+hashed by `body_hash`, at most once in each form, and only for a signature that has verified: a
+forged one costs no more on a large message than on a small one.
 """
 
 import asyncio
 import base64
 import re
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dkim
+from dkim.canonicalization import CanonicalizationPolicy, InvalidCanonicalizationPolicyError
 from dkim.util import InvalidTagValueList, parse_tag_value
 
 from spamfilter.mail.message import Message
 from spamfilter.scan.checks.authentication import Outcome
 from spamfilter.scan.dns import limits
 from spamfilter.scan.dns.body_hash import BodyHash, hash_body
+from spamfilter.scan.dns.keys import has_signed, public_key
 from spamfilter.scan.dns.names import domain_name
 from spamfilter.scan.dns.resolver import Queries
 
 Field = tuple[bytes, bytes]  # the name, and all that follows the colon, as they were sent
 
-_FIELD_START = re.compile(rb"(?<=\n)(?=[^ \t])")
+_FIELD = re.compile(rb"([^:]*+):(.*+\n?(?:[ \t].*+\n?)*+)")
+_VALUE_OF_B = re.compile(rb"((?:\A|;)\s*+b\s*+=)[^;]*+")
 # dkimpy's patterns take quadratic time over white space. No signer indents this far.
 _LONG_SPACE = re.compile(rb"(?<!\s)\s{80}")
 _KEY_TYPES = {b"rsa-sha256": b"rsa", b"ed25519-sha256": b"ed25519"}  # no rsa-sha1: RFC 8301
@@ -67,9 +69,8 @@ class SignedMessage:
         self._fields: dict[bytes, list[Field]] = {}
         end = message.header.end
         if message.is_well_formed and end <= limits.HEADER_BYTES:
-            lines = _FIELD_START.split(message.data[:end], limits.HEADER_FIELDS)
-            for line in lines if len(lines) <= limits.HEADER_FIELDS else ():
-                name, _, value = line.partition(b":")
+            fields = _FIELD.findall(message.data, 0, end)
+            for name, value in fields if len(fields) <= limits.HEADER_FIELDS else ():
                 self._fields.setdefault(name.rstrip().lower(), []).append((name, value))
 
     def fields(self, name: bytes) -> list[Field]:
@@ -81,19 +82,16 @@ class SignedMessage:
         names = signature.signed_names
         if b"from" not in names or len(names) > limits.SIGNED_NAMES:
             return "fail"
-        # Fields are signed from the bottom up. dkimpy looks for one From more, which must not be.
-        counts = Counter([*names, b"from"])
-        covered = [field for name, count in counts.items() for field in self.fields(name)[-count:]]
-        outcome = await self.verify_fields(signature, required_tags, covered, names)
+        # Fields are signed from the bottom up. One From more is taken, so that none can be added.
+        unused = {name: reversed(self.fields(name)) for name in names}
+        covered = [field for name in (*names, b"from") if (field := next(unused[name], None))]
+        outcome = await self.verify_fields(signature, required_tags, covered)
         return await self._verify_body(signature) if outcome == "pass" else outcome
 
     async def verify_fields(
-        self,
-        signature: Signature,
-        required_tags: Sequence[bytes],
-        covered: list[Field],
-        names: list[bytes],
+        self, signature: Signature, required_tags: Sequence[bytes], covered: list[Field]
     ) -> Outcome:
+        """`covered` is in the order of signing."""
         self._signed_bytes += sum(len(name) + len(value) for name, value in covered)
         is_too_large = self._signed_bytes > limits.SIGNED_BYTES
         if is_too_large or not signature.key_name or not _is_sound(signature, required_tags):
@@ -103,7 +101,7 @@ class SignedMessage:
             return "unknown"
         # A wildcard may put other TXT records beside the key.
         key = next((record for record in records if "p=" in record.replace(" ", "")), "")
-        return "pass" if _verifies(signature, key.encode("latin-1"), covered, names) else "fail"
+        return "pass" if _verifies(signature, key.encode("latin-1"), covered) else "fail"
 
     async def _verify_body(self, signature: Signature) -> Outcome:
         is_relaxed = signature.tags.get(b"c", b"").endswith(b"/relaxed")
@@ -143,35 +141,28 @@ def _is_sound(signature: Signature, required_tags: Sequence[bytes]) -> bool:
     return len(b"".join(signature.tags[b"b"].split())) <= limits.RSA_BITS[-1] // 6 + 4  # base64
 
 
-def _verifies(signature: Signature, key: bytes, covered: list[Field], names: list[bytes]) -> bool:
-    if not _allows(_tags(key, limits.KEY_BYTES), signature):
-        return False
-    verifier = dkim.DKIM()
-    verifier.headers = covered
-    # Without bh=, dkimpy leaves the body alone. What it hashes is the field, which still has it.
-    tags = {tag: value for tag, value in signature.tags.items() if tag != b"bh"}
+def _verifies(signature: Signature, record: bytes, covered: list[Field]) -> bool:
+    tags = _tags(record, limits.KEY_BYTES)
+    key = public_key(tags.get(b"k", b"rsa"), tags[b"p"]) if _allows(tags, signature) else None
     try:
-        verifier.pk, bits, verifier.ktag, _ = dkim.evaluate_pk(signature.key_name, key)
-        verifier.keysize = bits
-        if verifier.ktag == b"rsa" and not _is_usual_rsa_key(verifier.pk, bits):
-            return False
-        return bool(verifier.verify_sig_process(tags, list(names), signature.field, None))
-    except Exception:  # for a malformed key, its ASN.1 reader raises errors of many kinds
+        form = CanonicalizationPolicy.from_c_value(signature.tags.get(b"c"))
+    except InvalidCanonicalizationPolicyError:
         return False
+    name, value = signature.field
+    fields = form.canonicalize_headers([*covered, (name, _VALUE_OF_B.sub(rb"\1", value))])
+    text = b"".join(map(b":".join, fields)).removesuffix(b"\r\n")
+    return key is not None and has_signed(key, text, signature.tags[b"b"])
 
 
 def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
-    """Whether a key's tags permit this use (RFC 6376, section 3.6.1). dkimpy does not ask."""
+    """Whether a key's tags permit this use (RFC 6376, section 3.6.1)."""
     identity = signature.tags.get(b"i", b"").lower()
     is_for_subdomain = b"@" in identity and not identity.endswith(b"@" + signature.domain.encode())
     return (
         b"p" in key
+        and key.get(b"v", b"DKIM1") == b"DKIM1"
         and key.get(b"k", b"rsa") == _KEY_TYPES[signature.tags[b"a"]]
         and b"sha256" in _items(key.get(b"h", b"sha256"))
         and not {b"*", b"email"}.isdisjoint(_items(key.get(b"s", b"*")))
         and not (is_for_subdomain and b"s" in _items(key.get(b"t", b"")))
     )
-
-
-def _is_usual_rsa_key(key: Any, bits: int) -> bool:
-    return bits in limits.RSA_BITS and key["publicExponent"] in limits.RSA_EXPONENTS
