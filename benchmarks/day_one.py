@@ -9,10 +9,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.common import print_table
-from benchmarks.feedback import SEEDS, error_rates, mixed_in, samples_of, shuffled
+from benchmarks.feedback import SEEDS, error_rates, messages_of, mixed_in, shuffled
 from spamfilter.config import Config
 from spamfilter.config.dns import DnsList
-from spamfilter.evaluation.replay import Outcome, Trial
+from spamfilter.evaluation.replay import Outcome, Replay
 from spamfilter.evaluation.users import SECONDS_PER_MESSAGE, Behaviour, Simulation
 from spamfilter.model.example import prepare
 from spamfilter.model.model import ModelSpec
@@ -27,15 +27,15 @@ FIRST = 1000  # messages
 LISTING = Findings(list_tests([DnsList("bl.example", "client")]))
 
 
-class SiteWithList(Trial):
+class SiteWithList(Replay):
     """Learns from each scan what the daemon would."""
 
-    def __init__(self, samples, seed):
-        super().__init__(samples, ModelSpec(), Config())
+    def __init__(self, messages, seed):
+        super().__init__(messages, ModelSpec(), Config())
         self._chance = random.Random(f"list {seed}")
 
     def judge(self, position, recipients=()):
-        path, report, _ = self._samples[position]
+        path, report, _ = self._messages[position]
         context = self.context(position, recipients)
         if self._chance.random() < LISTED[report.label]:
             context = context._replace(findings=LISTING)
@@ -46,10 +46,12 @@ class SiteWithList(Trial):
         return Outcome(position, path, report.label, decision.score, decision.verdict)
 
 
-def simulated(samples, seed):
+def simulated(messages, seed):
     """The error rates within the first messages, and after them."""
     behaviour = Behaviour(labelled=0, seed=seed, corrected=0.0, answered=ANSWERED)
-    outcomes = Simulation(samples, behaviour).run(SiteWithList(samples, seed), range(len(samples)))
+    outcomes = Simulation(messages, behaviour).run(
+        SiteWithList(messages, seed), range(len(messages))
+    )
     return error_rates(islice(outcomes, FIRST)), error_rates(outcomes)
 
 
@@ -57,7 +59,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("spamassassin", "lists", "good_bulk"):
         parser.add_argument(name, type=Path, help="its index")
-    spamassassin, lists, bulk = map(samples_of, vars(parser.parse_args()).values())
+    spamassassin, lists, bulk = map(messages_of, vars(parser.parse_args()).values())
     streams = {
         "spamassassin, shuffled": lambda seed: shuffled(spamassassin, seed),
         "lists with good-bulk": lambda seed: mixed_in(lists, bulk, seed),

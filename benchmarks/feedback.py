@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import print_table
+from spamfilter.admin.corpus import read_corpus
 from spamfilter.admin.inputs import read_index
-from spamfilter.admin.samples import read_corpus
 from spamfilter.config import Config
-from spamfilter.evaluation.replay import Trial
+from spamfilter.evaluation.replay import Replay
 from spamfilter.evaluation.users import Behaviour, Simulation
 from spamfilter.model.model import ModelSpec
 
@@ -18,19 +18,19 @@ LABELLED = 100
 SEEDS = range(5)
 
 
-def samples_of(index):
-    return list(read_corpus(Config(), read_index(index, ()), by_date=False).samples)
+def messages_of(index):
+    return list(read_corpus(Config(), read_index(index, ()), by_date=False).messages)
 
 
-def shuffled(samples, seed):
-    return random.Random(seed).sample(samples, len(samples))
+def shuffled(messages, seed):
+    return random.Random(seed).sample(messages, len(messages))
 
 
-def mixed_in(samples, others, seed):
+def mixed_in(messages, others, seed):
     """The others go to random places, and the first keep their order."""
-    chance, mixed = random.Random(seed), list(samples)
-    for sample in others:
-        mixed.insert(chance.randrange(len(mixed) + 1), sample)
+    chance, mixed = random.Random(seed), list(messages)
+    for message in others:
+        mixed.insert(chance.randrange(len(mixed) + 1), message)
     return mixed
 
 
@@ -42,17 +42,17 @@ def error_rates(outcomes):
     return 100 * np.mean(marked["ham"]), 100 - 100 * np.mean(marked["spam"])
 
 
-def simulated(samples, seed, only_corrections):
+def simulated(messages, seed, only_corrections):
     behaviour = Behaviour(LABELLED, seed=seed, only_corrections=only_corrections)
-    trial = Trial(samples, ModelSpec(), Config())
-    return error_rates(Simulation(samples, behaviour).run(trial, range(len(samples))))
+    replay = Replay(messages, ModelSpec(), Config())
+    return error_rates(Simulation(messages, behaviour).run(replay, range(len(messages))))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("spamassassin", "enron2", "lists", "good_bulk"):
         parser.add_argument(name, type=Path, help="its index")
-    spamassassin, enron, lists, bulk = map(samples_of, vars(parser.parse_args()).values())
+    spamassassin, enron, lists, bulk = map(messages_of, vars(parser.parse_args()).values())
     streams = {
         "spamassassin, shuffled": lambda seed: shuffled(spamassassin, seed),
         "enron2": lambda _: enron,

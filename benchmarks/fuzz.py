@@ -27,9 +27,10 @@ with atheris.instrument_imports(include=["spamfilter"]):
     from spamfilter.mail.message import Message
     from spamfilter.mail.splicing import splice
     from spamfilter.model.example import prepare
-    from spamfilter.protocols.admission import ClientConnection, Refusal, Service
+    from spamfilter.protocols.admission import ClientConnection, Refusal
     from spamfilter.protocols.milter import codec as milter
     from spamfilter.protocols.milter.session import Session
+    from spamfilter.protocols.service import Service
     from spamfilter.protocols.smtp import codec as smtp_codec
     from spamfilter.protocols.spamd import codec as spamd
 
@@ -89,7 +90,7 @@ def smtp(data):
 
 def listeners(data):
     """The milter and spamd protocols."""
-    session = Session(SERVICE, client := ClientConnection(SERVICE, "", list))
+    session = Session(SERVICE, client := ClientConnection(SERVICE.connections, "", list))
     with suppress(Refusal):
         for found in milter.Decoder().feed(data):
             list(map(bytes, LOOP.run_until_complete(session.handle(found))))

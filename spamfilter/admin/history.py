@@ -21,31 +21,31 @@ from spamfilter.store.history import History
 from spamfilter.store.history_row import HistoryRow
 from spamfilter.store.history_search import Query, search
 from spamfilter.store.ledger import Ledger
+from spamfilter.store.precedence import StoredReport
 from spamfilter.store.recalls import recalls_of
-from spamfilter.store.rows import Notice
 
 IS_OFF = "history is off: set history.days in the config, and reload the daemon"
 
 
-class Entry(NamedTuple):
+class HistoryEntry(NamedTuple):
     id: int
     row: HistoryRow
-    reports: list[Notice]  # on the same message, whichever copy of it
+    reports: list[StoredReport]  # on the same message, whichever copy of it
     recall: int | None  # the number of the recall that moved it
 
 
-class Sample(NamedTuple):
+class Specimen(NamedTuple):
     """One copy of a campaign."""
 
     row: HistoryRow
     mail: ReturnedMail | None  # if it was given as a file
 
 
-def find(ledger: Ledger, query: Query, limit: int) -> Iterator[Entry]:
+def find(ledger: Ledger, query: Query, limit: int) -> Iterator[HistoryEntry]:
     return _entries(ledger, islice(search(History(ledger), query), limit))
 
 
-def entry(ledger: Ledger, number: int) -> Entry:
+def entry(ledger: Ledger, number: int) -> HistoryEntry:
     for found in _entries(ledger, History(ledger).rows([number]).items()):
         return found
     raise InputProblem(f"the history has no row {number}: it may have expired, or been erased")
@@ -57,18 +57,18 @@ def row_number(argument: str) -> int | None:
     return int(argument) if is_number else None
 
 
-def sample_at(argument: str, config: Config, ledger: Ledger) -> Sample:
+def specimen_at(argument: str, config: Config, ledger: Ledger) -> Specimen:
     if (number := row_number(argument)) is not None:
         row = entry(ledger, number).row
         if not row.fingerprint.whole:
             raise InputProblem(f"row {number} was not scanned, so give the message as a file")
-        return Sample(row, None)
+        return Specimen(row, None)
     (_, content), *others = islice(messages_at(argument, config), 2)
     if others:
         raise InputProblem(f"{argument} holds several messages, and --like takes one")
     with Inspector(replace(config, dns=Dns())) as inspector:
         inspection = inspector.inspect(content)
-    return Sample(inspection.row, inspection.mail)
+    return Specimen(inspection.row, inspection.mail)
 
 
 def forget_rows(config: Config, ledger: Ledger, user: str) -> int:
@@ -85,9 +85,9 @@ def forget_rows(config: Config, ledger: Ledger, user: str) -> int:
     )
 
 
-def _entries(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[Entry]:
+def _entries(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[HistoryEntry]:
     for batch in batches(rows):
         messages = {row.message for _, row in batch}
         reports, recalls = ledger.about(messages), recalls_of(ledger, messages)
         for number, row in batch:
-            yield Entry(number, row, reports[row.message], recalls.get(row.message))
+            yield HistoryEntry(number, row, reports[row.message], recalls.get(row.message))

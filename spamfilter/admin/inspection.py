@@ -14,8 +14,8 @@ from spamfilter.mail.files.found import SKIP_TEXTS
 from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.message import Message
 from spamfilter.scan.checks.base import Context
+from spamfilter.scan.draft_row import scanned_row
 from spamfilter.scan.envelope import Envelope
-from spamfilter.scan.history_rows import scanned_row
 from spamfilter.scan.pipeline import Scanner
 from spamfilter.scan.policy import Decision, decide
 from spamfilter.store.history_row import HistoryRow

@@ -1,7 +1,7 @@
 """Takes a campaign out of the mailboxes that it has reached, and puts it back.
 
-The history says which messages are like the sample. Dovecot says where their copies lie. Each copy
-is read, and counts only if it has the identity of such a message, so one that merely shares a
+The history says which messages are like the specimen. Dovecot says where their copies lie. Each
+copy is read, and counts only if it has the identity of such a message, so one that merely shares a
 Message-ID is never touched. A keyword on each moved copy tells the feedback sources that no user
 moved it: see `learning.meaning`.
 """
@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spamfilter.admin.doveadm import Doveadm, DoveadmProblem, Stored
-from spamfilter.admin.history import Entry, Sample, find
+from spamfilter.admin.history import HistoryEntry, Specimen, find
+from spamfilter.admin.servers.doveadm import Doveadm, DoveadmProblem, Stored
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem
 from spamfilter.learning.folder_roles import Role
@@ -30,8 +30,8 @@ from spamfilter.scan.checks.sender_lists import ALLOW_LIST
 from spamfilter.store import recalls
 from spamfilter.store.history_search import Query
 from spamfilter.store.ledger import Ledger
+from spamfilter.store.precedence import StoredReport
 from spamfilter.store.recalls import Move
-from spamfilter.store.rows import Notice
 
 MOST_TAUGHT = 5  # copies; the model takes more of them for a run of spam, and learns no more
 _CLOCK_SLACK_SECONDS = 3600  # between this host's clock and the mail store's
@@ -40,7 +40,7 @@ _IDENTITY = re.compile(r"\bid=([0-9a-f]{32})")
 
 
 class Copy(NamedTuple):
-    entry: Entry
+    entry: HistoryEntry
     stored: Stored
     why_left: str  # empty if it is to be moved
 
@@ -51,21 +51,21 @@ class Outcome(NamedTuple):
     taught: int
 
 
-def campaign(ledger: Ledger, sample: Sample) -> list[Entry]:
-    return list(find(ledger, Query(like=sample.row.fingerprint), sys.maxsize))
+def campaign(ledger: Ledger, specimen: Specimen) -> list[HistoryEntry]:
+    return list(find(ledger, Query(like=specimen.row.fingerprint), sys.maxsize))
 
 
-def why_no_copy(entry: Entry, sample: Sample, with_any_links: bool) -> str:
-    """Why a message with the sample's words may not be the campaign's. Empty if it is."""
+def why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -> str:
+    """Why a message with the specimen's words may not be the campaign's. Empty if it is."""
     row = entry.row
-    if row.message == sample.row.message:
+    if row.message == specimen.row.message:
         return ""
     # A phish often has the very words of the mail that it imitates.
-    if list(row.link_domains) != list(sample.row.link_domains) and not with_any_links:
+    if list(row.link_domains) != list(specimen.row.link_domains) and not with_any_links:
         return "its links lead elsewhere"
-    if row.login != sample.row.login:
+    if row.login != specimen.row.login:
         return "a user sent it" if row.login else "it came from outside"
-    if row.address != sample.row.address and not _TRUSTED_TESTS.isdisjoint(row.test_names):
+    if row.address != specimen.row.address and not _TRUSTED_TESTS.isdisjoint(row.test_names):
         return "its sender is trusted"
     return ""
 
@@ -78,7 +78,9 @@ class Recaller:
         self._roles = local_folder_roles(config)
         self._folders = cache(self._doveadm.folders)
 
-    def locate(self, entries: list[Entry], sample: Sample, with_any_links: bool) -> list[Copy]:
+    def locate(
+        self, entries: list[HistoryEntry], specimen: Specimen, with_any_links: bool
+    ) -> list[Copy]:
         if not entries:
             return []
         # An alias hides who got a message, so all mailboxes are searched if Dovecot lists them.
@@ -91,17 +93,17 @@ class Recaller:
             claimed = map(bytes.fromhex, _IDENTITY.findall(stored.stamp))
             is_candidate = stored.message_id in message_ids or by_message.keys() & set(claimed)
             if is_candidate and (entry := by_message.get(self._read(stored).identity)):
-                why = self._why_left(entry, stored) or why_no_copy(entry, sample, with_any_links)
+                why = self._why_left(entry, stored) or why_no_copy(entry, specimen, with_any_links)
                 copies.append(Copy(entry, stored, why))
         return copies
 
-    def apply(self, sample: Sample, copies: Iterable[Copy]) -> Outcome:
+    def apply(self, specimen: Specimen, copies: Iterable[Copy]) -> Outcome:
         to_move = [copy for copy in copies if not copy.why_left]
         # Noted first, so that a recall that is cut short can be undone too.
         moves = [Move(c.entry.row.message, c.stored.owner, c.stored.folder) for c in to_move]
         recall = recalls.add_recall(self._ledger, moves)
         distinct = list({copy.entry.row.message: copy.stored for copy in to_move}.values())
-        mails = [sample.mail] if sample.mail else []
+        mails = [specimen.mail] if specimen.mail else []
         mails += map(self._read, distinct[: MOST_TAUGHT - len(mails)])
         reports = [replace(mail.report(SPAM, RECALL), time=recall.time) for mail in mails]
         tally = submit(self._ledger, reports)
@@ -130,7 +132,7 @@ class Recaller:
                 if folders and not _has_said(SPAM, reports[message], _names(stored.owner)):
                     self._move_back(stored, folders.pop())
                     moved += 1
-        taught = self._ledger.entries("source = ? AND time = ? AND NOT weak", (RECALL, recall.time))
+        taught = self._ledger.stated_at(recall.time, RECALL)
         erased = self._ledger.erase([], without_tombstones=taught)
         recalls.drop_recall(self._ledger, number)
         return Outcome(number, moved, erased)
@@ -148,7 +150,7 @@ class Recaller:
         # Only now: in Junk without it, the copy could be taken for one that its owner put there.
         self._doveadm.change_keyword("remove", RECALLED, owner, "keyword", RECALL_UNDONE)
 
-    def _why_left(self, entry: Entry, stored: Stored) -> str:
+    def _why_left(self, entry: HistoryEntry, stored: Stored) -> str:
         folder = self._roles.of(stored.folder)
         if folder.role is Role.JUNK:
             return "it is in Junk already"
@@ -170,7 +172,7 @@ class Recaller:
         return "Junk" if "Junk" in junk or not junk else junk[0]
 
 
-def _possible_users(entries: Iterable[Entry]) -> list[str]:
+def _possible_users(entries: Iterable[HistoryEntry]) -> list[str]:
     addresses = {address for entry in entries for address in entry.row.recipients}
     return sorted({name for address in addresses for name in _names(address)})
 
@@ -180,5 +182,5 @@ def _names(address: str) -> set[str]:
     return {fold_user(address), fold_user(address).partition("@")[0]} - {EVERYONE}
 
 
-def _has_said(label: str, reports: Iterable[Notice], users: set[str]) -> bool:
+def _has_said(label: str, reports: Iterable[StoredReport], users: set[str]) -> bool:
     return any(r.label == label and not r.inferred and r.user in users for r in reports)

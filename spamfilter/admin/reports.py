@@ -10,7 +10,7 @@ from spamfilter.mail.headers import first_values
 from spamfilter.model.report import CLASSES, EVERYONE, OBSERVATIONS, SPAM, Report
 from spamfilter.store import precedence
 from spamfilter.store.ledger import IN_FORCE, Ledger
-from spamfilter.store.precedence import Entry
+from spamfilter.store.precedence import StoredReport
 
 TEACHERS_DAYS = 30
 _LOW_WEIGHT = 0.5
@@ -29,8 +29,8 @@ class Teacher(NamedTuple):
 
 
 class Undo(NamedTuple):
-    erased: list[Entry]
-    restored: list[Entry]  # earlier reports that come back into force
+    erased: list[StoredReport]
+    restored: list[StoredReport]  # earlier reports that come back into force
 
 
 def heading(report: Report) -> dict[str, str]:
@@ -63,12 +63,10 @@ def teachers(config: Config, ledger: Ledger, since: float) -> list[Teacher]:
 
 def plan_undo(ledger: Ledger, user: str, since: float, first: int, last: int) -> Undo:
     """Of the user's reports from that time on, those with numbers from `first` to `last`."""
-    condition = (
-        f"reporter = ? AND time >= ? AND seq BETWEEN ? AND ? AND label NOT IN {OBSERVATIONS}"
-    )
-    erased = ledger.entries(condition, (user, since, first, last))
+    theirs = ledger.by_user(user, since)
+    erased = [r for r in theirs if first <= r.seq <= last and r.label not in OBSERVATIONS]
     gone, restored = set(erased), []
-    for entries in ledger.entries_about(entry.message for entry in erased).values():
+    for entries in ledger.stored_about(entry.message for entry in erased).values():
         before = precedence.in_force(entries)
         after = precedence.in_force(entry for entry in entries if entry not in gone)
         restored += [entry for entry in after if entry not in before]

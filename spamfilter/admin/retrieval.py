@@ -43,7 +43,7 @@ def teach(ledger: Ledger, held: Report, label: str) -> str:
 
 
 def _stored(ledger: Ledger, message: bytes) -> Report | None:
-    entries = ledger.entries("message = ? AND label <> ?", (message, SENT))
+    entries = [r for r in ledger.stored_about([message])[message] if r.label != SENT]
     return next(iter(ledger.fetch([entries[-1].seq])), None) if entries else None
 
 

@@ -12,7 +12,7 @@ from spamfilter.scan.checks.sender_lists import ALLOW_UNPROVEN
 from spamfilter.scan.policy import UNSCANNED
 from spamfilter.store.history_row import HistoryRow
 from spamfilter.store.ledger import Ledger
-from spamfilter.store.rows import Notice
+from spamfilter.store.precedence import StoredReport
 
 LABEL_WORDS = {SPAM: "spam", HAM: "good mail"}
 _LEAST_SCORE = 0.005  # about a twentieth of a point; a link that weighs less is not named
@@ -46,7 +46,7 @@ def parts_of(row: HistoryRow) -> list[tuple[str, float]]:
     return sorted((part for part in parts if abs(part[1]) >= 0.05), key=lambda part: -part[1])
 
 
-def reporter(report: Notice) -> str:
+def reporter(report: StoredReport) -> str:
     return report.user or _SPEAKING_FOR_ALL.get(report.source, "the postmaster")
 
 
@@ -93,10 +93,9 @@ def _tests(row: HistoryRow) -> Iterator[str]:
 def _report(override: Override, ledger: Ledger | None) -> str:
     what = "an earlier message from this sender" if override.is_of_sender else "the same message"
     label = LABEL_WORDS[override.label]
-    condition = "message BETWEEN ? AND ? AND label = ? AND NOT weak"
-    found = ledger.notices(condition, (*override.message_range, override.label)) if ledger else []
-    for report in reversed(found):
-        if id_of(report.user) == override.user:
+    for report in reversed(ledger.about_range(*override.message_range) if ledger else []):
+        is_that_label = report.label == override.label and not report.inferred
+        if is_that_label and id_of(report.user) == override.user:
             when = short_time(report.time)
             return f"On {when}, {reporter(report)} reported {what} as {label}, which settles it."
     return f"Someone reported {what} as {label}, which settles it. That report is not at hand."

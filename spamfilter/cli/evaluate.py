@@ -6,7 +6,7 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from spamfilter.admin.samples import Corpus, read_corpus
+from spamfilter.admin.corpus import Corpus, read_corpus
 from spamfilter.admin.wording import printable
 from spamfilter.cli.common import OUTPUT, command, complain, configured, json_option
 from spamfilter.cli.display import print_table, tracked
@@ -14,7 +14,7 @@ from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.config.settings import LearnerName
 from spamfilter.errors import ConfigProblem, InputProblem
 from spamfilter.evaluation.measures import Measures, measure
-from spamfilter.evaluation.replay import Outcome, Trial, held_out, in_folds, in_order
+from spamfilter.evaluation.replay import Outcome, Replay, held_out, in_folds, in_order
 from spamfilter.evaluation.users import USERS, Behaviour, Simulation
 from spamfilter.mail.files.found import SKIP_TEXTS
 from spamfilter.model.model import ModelSpec
@@ -58,16 +58,16 @@ def evaluate_command(scores: Path | None, plot: Path | None, as_json: bool, **fl
     corpus = read_corpus(config, tracked(entries, "Reading", len(entries)), not flags["index"])
     for reason, count in corpus.skipped.items():
         complain(f"skipped {count}: {SKIP_TEXTS[reason]}")
-    labels = {sample.report.label for sample in corpus.samples}
+    labels = {message.report.label for message in corpus.messages}
     spec = ModelSpec(config.model, () if labels <= set(CLASSES) else tuple(sorted(labels)))
     simulation = _simulation(corpus, flags)
     if simulation and spec.categories:
         raise InputProblem("--simulate-users takes only the labels spam and ham")
-    trials = _run(corpus, partial(Trial, corpus.samples, spec, config), simulation, flags)
-    outcomes = list(tracked(trials, "Scoring", len(corpus.samples))) if labels else []
+    replays = _run(corpus, partial(Replay, corpus.messages, spec, config), simulation, flags)
+    outcomes = list(tracked(replays, "Scoring", len(corpus.messages))) if labels else []
     counted = outcomes if simulation else outcomes[flags["skip"] or 0 :]
     if not counted:
-        raise InputProblem(f"no message is left to count, of {len(corpus.samples)} read")
+        raise InputProblem(f"no message is left to count, of {len(corpus.messages)} read")
     measures = measure(counted)
     live = simulation.live_accuracy() if simulation else None
     if as_json:
@@ -119,24 +119,24 @@ def _simulation(corpus: Corpus, flags: dict[str, Any]) -> Simulation | None:
         flags["seed"],
         flags["only_corrections"],
     )
-    return Simulation(corpus.samples, behaviour)
+    return Simulation(corpus.messages, behaviour)
 
 
 def _run(
     corpus: Corpus,
-    new_trial: Callable[[], Trial],
+    new_replay: Callable[[], Replay],
     simulation: Simulation | None,
     flags: dict[str, Any],
 ) -> Iterator[Outcome]:
     if flags["folds"]:
-        labels = [sample.report.label for sample in corpus.samples]
-        yield from in_folds(new_trial, labels, min(flags["folds"], len(labels)))
+        labels = [message.report.label for message in corpus.messages]
+        yield from in_folds(new_replay, labels, min(flags["folds"], len(labels)))
     elif flags["holdout"] is not None:
-        yield from held_out(new_trial(), corpus.order, flags["holdout"])
+        yield from held_out(new_replay(), corpus.order, flags["holdout"])
     elif simulation:
-        yield from simulation.run(new_trial(), corpus.order)
+        yield from simulation.run(new_replay(), corpus.order)
     else:
-        yield from in_order(new_trial(), corpus.order)
+        yield from in_order(new_replay(), corpus.order)
 
 
 def _print_measures(measures: Measures, live: LiveAccuracy | None) -> None:

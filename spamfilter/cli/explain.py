@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.history import Entry, entry, row_number
+from spamfilter.admin.history import HistoryEntry, entry, row_number
 from spamfilter.admin.inspection import Inspection, Inspector, messages_at
 from spamfilter.admin.moments import short_time
 from spamfilter.admin.sentences import parts_of, reporter, sentences
@@ -76,7 +76,7 @@ def _print_json(name: str, inspection: Inspection, ledger: Ledger | None) -> Non
     print(json.dumps(fields))
 
 
-def _print_entry(found: Entry, ledger: Ledger) -> None:
+def _print_entry(found: HistoryEntry, ledger: Ledger) -> None:
     row = found.row
     _print_verdict(f"row {found.id}", row, sentences(row, ledger))
     facts = {

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from spamfilter.admin.history import IS_OFF, Entry, find, sample_at
+from spamfilter.admin.history import IS_OFF, HistoryEntry, find, specimen_at
 from spamfilter.admin.moments import exact_time, short_time
 from spamfilter.admin.sentences import reporter, sentences
 from spamfilter.admin.summary import VERDICTS
@@ -46,7 +46,7 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
     query = Query(**{name: flags[name] for name in Query._fields if flags.get(name) is not None})
     with Ledger.open(config) as ledger:
         if like is not None:
-            query = query._replace(like=sample_at(like, config, ledger).row.fingerprint)
+            query = query._replace(like=specimen_at(like, config, ledger).row.fingerprint)
         rows, count = [], 0
         for entry in find(ledger, query, limit):
             count += 1
@@ -62,7 +62,7 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
         complain("no message matches" if config.history.days else IS_OFF)
 
 
-def as_object(entry: Entry, ledger: Ledger) -> dict[str, Any]:
+def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
     row = entry.row
     plain = (
         *("verdict", "score", "reason", "subject", "message_id", "queue_id", "mail_from"),
@@ -86,7 +86,7 @@ def as_object(entry: Entry, ledger: Ledger) -> dict[str, Any]:
     }
 
 
-def _cells(entry: Entry) -> list[object]:
+def _cells(entry: HistoryEntry) -> list[object]:
     row = entry.row
     later = [f"{r.label}{'?' * r.inferred} by {reporter(r)}" for r in entry.reports]
     texts = (

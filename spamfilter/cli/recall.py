@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from spamfilter.admin.doveadm import DoveadmProblem
-from spamfilter.admin.history import IS_OFF, Entry, sample_at
+from spamfilter.admin.history import IS_OFF, HistoryEntry, specimen_at
 from spamfilter.admin.moments import short_time
 from spamfilter.admin.recall import Copy, Recaller, campaign
+from spamfilter.admin.servers.doveadm import DoveadmProblem
 from spamfilter.admin.wording import brief, counted
 from spamfilter.cli.common import command, complain, repeated_flags, with_state
 from spamfilter.cli.display import print_table, update_model
@@ -49,10 +49,10 @@ def _recall(
 ) -> None:
     if not config.history.days and not History(ledger).id_range():
         raise ConfigProblem(IS_OFF)
-    sample = sample_at(like, config, ledger)
-    entries, recaller = campaign(ledger, sample), Recaller(config, ledger)
+    specimen = specimen_at(like, config, ledger)
+    entries, recaller = campaign(ledger, specimen), Recaller(config, ledger)
     try:
-        copies = recaller.locate(entries, sample, any_links)
+        copies = recaller.locate(entries, specimen, any_links)
     except DoveadmProblem as problem:
         _print_rows("sent to", entries)
         if apply:
@@ -65,7 +65,7 @@ def _recall(
         count = sum(not copy.why_left for copy in copies)
         print(f"{counted(len(entries), 'message')} like it in the history.", end=" ")
         return print(f"--apply would move {counted(count, 'copy', 'copies')} to Junk.")
-    number, moved, taught = recaller.apply(sample, copies)
+    number, moved, taught = recaller.apply(specimen, copies)
     print(f"moved {counted(moved, 'copy', 'copies')} to Junk, and taught {taught} as spam")
     print(f"to undo: spamfilter recall --undo {number}{flags}")
     update_model(config, ledger)
@@ -82,12 +82,12 @@ def _print_copies(copies: list[Copy]) -> None:
         print()
 
 
-def _print_rows(title: str, entries: list[Entry]) -> None:
+def _print_rows(title: str, entries: list[HistoryEntry]) -> None:
     if entries:
         rows = [(", ".join(e.row.recipients), *_cells(e), e.row.action) for e in entries]
         print_table((title, *_HEADS, ""), rows)
         print()
 
 
-def _cells(entry: Entry) -> tuple[object, ...]:
+def _cells(entry: HistoryEntry) -> tuple[object, ...]:
     return entry.id, short_time(entry.row.time), entry.row.address, brief(entry.row.subject, 50)

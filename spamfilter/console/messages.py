@@ -67,8 +67,14 @@ def teach_message(row_id: int) -> Response:
 def _query() -> Query:
     like = number("like")
     return Query(
-        *(text("to"), text("from"), text("subject"), text("id"), text("verdict").lower()),
-        *(moment("since"), moment("until"), "disagreed" in request.args),
-        None if like is None else entry(ledger(), like).row.fingerprint,
-        number("before"),
+        recipient=text("to"),
+        sender=text("from"),
+        subject=text("subject"),
+        id=text("id"),
+        verdict=text("verdict").lower(),
+        since=moment("since"),
+        until=moment("until"),
+        disagreed="disagreed" in request.args,
+        like=None if like is None else entry(ledger(), like).row.fingerprint,
+        before=number("before"),
     )

@@ -15,8 +15,8 @@ from spamfilter.config import Config
 from spamfilter.daemon.children import Beat, allow_termination
 from spamfilter.daemon.sockets import BACKLOG
 from spamfilter.errors import StateProblem
-from spamfilter.protocols.admission import Service
 from spamfilter.protocols.milter import session as milter
+from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.session import Session
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.protocols.spamd import session as spamd

@@ -13,37 +13,39 @@ from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.policy import decide
 
 
-class Sample(NamedTuple):
+class LabelledMessage(NamedTuple):
     path: str
     report: Report
     example: Example
 
 
 class Outcome(NamedTuple):
-    position: int  # among the samples
+    position: int  # among the messages
     path: str
     label: str
     score: float
     verdict: str  # with other labels than spam and ham, the best category
 
 
-class Trial:
+class Replay:
     """A model that starts empty."""
 
-    def __init__(self, samples: Sequence[Sample], spec: ModelSpec, config: Config) -> None:
-        self._samples = samples
+    def __init__(
+        self, messages: Sequence[LabelledMessage], spec: ModelSpec, config: Config
+    ) -> None:
+        self._messages = messages
         self._config = config
         self._model = Model(spec)
 
     def learn(self, position: int, report: Report | None = None) -> None:
-        sample = self._samples[position]
+        message = self._messages[position]
         if self._model.spec.categories:
-            self._model.categories.learn(sample.example.features, sample.report.label, 1.0)
+            self._model.categories.learn(message.example.features, message.report.label, 1.0)
         else:
-            self._model.learn(report or sample.report, sample.example)
+            self._model.learn(report or message.report, message.example)
 
     def judge(self, position: int, recipients: Sequence[str] = ()) -> Outcome:
-        path, report, example = self._samples[position]
+        path, report, example = self._messages[position]
         if self._model.spec.categories:
             score, verdict = self._model.categories.ranked(example.features)[0]
         else:
@@ -51,37 +53,37 @@ class Trial:
         return Outcome(position, path, report.label, score, verdict)
 
     def context(self, position: int, recipients: Sequence[str]) -> Context:
-        _, report, example = self._samples[position]
+        _, report, example = self._messages[position]
         envelope = Envelope(recipients=tuple(recipients))
         return Context.of(envelope, report.extract, example, self._model, self._config)
 
 
-NewTrial = Callable[[], Trial]
+NewReplay = Callable[[], Replay]
 
 
-def in_order(trial: Trial, order: Sequence[int]) -> Iterator[Outcome]:
+def in_order(replay: Replay, order: Sequence[int]) -> Iterator[Outcome]:
     for position in order:
-        yield trial.judge(position)
-        trial.learn(position)
+        yield replay.judge(position)
+        replay.learn(position)
 
 
-def held_out(trial: Trial, order: Sequence[int], share: float) -> Iterator[Outcome]:
+def held_out(replay: Replay, order: Sequence[int], share: float) -> Iterator[Outcome]:
     """Learns the start, and scores the last `share` without learning it."""
     cut = len(order) - max(1, round(share * len(order)))
     for position in order[:cut]:
-        trial.learn(position)
-    return map(trial.judge, order[cut:])
+        replay.learn(position)
+    return map(replay.judge, order[cut:])
 
 
-def in_folds(new_trial: NewTrial, labels: Sequence[str], folds: int) -> Iterator[Outcome]:
+def in_folds(new_replay: NewReplay, labels: Sequence[str], folds: int) -> Iterator[Outcome]:
     """Stratified cross-validation, with a fixed shuffle."""
     order = list(range(len(labels)))
     random.Random(0).shuffle(order)
     dealt = sorted(order, key=labels.__getitem__)
     for fold in range(folds):
         tested = set(dealt[fold::folds])
-        trial = new_trial()
+        replay = new_replay()
         for position in order:
             if position not in tested:
-                trial.learn(position)
-        yield from map(trial.judge, sorted(tested))
+                replay.learn(position)
+        yield from map(replay.judge, sorted(tested))

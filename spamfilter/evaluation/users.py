@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spamfilter.evaluation.replay import Outcome, Sample, Trial
+from spamfilter.evaluation.replay import LabelledMessage, Outcome, Replay
 from spamfilter.learning.folder_roles import Folder, Role
 from spamfilter.learning.meaning import SEEN, Change, DeliveryState, Label, MailboxEvent, interpret
 from spamfilter.model.report import HAM, SPAM, UNLABELLED
@@ -54,8 +54,8 @@ class Behaviour(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, samples: Sequence[Sample], behaviour: Behaviour) -> None:
-        self._samples = samples
+    def __init__(self, messages: Sequence[LabelledMessage], behaviour: Behaviour) -> None:
+        self._messages = messages
         self._behaviour = behaviour
         self._chance = random.Random(behaviour.seed)
         self._corrections: list[tuple[str, str]] = []  # the verdict, and the stated label
@@ -66,29 +66,29 @@ class Simulation:
         marked = self._verdicts.count(SPAM)
         return LiveAccuracy.of(marked, len(self._verdicts) - marked, self._corrections)
 
-    def run(self, trial: Trial, order: Sequence[int]) -> Iterator[Outcome]:
+    def run(self, replay: Replay, order: Sequence[int]) -> Iterator[Outcome]:
         """Yields the outcomes after the labelled start, except for contrary users' mail."""
         behaviour = self._behaviour
         due: defaultdict[int, list[tuple[Outcome, str, Label]]] = defaultdict(list)
         for position in order[: behaviour.labelled]:
-            trial.learn(position)
+            replay.learn(position)
         for step, position in enumerate(order[behaviour.labelled :]):
             for outcome, user, label in due.pop(step, []):
-                self._teach(trial, outcome, user, label, step * SECONDS_PER_MESSAGE)
+                self._teach(replay, outcome, user, label, step * SECONDS_PER_MESSAGE)
             # The same draws for every message, so that runs with one seed can be compared.
             number, *draws = self._chance.randrange(USERS), *(self._chance.random() for _ in "123")
-            outcome = trial.judge(position, [f"user{number}"])
+            outcome = replay.judge(position, [f"user{number}"])
             self._verdicts.append(outcome.verdict)
             if number >= behaviour.contrary_users:
                 yield outcome
             for recipient, delay, label in self._reactions(outcome, number, *draws):
                 due[step + delay].append((outcome, f"user{recipient}", label))
 
-    def _teach(self, trial: Trial, outcome: Outcome, user: str, label: Label, time: int) -> None:
+    def _teach(self, replay: Replay, outcome: Outcome, user: str, label: Label, time: int) -> None:
         if not label.inferred:
             self._corrections.append((outcome.verdict, label.name))
         report = replace(
-            self._samples[outcome.position].report,
+            self._messages[outcome.position].report,
             label=label.name,
             inferred=label.inferred,
             user=user,
@@ -96,7 +96,7 @@ class Simulation:
             time=time,
             verdict=outcome.verdict,
         )
-        trial.learn(outcome.position, report)
+        replay.learn(outcome.position, report)
 
     def _reactions(
         self, outcome: Outcome, user: int, correcting: float, keeping: float, erring: float

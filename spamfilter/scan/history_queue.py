@@ -8,7 +8,7 @@ import msgspec
 
 from spamfilter import metrics
 from spamfilter.logs import log, where
-from spamfilter.scan.history_rows import DraftRow, storable
+from spamfilter.scan.draft_row import DraftRow, storable
 from spamfilter.shared_memory import HeldCell
 
 CHANNEL_BYTES = 1 << 20  # asked for; the kernel's default allows 416 KiB

@@ -24,8 +24,8 @@ from spamfilter.model.example import prepare, prepare_all
 from spamfilter.model.report import SPAM
 from spamfilter.scan.checks.base import Context, Findings
 from spamfilter.scan.checks.dns_findings import recorded_findings
+from spamfilter.scan.draft_row import scanned_row, unscanned_row
 from spamfilter.scan.envelope import Envelope
-from spamfilter.scan.history_rows import scanned_row, unscanned_row
 from spamfilter.scan.lessons import learns_from_scans, lesson
 from spamfilter.scan.other_filter import other_verdict
 from spamfilter.scan.policy import UNSCANNED, Decision, decide
@@ -149,10 +149,18 @@ class Scanner:
         if self.config.history.days:
             draft = scanned_row(context, decision, facts.identity, len(message.data))
             draft.row.other_verdict = other_verdict(message.header.fields) if policy.shadow else ""
-        seconds = time.perf_counter() - started
         return Result(
-            *(envelope, message, decision, policy.spam_score, signed, tag, passes, seconds),
-            *(taught, policy.shadow, draft),
+            envelope,
+            message,
+            decision,
+            threshold=policy.spam_score,
+            stamp=signed,
+            subject_tag=tag,
+            passes=passes,
+            seconds=time.perf_counter() - started,
+            lesson=taught,
+            is_shadow=policy.shadow,
+            draft=draft,
         )
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from spamfilter.mail.message import Message
 from spamfilter.mail.splicing import STAMP, removed_headers, splice
 from spamfilter.model.report import SPAM, Report
+from spamfilter.scan.draft_row import DraftRow
 from spamfilter.scan.envelope import Envelope
-from spamfilter.scan.history_rows import DraftRow
 from spamfilter.scan.policy import Decision
 
 _MOST_STARS = 50

@@ -54,7 +54,7 @@ class History:
 
     def add(self, encoded_rows: Sequence[bytes]) -> None:
         with self._database.writing():
-            self.ledger.position()
+            self.ledger.position()  # refuses a ledger that another host has migrated
             ((number, total),) = self._database.run(
                 "SELECT last_id, bytes_so_far FROM history_state"
             )

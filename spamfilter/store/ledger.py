@@ -19,12 +19,13 @@ from spamfilter.store import precedence, rows
 from spamfilter.store.database import BATCH, Database, Sqlite, batches, marks
 from spamfilter.store.migrations import migrate, new_token, refuse_newer
 from spamfilter.store.model_file import Position
-from spamfilter.store.precedence import ENTRY_COLUMNS, Entry, Outcome
-from spamfilter.store.rows import NOTICE_COLUMNS, Notice
+from spamfilter.store.precedence import STORED_COLUMNS, Outcome, StoredReport
 
 FILE_NAME = "ledger.db"
 IN_FORCE = "NOT EXISTS (SELECT 1 FROM superseded WHERE superseded.seq = reports.seq)"
 _SHOWN = f"{IN_FORCE} AND label NOT IN {OBSERVATIONS}"
+
+_ByMessage = defaultdict[bytes, list[StoredReport]]
 
 
 class Ledger:
@@ -110,22 +111,35 @@ class Ledger:
         condition = f"{whose} AND time >= ? AND seq < ? AND {_SHOWN} ORDER BY seq DESC LIMIT ?"
         return self._reports(condition, (*users, since, before, limit))
 
-    def entries(self, condition: str, values: Sequence[object] = ()) -> list[Entry]:
-        """Whether in force or not, the oldest first."""
-        select = f"SELECT {ENTRY_COLUMNS} FROM reports WHERE {condition} ORDER BY seq"
-        return [Entry(*row) for row in self.database.run(select, values)]
+    def about(self, messages: Iterable[bytes]) -> _ByMessage:
+        """The reports in force on each of these messages."""
+        return self.stored_about(messages, _SHOWN)
 
-    def about(self, messages: Iterable[bytes]) -> defaultdict[bytes, list[Notice]]:
-        """The reports in force on each of these messages, the oldest first."""
-        found = defaultdict(list)
+    def stored_about(self, messages: Iterable[bytes], condition: str = "TRUE") -> _ByMessage:
+        """Also the superseded reports, and the observations."""
+        found: _ByMessage = defaultdict(list)
         for batch in batches(set(messages)):
-            for notice in self.notices(f"message IN ({marks(batch)})", batch):
-                found[notice.message].append(notice)
+            for stored in self._stored(f"message IN ({marks(batch)}) AND {condition}", batch):
+                found[stored.message].append(stored)
         return found
 
-    def notices(self, condition: str, values: Sequence[object] = ()) -> list[Notice]:
-        select = f"SELECT {NOTICE_COLUMNS} FROM reports WHERE {condition} AND {_SHOWN} ORDER BY seq"
-        return [Notice(*row) for row in self.database.run(select, values)]
+    def about_range(self, lowest: bytes, highest: bytes) -> list[StoredReport]:
+        """The reports in force on the messages whose identities lie between these."""
+        return self._stored(f"message BETWEEN ? AND ? AND {_SHOWN}", (lowest, highest))
+
+    def by_user(self, user: str, since: float) -> list[StoredReport]:
+        return self._stored("reporter = ? AND time >= ?", (user, since))
+
+    def stated_at(self, time: float, source: str) -> list[StoredReport]:
+        return self._stored("source = ? AND time = ? AND NOT weak", (source, time))
+
+    def all_stored(self, in_force: bool) -> list[StoredReport]:
+        return self._stored(IN_FORCE if in_force else f"NOT {IN_FORCE}")
+
+    def _stored(self, condition: str, values: Sequence[object] = ()) -> list[StoredReport]:
+        """The oldest first."""
+        select = f"SELECT {STORED_COLUMNS} FROM reports WHERE {condition} ORDER BY seq"
+        return [StoredReport(*row) for row in self.database.run(select, values)]
 
     def _reports(self, condition: str, values: Sequence[object]) -> list[tuple[int, Report]]:
         reports = []
@@ -138,13 +152,6 @@ class Ledger:
                 raise StateProblem(text) from None
         return reports
 
-    def entries_about(self, messages: Iterable[bytes]) -> defaultdict[bytes, list[Entry]]:
-        about = defaultdict(list)
-        for batch in batches(set(messages)):
-            for entry in self.entries(f"message IN ({marks(batch)})", batch):
-                about[entry.message].append(entry)
-        return about
-
     # Writing
 
     def add(self, reports: Sequence[Report]) -> list[Outcome]:
@@ -153,7 +160,7 @@ class Ledger:
             return []
         with self.database.writing():
             seq = last_stored = self.position().seq
-            about = self.entries_about(report.message for report in reports)
+            about = self.stored_about(report.message for report in reports)
             added, superseded = [], set()
             outcomes: list[Outcome] = []
             for report, was_erased in zip(reports, self._were_erased(reports), strict=True):
@@ -162,7 +169,7 @@ class Ledger:
                 if not was_erased and precedence.is_news(report, entries):
                     seq += 1
                     added.append((seq, report))
-                    entries.append(Entry.of(seq, report))
+                    entries.append(StoredReport.of(seq, report))
                     after = precedence.in_force(entries)
                     superseded |= {e.seq for e in (*before, entries[-1]) if e not in after}
                 outcomes.append(precedence.outcome(report, before, after))
@@ -176,22 +183,24 @@ class Ledger:
 
     def forget_messages(self, messages: Sequence[bytes], user: str | None = None) -> int:
         """Erases everyone's reports on these messages, or one user's. Returns how many."""
-        found = self.entries_about(messages).values()
+        found = self.stored_about(messages).values()
         return self.erase([e for entries in found for e in entries if user in (None, e.user)])
 
     def forget_user(self, user: str, since: float = 0.0) -> int:
-        return self.erase(self.entries("reporter = ? AND time >= ?", (user, since)))
+        return self.erase(self.by_user(user, since))
 
-    def erase(self, entries: Sequence[Entry], without_tombstones: Sequence[Entry] = ()) -> int:
-        """What the erased reports had superseded comes back into force. Returns their number."""
+    def erase(
+        self, entries: Sequence[StoredReport], without_tombstones: Sequence[StoredReport] = ()
+    ) -> int:
+        """Returns how many were erased. What they had superseded comes back into force."""
         every = [*entries, *without_tombstones]
         if not every:
             return 0
         with self.database.writing():
-            self.position()
+            self.position()  # refuses a ledger that another host has migrated
             self._delete("reports", every)
             self.database.insert("tombstones", "digest", [(_tombstone(e),) for e in entries])
-            left = self.entries_about(entry.message for entry in every).values()
+            left = self.stored_about(entry.message for entry in every).values()
             self._delete("superseded", [*every, *(e for on_one in left for e in on_one)])
             self.database.insert("superseded", "seq", [(e.seq,) for e in _not_in_force(left)])
             self._new_revision()
@@ -213,19 +222,19 @@ class Ledger:
         found = {bytes(digest) for (digest,) in self.database.run(select, digests)}
         return [digest in found for digest in digests]
 
-    def _delete(self, table: str, entries: Iterable[Entry]) -> None:
+    def _delete(self, table: str, entries: Iterable[StoredReport]) -> None:
         self.database.run_many(f"DELETE FROM {table} WHERE seq = ?", [(e.seq,) for e in entries])
 
     def _new_revision(self) -> None:
         self.database.run("UPDATE ledger SET revision = ?", (new_token(),))
 
 
-def _not_in_force(by_message: Iterable[list[Entry]]) -> Iterator[Entry]:
+def _not_in_force(by_message: Iterable[list[StoredReport]]) -> Iterator[StoredReport]:
     for entries in by_message:
         yield from set(entries).difference(precedence.in_force(entries))
 
 
-def _tombstone(report: Report | Entry) -> bytes:
+def _tombstone(report: Report | StoredReport) -> bytes:
     text = f"{report.user}\0{report.label}\0".encode(errors="replace")
     return hashlib.sha256(text + report.message).digest()[:16]
 

@@ -29,7 +29,7 @@ _PROGRESS = struct.Struct("<16sQd")  # the ledger's position
 _SEAL = struct.Struct("<Q")  # the checksum of all that follows it, or 0
 _SEAL_AT = 64
 _PROGRESS_AT = 72
-_RECIPE_AT = 128
+_SPEC_AT = 128
 _HEADER_BYTES = 1 << 16
 _READ_BYTES = 1 << 18
 
@@ -84,9 +84,7 @@ class ModelFile:
             path.unlink()
             raise
         text = msgspec.json.encode(spec)
-        file.write(
-            _START.pack(_MAGIC, FORMAT, stamp_key, len(text)).ljust(_RECIPE_AT, b"\0") + text
-        )
+        file.write(_START.pack(_MAGIC, FORMAT, stamp_key, len(text)).ljust(_SPEC_AT, b"\0") + text)
         return cls(path, file, writable=True)
 
     @classmethod
@@ -169,7 +167,7 @@ class ModelFile:
         if magic != _MAGIC:
             raise UnusableModel(f"{self.path} is damaged: it does not begin as a model does")
         try:
-            spec = msgspec.json.decode(header[_RECIPE_AT : _RECIPE_AT + length], type=ModelSpec)
+            spec = msgspec.json.decode(header[_SPEC_AT : _SPEC_AT + length], type=ModelSpec)
         except (msgspec.DecodeError, UnicodeError):
             raise UnusableModel(f"{self.path} is damaged: its spec cannot be read") from None
         if spec.version != VERSION:

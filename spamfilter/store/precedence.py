@@ -14,8 +14,8 @@ from spamfilter.model.report import CLASSES, OBSERVATIONS, Report
 Outcome = Literal["learned", "relabelled", "known"]
 
 
-class Entry(NamedTuple):
-    """As much of a stored report as decides its precedence."""
+class StoredReport(NamedTuple):
+    """A report in the ledger, without the message's text."""
 
     seq: int
     message: bytes
@@ -23,18 +23,19 @@ class Entry(NamedTuple):
     user: str
     inferred: bool
     time: float
+    source: str
 
     @classmethod
-    def of(cls, seq: int, report: Report) -> "Entry":
-        return cls(seq, report.message, report.label, report.user, report.inferred, report.time)
+    def of(cls, seq: int, new: Report) -> "StoredReport":
+        return cls(seq, new.message, new.label, new.user, new.inferred, new.time, new.source)
 
 
-ENTRY_COLUMNS = "seq, message, label, reporter, weak, time"
+STORED_COLUMNS = "seq, message, label, reporter, weak, time, source"
 
 
-def in_force(entries: Iterable[Entry]) -> list[Entry]:
+def in_force(entries: Iterable[StoredReport]) -> list[StoredReport]:
     """`entries` are all on one message, the oldest first."""
-    standing: list[Entry] = []
+    standing: list[StoredReport] = []
     for entry in entries:
         rivals = _rivals(entry.label, standing)
         if not entry.inferred or all(rival.inferred for rival in rivals):
@@ -42,7 +43,7 @@ def in_force(entries: Iterable[Entry]) -> list[Entry]:
     return standing
 
 
-def is_news(report: Report, entries: list[Entry]) -> bool:
+def is_news(report: Report, entries: list[StoredReport]) -> bool:
     """Whether the report could ever be in force, and says more than its user has said."""
     own = _own(report, entries)
     if not own:
@@ -54,7 +55,7 @@ def is_news(report: Report, entries: list[Entry]) -> bool:
     return (own.label, own.inferred) != (report.label, report.inferred)
 
 
-def outcome(report: Report, before: list[Entry], after: list[Entry]) -> Outcome:
+def outcome(report: Report, before: list[StoredReport], after: list[StoredReport]) -> Outcome:
     """From the entries that were in force before the report was added, and those that are now."""
     own = _own(report, before)
     if before == after or (own and own.label == report.label):
@@ -62,7 +63,7 @@ def outcome(report: Report, before: list[Entry], after: list[Entry]) -> Outcome:
     return "relabelled" if own else "learned"
 
 
-def _rivals(label: str, entries: list[Entry]) -> list[Entry]:
+def _rivals(label: str, entries: list[StoredReport]) -> list[StoredReport]:
     return [entry for entry in entries if _question(entry.label) == _question(label)]
 
 
@@ -71,7 +72,7 @@ def _question(label: str) -> str:
     return label if label in OBSERVATIONS else "spam?" if label in CLASSES else "which category?"
 
 
-def _own(report: Report, entries: list[Entry]) -> Entry | None:
+def _own(report: Report, entries: list[StoredReport]) -> StoredReport | None:
     """The same user's latest word on the same question."""
     rivals = reversed(_rivals(report.label, entries))
     return next((entry for entry in rivals if entry.user == report.user), None)

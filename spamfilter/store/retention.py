@@ -11,9 +11,9 @@ from spamfilter.config.settings import MIB, Retention
 from spamfilter.model.report import UNLABELLED
 from spamfilter.store.database import batches
 from spamfilter.store.history import History
-from spamfilter.store.ledger import IN_FORCE, Ledger
+from spamfilter.store.ledger import Ledger
 from spamfilter.store.live_accuracy import erase_old_traffic
-from spamfilter.store.precedence import Entry
+from spamfilter.store.precedence import StoredReport
 
 ALWAYS_KEPT = (
     1000  # reports of each label: the newest stated ones, and then the newest inferred ones
@@ -52,17 +52,18 @@ def apply_retention(ledger: Ledger, retention: Retention, system_time: float) ->
     while History(ledger).trim(now):
         pass
     with ledger.database.reading():
-        current, superseded = ledger.entries(IN_FORCE), ledger.entries(f"NOT {IN_FORCE}")
+        current, superseded = ledger.all_stored(in_force=True), ledger.all_stored(in_force=False)
         sizes: dict[int, int] = dict(ledger.database.run("SELECT seq, size FROM reports"))
     erasable = _erasable(current)
     samples = [entry for entry in current if entry.label == UNLABELLED]
 
-    def expired(share: float) -> set[Entry]:
+    def expired(share: float) -> set[StoredReport]:
         day = share * 86400
         old = _expired(sorted(superseded + erasable), now - retention.days * day, now)
         return {*old, *_expired(samples, now - min(retention.days, SAMPLE_DAYS) * day, now)}
 
-    erased = expired(1) and expired(_AFTER_EXPIRY)
+    # Once anything is due, a larger step is taken, since each erasure costs a rebuild.
+    erased = expired(_AFTER_EXPIRY) if expired(1) else set()
     total = sum(sizes.values()) - sum(sizes[entry.seq] for entry in erased)
     if total > retention.megabytes * MIB:
         for entry in (*superseded, *samples, *_least_needed_first(erasable)):
@@ -83,7 +84,7 @@ def apply_retention(ledger: Ledger, retention: Retention, system_time: float) ->
     return count
 
 
-def _expired(entries: list[Entry], oldest_kept: float, now: float) -> Iterator[Entry]:
+def _expired(entries: list[StoredReport], oldest_kept: float, now: float) -> Iterator[StoredReport]:
     """A report that came after a recent one is recent too, whatever a wrong clock wrote on it."""
     labels_with_recent = set()
     for entry in entries:
@@ -93,7 +94,7 @@ def _expired(entries: list[Entry], oldest_kept: float, now: float) -> Iterator[E
             yield entry
 
 
-def _erasable(entries: list[Entry]) -> list[Entry]:
+def _erasable(entries: list[StoredReport]) -> list[StoredReport]:
     """All but those that always stay, the oldest first."""
     by_label = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (not entry.inferred, entry.seq)):
@@ -101,10 +102,10 @@ def _erasable(entries: list[Entry]) -> list[Entry]:
     return sorted(entry for ranked in by_label.values() for entry in ranked[:-ALWAYS_KEPT])
 
 
-def _least_needed_first(entries: list[Entry]) -> Iterator[Entry]:
+def _least_needed_first(entries: list[StoredReport]) -> Iterator[StoredReport]:
     """Inferred reports before stated ones. Of each, always the oldest of the commonest label."""
     for inferred in (True, False):
-        by_label: defaultdict[str, deque[Entry]] = defaultdict(deque)
+        by_label: defaultdict[str, deque[StoredReport]] = defaultdict(deque)
         for entry in entries:
             if entry.inferred == inferred:
                 by_label[entry.label].append(entry)

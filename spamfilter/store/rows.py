@@ -1,7 +1,5 @@
 """A report as a row of the ledger's `reports` table."""
 
-from typing import NamedTuple
-
 import msgspec
 
 from spamfilter.mail.extract import Extract
@@ -26,21 +24,6 @@ COLUMNS = ", ".join(("seq", "size", "extract", *_COLUMN_OF.values()))
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Extract).decode
-
-
-class Notice(NamedTuple):
-    """A stored report, without the message's text."""
-
-    seq: int
-    message: bytes
-    label: str
-    user: str
-    source: str
-    time: float
-    inferred: bool
-
-
-NOTICE_COLUMNS = "seq, message, label, reporter, source, time, weak"
 
 
 def to_row(seq: int, report: Report) -> Row:

@@ -185,17 +185,3 @@ def test_a_later_import_leaves_the_start_of_the_order_alone():
     assert before[:790] == after[:790]
     assert [n for n in after if n < 990] == before
     assert 4 <= sum(n >= 990 for n in after[-105:]) <= 6
-
-
-@pytest.mark.parametrize(
-    ("body", "expected"),
-    [
-        ("<div>" * 1000 + "hello", [("HTML_TOO_COMPLEX", 3)]),
-        ("<p>hello</p>", []),
-        ('<p is_unstyled title="too complex">hello</p>', []),
-    ],
-    ids=["deep", "ordinary", "word"],
-)
-def test_html_past_the_work_budget_counts_against_a_message(body, expected):
-    decision = Filter(0).decide(ham(headers="Content-Type: text/html\n", body=body))
-    assert [(test.name, test.points) for test in decision.tests] == expected

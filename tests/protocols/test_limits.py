@@ -14,7 +14,7 @@ import pytest
 from spamfilter.config import Config
 from spamfilter.mail.message import Message
 from spamfilter.model.words import plain
-from spamfilter.protocols.admission import Service
+from spamfilter.protocols.service import Service
 from spamfilter.scan.envelope import Envelope
 from tests.support.mail import ham, verdict
 from tests.support.milter import MilterClient, packet

@@ -73,7 +73,7 @@ class _Reconciliation:
         return is_complete
 
     def _break_off(self) -> bool:
-        """With no version stored, a first look goes on as one."""
+        """A folder that was never read in full gets no version, so the next look is its first."""
         if last := self._last_version:
             store = self._collector.sync_state.set_version
             self._collector.after_commit(store, self._listing.id, last._replace(contents=""))

@@ -197,8 +197,8 @@ class TeachingFolders(Source):
         else:
             may_be_filed = in_maildir
         # Only a person moves a message that was taught as something else.
-        taught = collector.ledger.entries("message = ? AND reporter = ?", (mail.identity, EVERYONE))
-        return may_be_filed and not taught
+        taught = collector.ledger.stored_about([mail.identity])[mail.identity]
+        return may_be_filed and not any(r.user == EVERYONE for r in taught)
 
 
 def _files(folder: _Folder) -> Iterator[MailFile]:

@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from spamfilter.protocols.admission.connection import ClientConnection, Service
+from spamfilter.protocols.admission.connection import ClientConnection, Connections
 from spamfilter.protocols.admission.refusals import Refusal, as_refusal
 
 _LINGER_SECONDS = 2  # for the client to take our last reply
 
 
 async def serve_stream(
-    service: Service,
+    connections: Connections,
     protocol: str,
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
@@ -19,7 +19,7 @@ async def serve_stream(
     error_reply: Callable[[Refusal], bytes],
 ) -> None:
     """A refusal or a fault ends this connection alone."""
-    client = ClientConnection(service, writer.get_extra_info("peername"), writer.close)
+    client = ClientConnection(connections, writer.get_extra_info("peername"), writer.close)
     refusal = None
     try:
         try:

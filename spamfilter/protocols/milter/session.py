@@ -11,12 +11,12 @@ from spamfilter.protocols.admission import (
     SMTP_REPLIES,
     ClientConnection,
     Refusal,
-    Service,
     serve_stream,
 )
 from spamfilter.protocols.milter import codec
 from spamfilter.protocols.milter.codec import Packet
 from spamfilter.protocols.milter.received import Landmark, received_field
+from spamfilter.protocols.service import Service
 from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.result import Result
 
@@ -223,6 +223,5 @@ async def serve(
                 if answers := await session.handle(packet):
                     writer.write(b"".join(map(bytes, answers)))
 
-    await serve_stream(
-        service, "milter", reader, writer, converse, lambda _: bytes(codec.TEMPORARY_FAILURE)
-    )
+    failure = bytes(codec.TEMPORARY_FAILURE)
+    await serve_stream(service.connections, "milter", reader, writer, converse, lambda _: failure)

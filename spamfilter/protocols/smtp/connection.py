@@ -21,9 +21,9 @@ from spamfilter.protocols.admission import (
     SMTP_REPLIES,
     ClientConnection,
     Refusal,
-    Service,
     as_refusal,
 )
+from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.codec import DataReader, EnvelopePath, parse_recipient
 from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 
@@ -70,7 +70,7 @@ class Connection(SMTP):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         peer = transport.get_extra_info("peername")
-        self.client = ClientConnection(self.service, peer, self._hang_up_to_stop)
+        self.client = ClientConnection(self.service.connections, peer, self._hang_up_to_stop)
         super().connection_made(transport)
 
     async def _handle_client(self) -> None:

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from spamfilter import metrics
 from spamfilter.mail.message import Message
-from spamfilter.protocols.admission import REJECTION, Refusal, Service
+from spamfilter.protocols.admission import REJECTION, Refusal
+from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.codec import (
     EnvelopePath,
     Reply,
@@ -135,7 +136,7 @@ class Session(Connection):
             replies = [*replies] * len(self._recipients)
         self.end_transaction()
         await self.push("\r\n".join(map(str, replies)))
-        if self.service.is_stopping:
+        if self.service.connections.is_stopping:
             self.client.hang_up()
         return None
 

@@ -6,7 +6,8 @@ from itertools import chain
 
 from spamfilter.mail.files import ENVELOPE_LINE_BYTES, split_envelope_line
 from spamfilter.mail.message import Message
-from spamfilter.protocols.admission import ClientConnection, Refusal, Service, serve_stream
+from spamfilter.protocols.admission import ClientConnection, Refusal, serve_stream
+from spamfilter.protocols.service import Service
 from spamfilter.protocols.spamd import codec
 from spamfilter.protocols.spamd.codec import Request
 from spamfilter.protocols.spamd.tell import tell
@@ -42,7 +43,7 @@ async def serve(
             reply = _reply(request, result, upload)
         await _send(writer, client, reply)
 
-    await serve_stream(service, "spamd", reader, writer, converse, codec.error_response)
+    await serve_stream(service.connections, "spamd", reader, writer, converse, codec.error_response)
 
 
 class _Upload:

@@ -178,9 +178,15 @@ class Imap(MailboxSource):
             return float(date.timestamp()) if date else time.time()
 
         listing = Listing(
-            *(f"{self._name}/{name}", self._name, fold_user(self._account.user)),
-            *(self._watched[name], FolderVersion(version, str(validity)), contents.flags),
-            *(arrival, fetch, sorted(changed, key=uid_of) if contents is known else None),
+            id=f"{self._name}/{name}",
+            mailbox=self._name,
+            user=fold_user(self._account.user),
+            folder=self._watched[name],
+            version=FolderVersion(version, str(validity)),
+            flags=contents.flags,
+            arrival=arrival,
+            fetch=fetch,
+            changed=sorted(changed, key=uid_of) if contents is known else None,
         )
         if reconcile(collector, listing):
             self._contents[name] = contents

@@ -11,7 +11,7 @@ from spamfilter.admin.doctor.dns import examine_dns
 from spamfilter.config.dns import Dns, DnsList, dns_faults
 from spamfilter.scan.dns import limits, resolver, transport
 from spamfilter.scan.dns.resolver import Queries, Resolver
-from tests.dns.zone import FRIEND, letter, signed
+from tests.scan.dns.zone import FRIEND, letter, signed
 from tests.support.dns import Relay
 from tests.support.system import free_port
 

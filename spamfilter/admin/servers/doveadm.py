@@ -48,9 +48,13 @@ class Doveadm:
         listed = os.fsencode("".join(f"{user}\n" for user in users if user.isprintable()))
         return [
             Stored(
-                *(row["username"], row["mailbox"], row["mailbox-guid"], str(row["uid"])),
-                frozenset(row["flags"].lower().split()),
-                *(row["hdr.x-spam-stamp"], row["hdr.message-id"].strip()),
+                owner=row["username"],
+                folder=row["mailbox"],
+                folder_guid=row["mailbox-guid"],
+                uid=str(row["uid"]),
+                flags=frozenset(row["flags"].lower().split()),
+                stamp=row["hdr.x-spam-stamp"],
+                message_id=row["hdr.message-id"].strip(),
             )
             for row in self._rows("fetch", "-F", "-", fields, *query, stdin=listed)
         ]

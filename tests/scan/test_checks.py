@@ -102,3 +102,17 @@ def test_a_weight_fades_with_corrections_and_recovers_with_verdicts_that_stand()
     for _ in range(500):
         table.learn(marked, True, 1.0)
     assert table.of("CLIENT_LISTED", 6.0) == 6
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("<div>" * 1000 + "hello", [("HTML_TOO_COMPLEX", 3)]),
+        ("<p>hello</p>", []),
+        ('<p is_unstyled title="too complex">hello</p>', []),
+    ],
+    ids=["deep", "ordinary", "word"],
+)
+def test_html_past_the_work_budget_counts_against_a_message(body, expected):
+    decision = Filter(0).decide(ham(headers="Content-Type: text/html\n", body=body))
+    assert [(test.name, test.points) for test in decision.tests] == expected

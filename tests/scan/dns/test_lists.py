@@ -7,7 +7,7 @@ from spamfilter.admin.doctor.dns import examine_dns
 from spamfilter.config.dns import Dns, DnsList
 from spamfilter.metrics.dns import LIST_UNUSABLE, declare_lists
 from spamfilter.scan.dns import limits
-from tests.dns.zone import SPAMMER, SPAMMER_6, STRANGER, forged_signature, letter
+from tests.scan.dns.zone import SPAMMER, SPAMMER_6, STRANGER, forged_signature, letter
 from tests.support.dns import DnsServer, block_list
 
 CLIENTS, LINKS = DnsList("bl.example", "client"), DnsList("bl.example", "link")

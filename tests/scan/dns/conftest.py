@@ -6,7 +6,7 @@ from spamfilter.mail.extract import extract
 from spamfilter.mail.message import Message
 from spamfilter.scan.dns.lookups import Lookups
 from spamfilter.scan.envelope import Envelope
-from tests.dns.zone import RECORDS, STRANGER, letter
+from tests.scan.dns.zone import RECORDS, STRANGER, letter
 from tests.support.dns import DnsServer, Relay
 
 

@@ -12,24 +12,24 @@ from typing import Any, NamedTuple
 
 from spamfilter.admin.inputs import Labelled
 from spamfilter.config import Config
-from spamfilter.evaluation.replay import Sample
+from spamfilter.evaluation.replay import LabelledMessage
 from spamfilter.learning.returned_mail import ReturnedMail
 from spamfilter.mail.extract import Extract
 from spamfilter.model.example import prepare
 from spamfilter.model.report import Report
 
 
-class SampleFile(Sequence[Sample]):
-    """A list in a temporary file that has no name. In memory, a sample would take 15 KB."""
+class _MessageFile(Sequence[LabelledMessage]):
+    """A list in a temporary file that has no name. In memory, a message would take 15 KB."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._starts = array("q", [0])
 
-    def append(self, sample: Sample) -> None:
+    def append(self, message: LabelledMessage) -> None:
         self._file.seek(self._starts[-1])
-        pickle.dump(sample, self._file, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(message, self._file, pickle.HIGHEST_PROTOCOL)
         self._starts.append(self._file.tell())
 
     def __len__(self) -> int:
@@ -41,13 +41,13 @@ class SampleFile(Sequence[Sample]):
 
 
 class Corpus(NamedTuple):
-    samples: Sequence[Sample]
+    messages: Sequence[LabelledMessage]
     order: list[int]  # in which to replay them
     skipped: Counter[str]
 
 
 def read_corpus(config: Config, entries: Iterable[Labelled], by_date: bool) -> Corpus:
-    samples, dates = SampleFile(), []
+    messages, dates = _MessageFile(), []
     skipped: Counter[str] = Counter()
     for entry in entries:
         for found in entry.messages(config.limits.message_bytes):
@@ -56,13 +56,15 @@ def read_corpus(config: Config, entries: Iterable[Labelled], by_date: bool) -> C
                 continue
             message = ReturnedMail(found.content, None)  # a subject tag would give the label away
             report = Report(message.identity, entry.label, message.extract)
-            samples.append(
-                Sample(entry.shown or found.name, report, prepare(message.extract, config.model))
+            messages.append(
+                LabelledMessage(
+                    entry.shown or found.name, report, prepare(message.extract, config.model)
+                )
             )
             # The identity shuffles mail that has no date.
             dates.append((_received(message.extract) if by_date else 0.0, message.identity))
-    order = list(range(len(samples)))
-    return Corpus(samples, sorted(order, key=dates.__getitem__) if by_date else order, skipped)
+    order = list(range(len(messages)))
+    return Corpus(messages, sorted(order, key=dates.__getitem__) if by_date else order, skipped)
 
 
 def _received(extract: Extract) -> float:

@@ -1,7 +1,7 @@
 import pytest
 
 from spamfilter.scan.checks.authentication import DMARC_FAIL, DMARC_REJECT
-from tests.dns.zone import FRIEND, FRIEND_6, STRANGER, forged_signature, letter, sealed, signed
+from tests.scan.dns.zone import FRIEND, FRIEND_6, STRANGER, forged_signature, letter, sealed, signed
 
 PASSED = {"SENDER_VERIFIED", "DMARC_PASS"}
 REJECTED = {"DMARC_FAIL", "DMARC_REJECT"}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spamfilter.scan.dns import limits
 from spamfilter.scan.dns.body_hash import canonical_body
-from tests.dns.zone import SHORT_KEY, forged_signature, letter, sealed, signed
+from tests.scan.dns.zone import SHORT_KEY, forged_signature, letter, sealed, signed
 
 VALID = {"DKIM_VALID", "SENDER_VERIFIED", "DMARC_PASS"}
 REJECTED = {"DMARC_FAIL", "DMARC_REJECT"}

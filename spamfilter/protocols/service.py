@@ -1,0 +1,81 @@
+"""What a worker does with a message, whichever protocol brought it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from spamfilter.config import Config
+from spamfilter.errors import Problem
+from spamfilter.learning.background_writer import BackgroundWriter
+from spamfilter.mail.message import Message
+from spamfilter.protocols.admission import Connections, Refusal
+from spamfilter.scan.envelope import Envelope
+from spamfilter.scan.history_queue import HistoryQueue
+from spamfilter.scan.lessons import learns_from_scans
+from spamfilter.scan.pipeline import Scanner
+from spamfilter.scan.recording import record, record_login
+from spamfilter.scan.report_addresses import reported_label, take_report
+from spamfilter.scan.result import Result
+
+
+class Service:
+    """What a worker's listeners share: the config, the scanner and the open connections."""
+
+    def __init__(
+        self,
+        config: Config,
+        heartbeat: Callable[[], None] = lambda: None,
+        history: HistoryQueue | None = None,
+    ) -> None:
+        self.config = config
+        self.scanner = Scanner(config)
+        self.connections = Connections(config)
+        self._heartbeat = heartbeat
+        self._writer = BackgroundWriter(config)
+        self._history = history
+
+    async def scan(self, envelope: Envelope, message: Message, is_exempt: bool = False) -> Result:
+        """`is_exempt` passes the mail of a user who logged in. May raise a `Refusal`."""
+        # Many scans may be ready at once, and no timer runs between them. A worker that is
+        # working through them is not stuck.
+        self._heartbeat()
+        if label := reported_label(self.config, envelope):
+            try:
+                is_report = await asyncio.to_thread(
+                    take_report, self.config, envelope, message, label
+                )
+            except Problem as problem:
+                raise Refusal("ledger-unavailable", str(problem)) from None
+            # The spam inside a report must not get the report rejected.
+            if is_report and len(envelope.recipients) == 1:
+                return self.scanner.skip(envelope, message, "authenticated")
+        if is_exempt and not learns_from_scans(self.config):
+            return self.scanner.skip(envelope, message, "authenticated")
+        # Exempt mail is still scored: whom a login writes to counts only while it sends no spam.
+        result = await self.scanner.scan(envelope, message)
+        if result.lesson:
+            self._writer.add(result.lesson)
+        record_login(result)
+        if is_exempt:
+            return self.scanner.skip(envelope, message, "authenticated")
+        return result._replace(lesson=None)
+
+    def record(
+        self,
+        result: Result,
+        protocol: str,
+        action: str,
+        peer: str,
+        replies: Sequence[str] = (),
+        **details: object,
+    ) -> None:
+        """Leaves the message's log line, counts and row. `replies` are those of the next hop."""
+        record(result, protocol, action, peer, **details)
+        if self._history and result.draft:
+            self._history.add(result.draft, action, replies)
+
+    async def stop(self) -> None:
+        """Waits for the messages under way, and for what they leave to be stored."""
+        await self.connections.close()
+        if self._history:
+            self._history.flush()
+        await asyncio.to_thread(self._writer.flush)
