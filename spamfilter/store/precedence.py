@@ -37,9 +37,9 @@ def in_force(entries: Iterable[StoredReport]) -> list[StoredReport]:
     """`entries` are all on one message, the oldest first."""
     standing: list[StoredReport] = []
     for entry in entries:
-        rivals = _rivals(entry.label, standing)
-        if not entry.inferred or all(rival.inferred for rival in rivals):
-            standing = [e for e in standing if e.user != entry.user or e not in rivals] + [entry]
+        others = rivals(entry.label, standing)
+        if not entry.inferred or all(rival.inferred for rival in others):
+            standing = [e for e in standing if e.user != entry.user or e not in others] + [entry]
     return standing
 
 
@@ -63,7 +63,8 @@ def outcome(report: Report, before: list[StoredReport], after: list[StoredReport
     return "relabelled" if own else "learned"
 
 
-def _rivals(label: str, entries: list[StoredReport]) -> list[StoredReport]:
+def rivals(label: str, entries: list[StoredReport]) -> list[StoredReport]:
+    """Those that answer the same question as this label."""
     return [entry for entry in entries if _question(entry.label) == _question(label)]
 
 
@@ -74,5 +75,5 @@ def _question(label: str) -> str:
 
 def _own(report: Report, entries: list[StoredReport]) -> StoredReport | None:
     """The same user's latest word on the same question."""
-    rivals = reversed(_rivals(report.label, entries))
-    return next((entry for entry in rivals if entry.user == report.user), None)
+    latest_first = reversed(rivals(report.label, entries))
+    return next((entry for entry in latest_first if entry.user == report.user), None)

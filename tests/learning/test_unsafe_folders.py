@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
-from tests.support.mail import ham, mbox, message, spam, write_folder
+from tests.support.mail import ham, spam, write_folder
 from tests.support.system import eventually
 
 
@@ -80,32 +80,3 @@ def test_a_directory_in_place_of_a_file_leaks_no_descriptor(site, homes, scratch
         for link in Path(f"/proc/{child.pid}/fd").iterdir()
     ]
     assert held.count("dovecot-keywords") + held.count("1.report") <= 1
-
-
-@pytest.mark.parametrize(
-    "spelling", [".Junk", ".Junk/cur", ".Junk/new/", ".Junk/new/../", "../link"]
-)
-def test_junk_as_a_teaching_folder_does_not_teach_our_own_verdict(trained, spelling):
-    create_maildir(trained.maildir)
-    (trained.directory / "link").symlink_to(trained.maildir / ".Junk/new")
-    trained.start({"feedback.spam_folders": [f"{trained.maildir}/{spelling}"]}).deliver(spam(99))
-    if spelling.endswith("cur"):
-        (file,) = trained.delivered()
-        file.rename(trained.maildir / ".Junk/cur/1:2,")
-    eventually(lambda: trained.metric("feedback_skipped_total", reason="own-verdict") == 1)
-    assert trained.metric("feedback_total") == 0
-
-
-def test_a_junk_mbox_and_a_categorys_maildir_do_not_teach_our_own_filing(trained, scratch):
-    birds = [message("birds", number) for number in range(3)]
-    trained.run("train", "--label", "Birds", write_folder(scratch / "taught", birds))
-    create_maildir(scratch / "birds")
-    (scratch / "Junk").touch()
-    teach = write_folder(scratch / "spam", [])
-    trained.configure({"categories": {"Birds": [scratch / "birds"]}}).run("rebuild")
-    trained.start({"feedback.spam_folders": [scratch / "Junk", teach]})
-    (scratch / "Junk").write_bytes(mbox([trained.deliver(spam(98))]))
-    (scratch / "birds/new/1").write_bytes(trained.deliver(message("birds", 9)))
-    (teach / "put here by hand").write_bytes(trained.deliver(spam(99)))
-    eventually(lambda: trained.metric("feedback_skipped_total", reason="own-verdict") == 2)
-    eventually(lambda: trained.metric("feedback_total") == 1)

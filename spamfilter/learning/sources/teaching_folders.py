@@ -27,6 +27,7 @@ from spamfilter.learning.sync_state import FolderVersion, ReadFile
 from spamfilter.mail.files import read_stream
 from spamfilter.mail.files.folders import MailFile, mail_files
 from spamfilter.model.report import EVERYONE, HAM, SPAM
+from spamfilter.store.precedence import rivals
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 2.0  # seconds between passes
 _IDLE_SHARE = 0.03  # of a core, for the passes
@@ -196,9 +197,11 @@ class TeachingFolders(Source):
             may_be_filed = self._roles.of(mailbox).role is Role.JUNK
         else:
             may_be_filed = in_maildir
-        # Only a person moves a message that was taught as something else.
-        taught = collector.ledger.stored_about([mail.identity])[mail.identity]
-        return may_be_filed and not any(r.user == EVERYONE for r in taught)
+        # Only a person moves a message that was taught here as something else. What a scan
+        # inferred is our own guess.
+        taught = collector.ledger.about([mail.identity])[mail.identity]
+        said = {r.label for r in rivals(label, taught) if r.user == EVERYONE and not r.inferred}
+        return may_be_filed and said <= {label}
 
 
 def _files(folder: _Folder) -> Iterator[MailFile]:
