@@ -7,6 +7,8 @@ import traceback
 from contextlib import suppress
 from functools import lru_cache
 
+from spamfilter.errors import Problem
+
 _encode = json.JSONEncoder(default=repr).encode  # its output is ASCII, so safe on a terminal too
 
 
@@ -39,6 +41,23 @@ class _Log:
 
 
 log = _Log()
+
+
+class RetriedFault:
+    """Logs the fault of a loop that tries again, once for as long as it lasts."""
+
+    def __init__(self, event: str, **fields: object) -> None:
+        self._event, self._fields = event, fields
+        self.text = ""
+
+    def note(self, error: Exception) -> None:
+        text = str(error) if isinstance(error, Problem | OSError) else where(error)
+        if text != self.text:
+            log.error(self._event, **self._fields, fault=text)
+        self.text = text
+
+    def clear(self) -> None:
+        self.text = ""
 
 
 def where(error: BaseException) -> str:

@@ -12,7 +12,7 @@ from spamfilter import metrics
 from spamfilter.config import Config
 from spamfilter.daemon.children import Beat, is_told_to_stop
 from spamfilter.errors import Problem
-from spamfilter.logs import log
+from spamfilter.logs import RetriedFault
 from spamfilter.scan.history_queue import CHANNEL_BYTES, WAITING_ROWS
 from spamfilter.store.history import History
 from spamfilter.store.ledger import Ledger
@@ -25,21 +25,21 @@ _TRIM_SECONDS = 5
 
 
 def run_history(config: Config, channel: tuple[socket.socket, socket.socket], beat: Beat) -> None:
-    inbox, last_fault = _Inbox(*channel), ""
+    inbox, fault = _Inbox(*channel), RetriedFault("history waits")
     while True:
         beat()
         try:
             with Ledger.open(config) as ledger:
-                return _store(config, History(ledger), inbox, beat)
+                return _store(config, History(ledger), inbox, beat, fault)
         except (Problem, OSError) as error:
-            if str(error) != last_fault:
-                log.error("history waits", fault=str(error))
-            last_fault = str(error)
+            fault.note(error)
         if inbox.is_closed or is_told_to_stop(WRITE_SECONDS):
             return inbox.close()
 
 
-def _store(config: Config, history: History, inbox: "_Inbox", beat: Beat) -> None:
+def _store(
+    config: Config, history: History, inbox: "_Inbox", beat: Beat, fault: RetriedFault
+) -> None:
     """Returns when told to stop."""
     history.set_limits(config.history)
     next_trim = 0.0
@@ -56,6 +56,7 @@ def _store(config: Config, history: History, inbox: "_Inbox", beat: Beat) -> Non
         if time.monotonic() >= next_trim and not inbox.is_closed:
             has_more = history.trim(trusted_time(history.ledger, time.time()))
             next_trim = time.monotonic() + (0 if has_more else _TRIM_SECONDS)
+            fault.clear()
         beat()
 
 

@@ -14,7 +14,7 @@ from spamfilter.errors import Problem
 from spamfilter.learning.sources import all_sources
 from spamfilter.learning.trainer import Trainer
 from spamfilter.learning.watcher import Watcher
-from spamfilter.logs import log
+from spamfilter.logs import RetriedFault, log
 from spamfilter.model.report import CLASSES
 from spamfilter.store.health import Health, setting_digests, write_health
 from spamfilter.store.ledger import Ledger
@@ -42,13 +42,16 @@ def run_learning(config: Config, beat: Beat) -> None:
 
 def _keep_retention(config: Config) -> None:
     """In a thread, since going through a large ledger takes seconds, and reports must not wait."""
+    fault = RetriedFault("retention waits")
     while True:
         try:
             with Ledger.open(config) as ledger:
                 if erased := apply_retention(ledger, config.retention, time.time()):
                     log.info("retention", erased=erased)
+            fault.clear()
             time.sleep(RETENTION_SECONDS)
-        except (Problem, OSError):  # the trainer meets the same fault, and logs it
+        except Exception as error:
+            fault.note(error)
             time.sleep(CLOCK_SECONDS)
 
 
@@ -59,7 +62,7 @@ class _Learning:
         self._trainer = Trainer(config)
         self._watchers = [Watcher(config, new_source) for new_source in all_sources(config)]
         self._traffic = TrafficRecorder()
-        self._fault = ""
+        self._fault = RetriedFault("learning waits")
         self._rebuild_reason = ""
         self._settings = setting_digests(config)
         self._health: Health | None = None
@@ -76,9 +79,7 @@ class _Learning:
                 break
             except (Problem, OSError) as error:
                 self._trainer.abandon_rebuild()
-                if str(error) != self._fault:
-                    log.error("learning waits", fault=str(error))
-                self._fault = str(error)
+                self._fault.note(error)
                 self._publish()
                 if is_told_to_stop(RETRY_SECONDS):
                     break
@@ -102,9 +103,9 @@ class _Learning:
             if now >= last_clock + CLOCK_SECONDS:
                 advance_clock(ledger, time.time(), now - last_clock)
                 last_clock = now
-            if self._fault:
+            if self._fault.text:
                 log.info("learning goes on")
-                self._fault = ""
+                self._fault.clear()
             self._publish()
             if is_told_to_stop(0 if has_more else POLL_SECONDS):
                 self._traffic.record(ledger)
@@ -128,12 +129,12 @@ class _Learning:
             metrics.LAST_LEARNED.set(to=file.position.time)
         metrics.MODEL_READY.set(to=bool(file and not file.model.missing))
         HAS_MODEL.set(bool(file))
-        metrics.LEDGER_UP.set(to=not self._fault)
+        metrics.LEDGER_UP.set(to=not self._fault.text)
         metrics.LEDGER_LAG.set(to=now - self._trainer.matched_at)
         metrics.FEEDBACK_LAG.set(to=max((now - w.last_pass for w in self._watchers), default=0))
-        self._publish_unreadable()
+        self._publish_health()
 
-    def _publish_unreadable(self) -> None:
+    def _publish_health(self) -> None:
         unreadable: dict[str, str] = {}
         counts = dict.fromkeys((watcher.source.kind for watcher in self._watchers), 0)
         for watcher in self._watchers:
@@ -142,6 +143,7 @@ class _Learning:
             counts[watcher.source.kind] += len(found)
         for kind, count in counts.items():
             metrics.UNREADABLE.set(kind, to=count)
-        health = Health(self._fault, unreadable, self._settings)
+        faults = (fault.text for fault in (self._fault, *(w.fault for w in self._watchers)))
+        health = Health(next(filter(None, faults), ""), unreadable, self._settings)
         if health != self._health and write_health(Path(self._config.state_dir), health):
             self._health = health

@@ -7,8 +7,8 @@ from collections import deque
 
 from spamfilter import metrics
 from spamfilter.config import Config
-from spamfilter.errors import Problem
 from spamfilter.learning.submission import submit
+from spamfilter.logs import RetriedFault
 from spamfilter.model.report import CLASSES, Report
 from spamfilter.store.ledger import Ledger
 
@@ -23,6 +23,7 @@ class BackgroundWriter:
         self._waiting: queue.Queue[Report] = queue.Queue(MOST_WAITING)
         self._label_times: deque[float] = deque(maxlen=LABELS_PER_DAY)
         self._thread: threading.Thread | None = None
+        self._fault = RetriedFault("lessons dropped")
 
     def add(self, report: Report) -> None:
         if self._waiting.full() or (report.label in CLASSES and not self._has_room_today()):
@@ -51,8 +52,10 @@ class BackgroundWriter:
             try:
                 with Ledger.open(self._config) as ledger:
                     submit(ledger, reports)
-            except (Problem, OSError):
-                metrics.SKIPS.add("dropped", amount=len(reports))  # the trainer logs the fault
+                self._fault.clear()
+            except Exception as error:
+                metrics.SKIPS.add("dropped", amount=len(reports))
+                self._fault.note(error)
             finally:
                 for _ in reports:
                     self._waiting.task_done()

@@ -149,8 +149,9 @@ class Collector:
         aliases = [
             Report(to, ALIAS, Extract(), user, self.source, now) for to, user in self._aliases
         ]
-        reports, self._reports, self._aliases = self._reports + aliases, [], set()
-        self.outcomes += submit(self.ledger, reports, _is_sorted_by_label)
+        # If this fails, the reports stay, so that no later commit marks their messages as seen.
+        self.outcomes += submit(self.ledger, self._reports + aliases, _is_sorted_by_label)
+        self._reports, self._aliases = [], set()
         if self._changes or self._states:
             with self.sync_state.database.writing():
                 for key, state in self._states.items():

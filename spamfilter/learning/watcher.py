@@ -6,12 +6,12 @@ from contextlib import closing
 from pathlib import Path
 
 from spamfilter.config import Config
-from spamfilter.errors import NewerFormat, Problem, StateProblem
+from spamfilter.errors import NewerFormat, StateProblem
 from spamfilter.learning import sync_state
 from spamfilter.learning.collector import Collector
 from spamfilter.learning.sources import NewSource
 from spamfilter.learning.sync_state import SyncState
-from spamfilter.logs import log, where
+from spamfilter.logs import RetriedFault, log
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.retention import trusted_time
 
@@ -27,27 +27,29 @@ class Watcher(threading.Thread):
         self._new_source = new_source
         self.source = new_source()
         self.last_pass = time.monotonic()
+        self.fault = RetriedFault("feedback waits", source=self.source.kind)
         self._config = config
         self._logged: set[str] = set()
 
     def run(self) -> None:
-        last_fault = ""
+        is_suspect = False
         while True:
             try:
-                self._watch()
+                self._watch(is_suspect)
             except Exception as error:
-                fault = str(error) if isinstance(error, Problem) else where(error)
-                if fault != last_fault:
-                    log.error("feedback waits", source=self.source.kind, fault=fault)
-                last_fault = fault
+                self.fault.note(error)
+                is_suspect = isinstance(error, StateProblem)
                 time.sleep(RETRY_SECONDS)
                 # Start a new source: the failed one has marked messages as seen whose reports were
                 # not stored.
                 self.source = self._new_source()
 
-    def _watch(self) -> None:
+    def _watch(self, is_suspect: bool) -> None:
         state_dir = Path(self._config.state_dir)
-        with Ledger.open(self._config) as ledger, closing(open_sync_state(state_dir)) as state:
+        with (
+            Ledger.open(self._config) as ledger,
+            closing(open_sync_state(state_dir, is_suspect)) as state,
+        ):
             collector = Collector(self._config, ledger, state, self.source.kind)
             next_expiry = 0.0
             while True:
@@ -55,6 +57,7 @@ class Watcher(threading.Thread):
                 seconds = self.source.poll(collector)
                 collector.commit()
                 self.last_pass = time.monotonic()
+                self.fault.clear()
                 self._log(collector)
                 if time.monotonic() >= next_expiry:
                     state.expire(
@@ -74,9 +77,13 @@ class Watcher(threading.Thread):
         self._logged = set(unreadable)
 
 
-def open_sync_state(state_dir: Path) -> SyncState:
+def open_sync_state(state_dir: Path, is_suspect: bool = False) -> SyncState:
+    """A damaged one is discarded. Only a suspect one is read through, since that takes time."""
     try:
-        return SyncState(state_dir)
+        state = SyncState(state_dir)
+        if is_suspect and state.database.run("PRAGMA quick_check") != [("ok",)]:
+            raise StateProblem
+        return state
     except NewerFormat:
         raise
     except StateProblem:

@@ -43,7 +43,7 @@ class Service:
                 is_report = await asyncio.to_thread(
                     take_report, self.config, envelope, message, label
                 )
-            except Problem as problem:
+            except (Problem, OSError) as problem:
                 raise Refusal("ledger-unavailable", str(problem)) from None
             # The spam inside a report must not get the report rejected.
             if is_report and len(envelope.recipients) == 1:

@@ -93,8 +93,8 @@ class Sqlite(Database):
 
     def run(self, statement: str, values: Sequence[object] = ()) -> list[Row]:
         # SQLite would go on with a file that a restore has set aside, and lose what we write.
-        if not self._path.exists() or self._path.stat().st_ino != self._inode:
-            raise Unavailable(f"{self.name} was replaced or removed")
+        if not self._is_in_place():
+            raise Unavailable(f"{self.name} was replaced or removed, or is out of reach")
         with self._faults():
             return self._connection.execute(statement, values).fetchall()
 
@@ -116,6 +116,12 @@ class Sqlite(Database):
 
     def close(self) -> None:
         self._connection.close()
+
+    def _is_in_place(self) -> bool:
+        try:
+            return self._path.stat().st_ino == self._inode
+        except OSError:
+            return False
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[None]:

@@ -87,6 +87,8 @@ class History:
         if expired:
             with self._database.writing():
                 self._delete([number for (number,) in expired])
+        if run("SELECT 1 FROM recalls WHERE time < ? LIMIT 1", (oldest_kept,)):
+            with self._database.writing():
                 run("DELETE FROM recalls WHERE time < ?", (oldest_kept,))
         return bool(expired)
 
@@ -95,13 +97,14 @@ class History:
 
         Returns the number of rows.
         """
-        is_users = lru_cache(maxsize=1 << 16)(lambda line: is_recipient(line) or is_author(line))
-        found: list[int] = []
-        ids = self.id_range()
-        for start in ids[::_ROWS_PER_TRIM]:
-            select = "SELECT id, senders || recipients FROM history WHERE id BETWEEN ? AND ?"
-            listed = self._database.run(select, (start, start + _ROWS_PER_TRIM - 1))
-            found += [n for n, lines in listed if any(map(is_users, lines.split("\n")))]
+        is_users = lru_cache(maxsize=1 << 16)(lambda name: is_recipient(name) or is_author(name))
+        # The whole rows are read, since the columns for searching have lost their accents.
+        found = [
+            number
+            for batch in batches(self.id_range())
+            for number, row in self.rows(batch).items()
+            if any(map(is_users, (*row.recipients, row.address, row.mail_from or "", row.login)))
+        ]
         count = 0
         for batch in batches(found):
             with self._database.writing():

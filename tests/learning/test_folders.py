@@ -1,6 +1,7 @@
 import gzip
 import os
 import shutil
+import sqlite3
 import time
 from collections import Counter
 from contextlib import closing
@@ -217,3 +218,21 @@ def test_a_large_folder_is_read_in_parts_and_then_only_where_it_changes(scratch,
         expected = {("spam", True): 24, ("spam", False): 1, ("ham", False): 1, ("ham", True): 1}
         assert {key[1:]: n for key, n in reports().items() if key[0] == "alice"} == expected
         assert len(state.items(str(alice))) == len(state.items(f"{alice}/.Junk")) == 25
+
+
+def test_damage_deep_in_the_feedback_state_is_mended(site, scratch):
+    folder = write_folder(scratch / "teach", [spam(1)])
+    site.start({"feedback.spam_folders": [folder]})
+    eventually(lambda: site.events("feedback"))
+    site.stop()
+    with closing(sqlite3.connect(file := site.state / "feedback.db")) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        ((page,),) = database.execute("SELECT rootpage FROM sqlite_master WHERE name = 'files'")
+    with file.open("r+b") as stream:
+        stream.seek((page - 1) * 4096)
+        stream.write(b"\xff" * 4096)
+    (folder / "later").write_bytes(spam(2))
+    site.start()
+    eventually(lambda: "feedback.db is damaged" in site.status()["fault"])
+    eventually(lambda: site.metric("learned_messages", label="spam") == 2)
+    eventually(lambda: not site.status()["fault"])

@@ -77,6 +77,15 @@ def test_bad_requests_get_a_clean_error(trained, port):
     assert trained.metric("in_flight_bytes") == 0
 
 
+def test_a_tell_without_a_user_does_not_speak_for_the_site(trained, port):
+    trained.run("train", "--ham", "-", stdin=ham(99))
+    trained.start({"spamd.allow_tell": True})
+    assert b"DidRemove" not in ask(port, b"TELL SPAMC/1.5\r\nRemove: local\r\n\r\n" + ham(99))
+    ask(port, b"TELL SPAMC/1.5\r\nMessage-class: spam\r\nSet: local\r\n\r\n" + ham(99))
+    said = [(report["user"], report["label"]) for report in trained.reports()[-2:]]
+    assert said == [("", "ham"), ("nobody", "spam")]
+
+
 def test_spamc_prints_and_exits_as_it_does_with_spamd(need, trained, port):
     need("spamc")
     trained.start({"spamd.allow_tell": True})

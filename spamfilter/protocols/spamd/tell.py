@@ -10,6 +10,8 @@ from spamfilter.protocols.admission import Refusal
 from spamfilter.protocols.spamd.codec import Request, response_head
 from spamfilter.store.ledger import Ledger
 
+_NO_USER = "nobody"
+
 
 def tell(config: Config, request: Request, message: Message) -> bytes:
     """Waits for the ledger, so it must run in a thread. Returns the reply."""
@@ -17,7 +19,9 @@ def tell(config: Config, request: Request, message: Message) -> bytes:
         raise Refusal("not-permitted", "TELL needs spamd.allow_tell")
     headers = request.headers
     sets, removes = ("local" in headers.get(name, "").lower() for name in ("set", "remove"))
-    label, user = headers.get("message-class", "").lower(), fold_user(headers.get("user", ""))
+    label = headers.get("message-class", "").lower()
+    # An empty name would speak for the whole site, and could erase the postmaster's reports.
+    user = fold_user(headers.get("user", "")) or _NO_USER
     if sets == removes or (sets and label not in CLASSES):
         raise Refusal("malformed", "TELL needs Set: local with a Message-class, or Remove: local")
     try:
@@ -27,6 +31,6 @@ def tell(config: Config, request: Request, message: Message) -> bytes:
                 changed = ledger.forget_messages([mail.identity], user) > 0
             else:
                 changed = not submit(ledger, [mail.report(label, "spamd", user)])[label, "known"]
-    except Problem as problem:
+    except (Problem, OSError) as problem:
         raise Refusal("internal-error", str(problem)) from None
     return response_head(request, [f"Did{'Set' if sets else 'Remove'}: local"] if changed else [])
