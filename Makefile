@@ -15,7 +15,7 @@ run: $(VENV)/.installed
 	@echo '  curl -sS smtp://127.0.0.1:10024 --mail-from a@example.org --mail-rcpt b@example.org -T docs/samples/ham.eml'
 	@echo 'Teach one by putting it into demo/teach-spam or demo/teach-ham, and see what was learned:'
 	@echo '  cp docs/samples/spam.eml demo/teach-spam/'
-	@echo '  $(BIN)/spamfilter status --state-dir demo/state'
+	@echo '  $(BIN)/spamfilter status $(DEMO)'
 	@echo 'Metrics are at http://127.0.0.1:9825/metrics. Ctrl-C stops the daemon.'
 	@exec $(BIN)/spamfilter serve $(DEMO)
 

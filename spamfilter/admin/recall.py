@@ -46,7 +46,7 @@ class Copy(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    number: int  # of the recall
+    number: int  # of the recall; 0 if it changed nothing
     moved: int
     taught: int
 
@@ -113,13 +113,19 @@ class Recaller:
         except DoveadmProblem as problem:
             advice = f"run it again for the rest, or undo it with --undo {recall.number}"
             raise DoveadmProblem(f"{problem}. The recall is unfinished: {advice}") from None
-        return Outcome(recall.number, len(to_move), tally.total() - tally[SPAM, "known"])
+        taught = tally.total() - tally[SPAM, "known"]
+        if not to_move and not self._ledger.stated_at(recall.time, RECALL):
+            recalls.drop_recall(self._ledger, recall.number)
+            return Outcome(0, 0, 0)
+        return Outcome(recall.number, len(to_move), taught)
 
     def undo(self, number: int) -> Outcome:
         """Copies that a user has since moved, deleted or reported as spam stay as they are."""
         if not (recall := recalls.find_recall(self._ledger, number)):
             known = ", ".join(map(str, recalls.recall_numbers(self._ledger))) or "none"
-            raise InputProblem(f"there is no recall {number}; those that can be undone: {known}")
+            raise InputProblem(
+                f"recall {number} is unknown, or undone; those that can be undone: {known}"
+            )
         origins = defaultdict(list)
         for message, owner, folder in recall.moves:
             origins[owner, message].append(folder)

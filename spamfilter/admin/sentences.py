@@ -7,7 +7,7 @@ from spamfilter.model.aliases import id_of
 from spamfilter.model.overrides import Override
 from spamfilter.model.reasons import HEADINGS
 from spamfilter.model.report import CHECK, HAM, SPAM
-from spamfilter.scan.checks import describe
+from spamfilter.scan.checks import describe, named_test
 from spamfilter.scan.checks.sender_lists import ALLOW_UNPROVEN
 from spamfilter.scan.policy import UNSCANNED
 from spamfilter.store.history_row import HistoryRow
@@ -88,6 +88,8 @@ def _tests(row: HistoryRow) -> Iterator[str]:
             yield f"{sentence} That counts {points:+.1f}."
         elif name.startswith("ALLOW_"):
             yield sentence
+    if any(test and test.is_strong for test in map(named_test, row.test_names)):
+        yield "With such strong evidence, nothing in the message's favour counts."
 
 
 def _report(override: Override, ledger: Ledger | None) -> str:
@@ -121,7 +123,7 @@ def _words_and_links(row: HistoryRow) -> Iterator[str]:
 def _remedy(row: HistoryRow) -> Iterator[str]:
     if row.reason in _HOW_TO_UNSETTLE:
         yield _HOW_TO_UNSETTLE[row.reason]
-    elif row.verdict != SPAM:
+    elif (row.other_verdict or row.verdict) != SPAM:  # in a trial, the other filter filed it
         yield "If it is spam, move it into Junk, and the filter will learn to mark such mail."
     elif row.action == "rejected":
         yield "If it is good mail, the postmaster can add the sender to policy.allow."

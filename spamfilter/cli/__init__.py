@@ -61,7 +61,9 @@ def run() -> None:
     except click.ClickException as error:
         error.show()
         if "unexpected extra argument" in error.message:
-            complain("a flag takes one path: name the folder, or quote the glob")
+            complain("each path needs a flag of its own: name the folder, or quote the glob")
+        elif isinstance(error, click.NoSuchOption) and error.ctx and not error.ctx.parent:
+            complain("options go after the command, as in: spamfilter status --config FILE")
         code = os.EX_USAGE
     except click.Abort:
         code = _INTERRUPTED

@@ -82,9 +82,10 @@ def configured(flags: Mapping[str, Any]) -> Config:
     return load(flags["config"], given)
 
 
-def repeated_flags(flags: Mapping[str, Any]) -> str:
+def repeated_flags(flags: Mapping[str, Any], config: Config) -> str:
     """What another command needs to find the same state. Not the ledger, for its password."""
-    paths = {"--config": flags["config"], "--state-dir": flags["state_dir"]}
+    is_needed = flags["state_dir"] or not Path(config.state_dir).is_absolute()
+    paths = {"--config": flags["config"], "--state-dir": config.state_dir if is_needed else None}
     return "".join(f" {k} {shlex.quote(str(Path(v).absolute()))}" for k, v in paths.items() if v)
 
 

@@ -67,7 +67,13 @@ def evaluate_command(scores: Path | None, plot: Path | None, as_json: bool, **fl
     outcomes = list(tracked(replays, "Scoring", len(corpus.messages))) if labels else []
     counted = outcomes if simulation else outcomes[flags["skip"] or 0 :]
     if not counted:
-        raise InputProblem(f"no message is left to count, of {len(corpus.messages)} read")
+        hint = f"; the first {Behaviour().labelled} only teach, unless --skip gives another number"
+        text = f"no message is left to count, of {len(corpus.messages)} read"
+        raise InputProblem(text + hint * bool(simulation and labels))
+    if len(labels) == 1:
+        complain(
+            f"all of this mail is {min(labels)}, so the figures mean little: give both classes"
+        )
     measures = measure(counted)
     live = simulation.live_accuracy() if simulation else None
     if as_json:
@@ -104,7 +110,9 @@ def _plotter(file: Path | None) -> Callable[[list[Outcome], Measures, float], No
     try:
         from spamfilter.evaluation.plots import plot
     except ImportError:
-        raise ConfigProblem('--plot needs the plot extra: pip install ".[plot]"') from None
+        raise ConfigProblem(
+            '--plot needs the plot extra: in a clone, run pip install ".[plot]"'
+        ) from None
     return partial(plot, file=file)
 
 

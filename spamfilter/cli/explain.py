@@ -132,7 +132,7 @@ def _print_verdict(name: str, row: HistoryRow, said: list[str]) -> None:
     print(textwrap.fill(text, _LINE_CHARACTERS, break_long_words=False, break_on_hyphens=False))
     print(f"\n{name}: {row.verdict}, score {row.score:.1f}, reason: {row.reason}")
     if row.missing:
-        print(f"Only tests mark spam until more is learned ({row.missing}).")
+        print(f"Only tests mark spam until more is learned. Still missing: {row.missing}.")
 
 
 def _print_points(row: HistoryRow) -> None:

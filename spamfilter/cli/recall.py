@@ -34,7 +34,7 @@ def recall_command(
     config = with_state(flags)
     with Ledger.open(config) as ledger:
         if like is not None:
-            return _recall(config, ledger, like, any_links, apply, repeated_flags(flags))
+            return _recall(config, ledger, like, any_links, apply, repeated_flags(flags, config))
         assert undo
         _, moved, erased = Recaller(config, ledger).undo(undo)
         print(
@@ -67,7 +67,8 @@ def _recall(
         return print(f"--apply would move {counted(count, 'copy', 'copies')} to Junk.")
     number, moved, taught = recaller.apply(specimen, copies)
     print(f"moved {counted(moved, 'copy', 'copies')} to Junk, and taught {taught} as spam")
-    print(f"to undo: spamfilter recall --undo {number}{flags}")
+    if number:
+        print(f"to undo: spamfilter recall --undo {number}{flags}")
     update_model(config, ledger)
     return None
 

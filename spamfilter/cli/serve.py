@@ -32,7 +32,7 @@ def serve_command(**flags: Any) -> None:
     def run_console(config: Config, beat: Callable[[], None]) -> None:
         from spamfilter.console.server import serve  # only its own process loads a web server
 
-        serve(config, beat, repeated_flags(flags))
+        serve(config, beat, repeated_flags(flags, config))
 
     Supervisor(lambda: configured(flags), run_console).run()
 
@@ -40,8 +40,10 @@ def serve_command(**flags: Any) -> None:
 @command("console", "--config /etc/spamfilter/spamfilter.toml")
 def console_command(**flags: Any) -> None:
     """Print a link that signs you in to the web console. It works once."""
+    if not configured(flags).console.is_on:
+        raise ConfigProblem(
+            "the console is off: give the daemon's --config, with console.listen set"
+        )
     config = with_state(flags)
-    if not config.console.is_on:
-        raise ConfigProblem("the console is off: set console.listen, and reload the daemon")
     token = Passes(Path(config.state_dir)).issue(LINK)
     print(f"{config.console.origin}/sign-in?token={token}")

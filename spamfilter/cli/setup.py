@@ -1,4 +1,5 @@
 import os
+from itertools import filterfalse
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from spamfilter.admin.setup import HISTORY_DAYS, POSITIONS, instructions, write_
 from spamfilter.admin.wording import printable
 from spamfilter.cli.common import command, configured
 from spamfilter.config import DEFAULT_FILE
+from spamfilter.config.loading import is_domain
 
 
 @command("init", "--position before-queue --domain example.org")
@@ -19,7 +21,7 @@ from spamfilter.config import DEFAULT_FILE
     help="Where the filter sits.",
 )
 @click.option(
-    "--domain", "domains", metavar="DOMAIN", multiple=True, help="A domain of the local users."
+    "--domain", "domains", metavar="DOMAIN", multiple=True, help="Of the local users. Repeatable."
 )
 @click.option(
     "--dovecot", type=click.Choice(VERSIONS), help="Its version, if it is on another host."
@@ -34,6 +36,8 @@ def init_command(
     """
     if flags["ledger"]:
         raise click.UsageError("Set ledger in the file afterwards, and keep that file private.")
+    for wrong in filterfalse(is_domain, domains):
+        raise click.UsageError(f"--domain takes one domain and may be repeated, got {wrong!r}.")
     file = flags["config"] or DEFAULT_FILE
     write_config(file, position, flags["state_dir"], domains)
     print(f"Wrote {file}.")

@@ -85,7 +85,7 @@ def reports_command(
     elif rows:
         print_table(list(rows[0]), (starmap(_shown, row.items()) for row in rows))
     else:
-        print("no reports")
+        print("no user has reported" if by_user else "no reports")
 
 
 def _described(report: Report) -> dict[str, Any]:

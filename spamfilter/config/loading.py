@@ -48,6 +48,10 @@ def load(file: Path | None = None, flags: Mapping[str, object] | None = None) ->
     return config
 
 
+def is_domain(text: str) -> bool:
+    return re.fullmatch(_DOMAIN, text) is not None
+
+
 def _read(file: Path) -> dict[str, Any]:
     import tomllib
 
@@ -58,6 +62,10 @@ def _read(file: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ConfigProblem(f"{file}: expected UTF-8 text; save the file as UTF-8") from None
     except (ValueError, RecursionError) as error:
+        if twice := re.match(r"Cannot declare \((.*?),?\) twice(.*)", str(error)):
+            table = ".".join(re.findall(r"'(.*?)'", twice[1]))
+            text = f"[{table}] appears twice{twice[2]}: put its keys under the first"
+            raise ConfigProblem(f"{file}: {text}") from None
         raise ConfigProblem(f"{file}: not valid TOML: {error}") from None
 
 
@@ -86,8 +94,8 @@ def _faults(config: Config) -> Iterator[tuple[str, str]]:
     if config.model.stemming and not find_spec("Stemmer"):
         yield "model.stemming", 'needs its extra: in a clone, run pip install ".[stemming]"'
     for account in config.feedback.imap:
-        if not account.password_file and not account.token_file:
-            yield "feedback.imap", f"expected password_file or token_file for {account.user}"
+        if bool(account.password_file) == bool(account.token_file):
+            yield "feedback.imap", f"expected either password_file or token_file for {account.user}"
     yield from dns_faults(config.dns)
     yield from console_faults(config.console)
     yield from _policy_faults(config)
@@ -117,9 +125,8 @@ def _texts_to_parse(config: Config) -> Iterator[tuple[str, Callable[[str], objec
 
 
 def _address_faults(config: Config) -> Iterator[tuple[str, str]]:
-    for domain in config.site.domains:
-        if not re.fullmatch(_DOMAIN, domain):
-            yield "site.domains", f"expected a domain, got {domain!r}"
+    for domain in filterfalse(is_domain, config.site.domains):
+        yield "site.domains", f"expected a domain, got {domain!r}"
     spam, ham = config.feedback.spam_address, config.feedback.ham_address
     for key, networks in (("networks", config.site.networks), ("relays", config.site.relays)):
         for network in filterfalse(is_network, networks):

@@ -79,10 +79,15 @@ def explain_error(message: str) -> tuple[str, str]:
         names = [key.rpartition(".") for key in (*known, *(t.name for t in tables()[1:]))]
         beside = [name for section, _, name in names if section == path]
         key = f"{path}.{unknown[1].encode('unicode_escape').decode()}".lstrip(".")
-        return key, f"unknown key; expected one of {', '.join(beside)}"
+        homes = [f"[{section}]" for section, _, name in names if section and name == unknown[1]]
+        hint = f"; this key belongs under {' or '.join(homes)}" if homes else ""
+        return key, f"unknown key; expected one of {', '.join(beside)}{hint}"
     if path == "categories":
         return path, 'expected a list of folders for each name, as in Receipts = ["Receipts"]'
-    return path, f"expected {known[path].expected}" if path in known else text
+    if not (setting := known.get(path)):
+        return path, text
+    sample = setting.default if setting.example is None else setting.example
+    return path, f"expected {setting.expected}" + f", as in {json.dumps(sample)}" * bool(sample)
 
 
 def as_toml(values: Mapping[str, object] | None = None) -> str:
@@ -124,6 +129,8 @@ def as_markdown() -> str:
         "`/etc/spamfilter/spamfilter.toml` if that exists. Flags override the file. An unknown",
         "key or a bad value stops the start. Relative paths start at the working directory.",
         "[config/spamfilter.toml](../config/spamfilter.toml) is this page as a file to edit.",
+        "That file, like the one from `init`, has every table already. A table may appear only",
+        "once, so put the keys of the manual's examples under the heading that is there.",
     ]
     for table in tables():
         title = f"[[{table.name}]]" if table.repeated else f"[{table.name}]"

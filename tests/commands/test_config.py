@@ -49,6 +49,13 @@ def loaded(tmp_path, text, flags=None):
         ('state_dir = ""', "state_dir: expected a path"),
         ('site.relays = ["gateway"]', "site.relays: expected an IP address or a network"),
         ('dns.resolver = "ns.example:53"', 'dns.resolver: expected "system", or an IP address'),
+        ("[policy]\n[smtp]\n[policy]", "[policy] appears twice (at line 3"),
+        (
+            "history.shadow = true",
+            "history.shadow: unknown key; expected one of days, megabytes; "
+            "this key belongs under [policy]",
+        ),
+        ("smtp.listen = 25", 'smtp.listen: expected a string, as in "127.0.0.1:10024"'),
         ("workers 2", "not valid TOML"),
         ("workers = 2".encode("utf-16"), "expected UTF-8"),
     ],
@@ -77,7 +84,9 @@ def test_the_shipped_file_and_the_reference_are_current(tmp_path):
 
 def test_every_commented_setting_is_valid(tmp_path):
     text = re.sub(r"^#(?=\S)", "", as_toml({"smtp.position": "before-queue"}), flags=re.M)
-    assert loaded(tmp_path, text).feedback.imap[0].port == 993
+    with pytest.raises(ConfigProblem, match="either password_file or token_file"):
+        loaded(tmp_path, text)
+    assert loaded(tmp_path, text.replace("\ntoken_file", "\n#")).feedback.imap[0].port == 993
 
 
 def test_the_examples_in_the_manual_are_valid(tmp_path):

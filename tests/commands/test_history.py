@@ -6,9 +6,12 @@ from contextlib import closing
 
 import pytest
 
+from spamfilter.admin.sentences import sentences
 from spamfilter.config import Config
 from spamfilter.config.history import HistoryOptions
+from spamfilter.store import recalls
 from spamfilter.store.history import History
+from spamfilter.store.history_row import TestResult as Weighed
 from spamfilter.store.history_search import Query, search
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.retention import apply_retention
@@ -142,6 +145,32 @@ def test_forget_takes_a_user_out_of_the_history_and_leaves_the_others(ledger, si
     assert other["subject"] == "not hers"
     stored = b"".join(file.read_bytes() for file in site.state.glob("ledger*"))
     assert b"hers alone" not in stored and b"lice+x" not in stored
+
+
+def test_forget_tells_addresses_apart_by_their_accents(ledger, site):
+    add_rows(ledger, *(row(recipients=[f"{name}@example.org"]) for name in ("José", "jose")))
+    assert "1 row" in site.run("forget", "--user", "josé@example.org").stdout
+    assert [left["recipients"] for left in site.history()] == [["jose@example.org"]]
+
+
+def test_a_recall_expires_after_the_last_row_has(ledger):
+    History(ledger).set_limits(HistoryOptions(days=2))
+    recall = recalls.add_recall(ledger, [recalls.Move(b"id", "alice", "INBOX")])
+    for days, left in ((1, [recall.number]), (3, [])):
+        History(ledger).trim(recall.time + days * 86400)
+        assert recalls.recall_numbers(ledger) == left
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"verdict": "spam", "other_verdict": "ham"}, "move it into Junk"),
+        ({"verdict": "ham", "other_verdict": "spam"}, "move it out of Junk"),
+        ({"tests": [Weighed("DMARC_REJECT", 10.0, True)]}, "nothing in the message's favour"),
+    ],
+)
+def test_the_sentences_fit_what_became_of_the_message(fields, said):
+    assert said in " ".join(sentences(row(**fields), None))
 
 
 def test_two_hosts_share_one_history(postgresql, site, scratch, running):

@@ -54,6 +54,12 @@ def test_init_writes_a_config_once_and_prints_the_rest(scratch, position):
     assert (scratch / "etc/my.toml").read_text() == "# mine"
 
 
+@pytest.mark.parametrize("domain", ["a.example,b.example", "postmaster@a.example"])
+def test_init_writes_no_config_that_would_be_refused(scratch, domain):
+    result = spamfilter("init", "--config", scratch / "my.toml", "--domain", domain, codes=(64,))
+    assert "takes one domain" in result.stderr and not (scratch / "my.toml").exists()
+
+
 def test_init_works_from_a_wheel(scratch):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", scratch, cwd=ROOT)
     zipfile.ZipFile(next(scratch.glob("*.whl"))).extractall(scratch / "installed")

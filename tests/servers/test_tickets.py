@@ -117,6 +117,8 @@ def test_a_phish_is_recalled_and_put_back(start, settings, dovecot, trained, scr
     assert (in_junk(ALICE), in_junk(BOB)) == (inboxes[0][:2], inboxes[1])
     assert subjects(dovecot, "INBOX") == ["Same id", "The real one"]
     assert trained.check(phish(9, "Zed"))["verdict"] == "spam"
+    again = trained.run("recall", "--like", scratch / "phish.eml", "--apply").stdout
+    assert "moved 0 copies" in again and "--undo" not in again
     assert lessons(trained, dovecot) == []
 
     move(dovecot, "Parcel 3", "Junk", "INBOX", BOB)
@@ -127,7 +129,7 @@ def test_a_phish_is_recalled_and_put_back(start, settings, dovecot, trained, scr
     assert subjects(dovecot, "-Später *", BOB) == inboxes[1][:1]
     assert lessons(trained, dovecot) == rescue
     assert not [report for report in trained.reports() if report["source"] == "recall"]
-    assert "no recall 1" in trained.run("recall", "--undo", 1, codes=(65,)).stderr
+    assert "or undone" in trained.run("recall", "--undo", 1, codes=(65,)).stderr
 
     # What a person said stands, and their next move is theirs again.
     move(dovecot, "Parcel 1", "INBOX", "Junk")

@@ -45,7 +45,7 @@ def _listener(name: str, address: Address, is_running: bool) -> Finding:
                 return Finding("warning", name, text)
     except OSError as error:
         if is_running:
-            text = f"no answer from {address} ({error.strerror or error}): see the log, or restart"
+            text = f"no answer from {address} ({error.strerror or error}): reload, or see the log"
             return Finding("failed", name, text)
         return Finding("warning", name, f"nothing listens on {address}: start the daemon")
     return Finding("ok", name, f"listening on {address}")

@@ -25,8 +25,13 @@ def run_checks(context: Context) -> tuple[Test, ...]:
     return tuple([test for check in _CHECKS for test in check(context)])
 
 
-def describe(name: str) -> str:
-    """The sentence of the test with this name. Empty if this version has no such test."""
+def named_test(name: str) -> Test | None:
+    """None if this version has no such test."""
     defined = (item for module in _LOADED for item in vars(module).values())
     tests = (*defined, *recorded_findings([(name, 0.0)]).tests)
-    return next((t.description for t in tests if isinstance(t, Test) and t.name == name), "")
+    return next((test for test in tests if isinstance(test, Test) and test.name == name), None)
+
+
+def describe(name: str) -> str:
+    test = named_test(name)
+    return test.description if test else ""
