@@ -38,8 +38,10 @@ _SAVED_UP_SECONDS = 30  # of rest, which lets a few short rebuilds follow each o
 
 
 class Trainer:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, is_serving: bool = True) -> None:
+        """Unless the model `is_serving` mail, one that is to be replaced learns no more."""
         self.config = config
+        self._is_serving = is_serving
         self.file: ModelFile | None = None
         self.rebuild_reason = ""  # why the model must be rebuilt
         self.progress = (0, 0)  # of a rebuild: reports done, and in all
@@ -93,7 +95,7 @@ class Trainer:
             self.rebuild_reason = self.rebuild_reason or "reports were replaced, erased or imported"
         elif mine != theirs and (mine.seq >= theirs.seq or ledger.time_of(mine.seq) != mine.time):
             self.rebuild_reason = self.rebuild_reason or "the ledger went back in time"
-        if theirs.seq <= mine.seq:
+        if theirs.seq <= mine.seq or (self.rebuild_reason and not self._is_serving):
             return False
         reports = ledger.after(mine.seq, STEP, with_bulk=False)
         self.file.unseal()

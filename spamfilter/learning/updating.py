@@ -35,7 +35,7 @@ def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = Non
         time.sleep(0.1)
         revisions.add(ledger.position().revision)
     with lock:
-        trainer = Trainer(config)
+        trainer = Trainer(config, is_serving=False)
         while trainer.step(ledger):
             if show:
                 show(*trainer.progress)

@@ -58,6 +58,13 @@ def learning(tmp_path, monkeypatch):
         yield site
 
 
+def test_a_command_does_not_also_teach_the_model_that_it_is_replacing(learning):
+    replaced = ModelFile.open(learning.directory)
+    learning.ledger.add([report(n) for n in range(200, 220)])
+    learning.afresh()
+    assert (learning.replayed, replaced.position.seq) == (220, 200)
+
+
 def test_an_undo_starts_just_before_it_and_no_checkpoint_keeps_the_report(learning):
     assert learning.counts() == [40, 160, 190]
     learning.ledger.forget_messages([b"%016d" % 195])
