@@ -28,7 +28,7 @@ _AFTER_THE_DOT = re.compile(r"status=deferred .*(?:end of data|end of DATA)")
 
 class Run:
     def __init__(self, scratch, count, kills):
-        self.count, self.kills = count, kills
+        self.count, self.kills, self.sent = count, kills, 0
         self.acknowledged = []  # subjects that `train` said it had learned
         self.dropped = []  # subjects put into the feedback folder
         self.is_over = threading.Event()
@@ -63,6 +63,7 @@ class Run:
                 self.allowed.acquire()
                 content = (ham, spam)[number % 2](number, subject=f"number {number}")
                 client.sendmail("sender@example.com", "alice@example.org", content)
+                self.sent += 1
 
     def teach(self):
         while not self.is_over.wait(TEACHING_PAUSE):
@@ -79,22 +80,26 @@ class Run:
             share = self.count // self.kills
             self.resolver.silent = ("",) * (kill % 20 == 3)
             self.resolver.failing = ("",) * (kill % 5 == 1)
+            goal = self.site.metric("messages_total") + chance.randrange(share // 4, 3 * share // 4)
             self.allowed.release(share)
-            self.postfix.flush()
-            goal = chance.randrange(share // 4, 3 * share // 4)
             eventually(lambda goal=goal: self.site.metric("messages_total") >= goal, 120)
             if kill % 10 == 5:
                 self.dovecot.stop()
                 self.dovecot.start()
             self.site.stop(signal.SIGKILL)
             self.site.start()
+            eventually(lambda total=(kill + 1) * share: self.sent == total, 120)
+            self.drain()
+            # Dovecot's deliveries slow down as a mailbox grows, so each share gets a new one.
+            mailbox = self.dovecot.homes / "example.org/alice/Maildir"
+            mailbox.rename(mailbox.with_name(f"Maildir{kill}"))
         self.resolver.silent = self.resolver.failing = ()
         self.allowed.release(self.count)
 
     def drain(self):
         while self.postfix.queued():
             self.postfix.flush()
-            time.sleep(1)
+            time.sleep(0.5)
 
 
 def main():
@@ -122,7 +127,7 @@ def main():
         model = site.model_bytes()
         site.run("rebuild")
 
-        files = run.dovecot.homes.glob("example.org/alice/Maildir/**/*,S=*")
+        files = run.dovecot.homes.glob("example.org/alice/Maildir*/**/*,S=*")
         copies = Counter(
             int(re.search(rb"Subject: number (\d+)", f.read_bytes())[1]) for f in files
         )
