@@ -70,6 +70,7 @@ def delay(scratch, rows, count):
     def report():
         content = ham(number := next(numbers), sender=f"a{number}@ham.example")
         (kept := homes / f"alice/cur/{number}:2,S").write_bytes(content)
+        assert verdict(site.deliver(content)) != "spam"
         time.sleep(8)  # so that it is seen in the inbox
         kept.rename(homes / f"alice/.Junk/cur/{number}:2,S")
         started = time.perf_counter()
