@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from benchmarks.common import cpu_seconds, print_table, read_index, sandbox, timed
+from benchmarks.common import cpu_seconds, on_the_wire, print_table, read_index, sandbox, timed
 from spamfilter.config import load as load_config
 from spamfilter.learning.returned_mail import ReturnedMail
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
@@ -65,13 +65,14 @@ def delay(scratch, rows, count):
     for user in ("alice", "bob"):
         create_maildir(homes / user)
     site.start({"feedback.maildirs": [f"{homes}/*"]})
-    numbers = iter(range(1000))
+    good = enumerate([file for label, file in rows if label == "ham"][::500])
 
     def report():
-        content = ham(number := next(numbers), sender=f"a{number}@ham.example")
+        number, file = next(good)
+        content = on_the_wire(file)
         (kept := homes / f"alice/cur/{number}:2,S").write_bytes(content)
-        assert verdict(site.deliver(content)) != "spam"
         time.sleep(8)  # so that it is seen in the inbox
+        assert verdict(site.deliver(content)) == "ham"
         kept.rename(homes / f"alice/.Junk/cur/{number}:2,S")
         started = time.perf_counter()
         while verdict(site.deliver(content)) != "spam":
