@@ -10,7 +10,7 @@ from spamfilter.learning.trainer import Trainer
 from spamfilter.model.model import ModelSpec
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import ModelFile, UnusableModel
-from spamfilter.store.state import WRITER_LOCK, is_locked, try_lock
+from spamfilter.store.state import DAEMON_LOCK, WRITER_LOCK, is_locked, try_lock
 
 # How long a command waits for a running daemon's trainer: a base, and more for each report. A
 # report takes under a millisecond, and the rest is for a rebuild under way and a busy machine.
@@ -26,7 +26,9 @@ def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = Non
     goal = ledger.position()
     revisions = {goal.revision}
     deadline = time.monotonic() + _PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_REPORT * ledger.size()
-    while not (lock := try_lock(state_dir / WRITER_LOCK)):
+    # A daemon lets go of the writer's lock for a moment at a reload. If we took it then, no
+    # feedback would be read until our work was done.
+    while is_locked(state_dir / DAEMON_LOCK) or not (lock := try_lock(state_dir / WRITER_LOCK)):
         file = _usable_model(state_dir)
         if file and file.position.revision in revisions and file.position.seq >= goal.seq:
             return file

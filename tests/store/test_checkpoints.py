@@ -6,13 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from spamfilter.config import Config
-from spamfilter.learning import trainer
+from spamfilter.errors import Unavailable
+from spamfilter.learning import trainer, updating
 from spamfilter.learning.trainer import Trainer
 from spamfilter.learning.updating import bring_up_to_date
 from spamfilter.model.report import Report
 from spamfilter.store import checkpoints
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import ModelFile
+from spamfilter.store.state import DAEMON_LOCK, try_lock
 from tests.support.mail import extract_of, ham, spam
 
 
@@ -63,6 +65,14 @@ def test_a_command_does_not_also_teach_the_model_that_it_is_replacing(learning):
     learning.ledger.add([report(n) for n in range(200, 220)])
     learning.afresh()
     assert (learning.replayed, replaced.position.seq) == (220, 200)
+
+
+def test_a_command_leaves_the_work_to_a_daemon_that_is_between_two_trainers(learning, monkeypatch):
+    monkeypatch.setattr(updating, "_PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(updating, "_PATIENCE_SECONDS_PER_REPORT", 0)
+    with try_lock(learning.directory / DAEMON_LOCK), pytest.raises(Unavailable):
+        learning.afresh()
+    assert learning.replayed == 0
 
 
 def test_an_undo_starts_just_before_it_and_no_checkpoint_keeps_the_report(learning):
