@@ -26,9 +26,7 @@ def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = Non
     goal = ledger.position()
     revisions = {goal.revision}
     deadline = time.monotonic() + _PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_REPORT * ledger.size()
-    # A daemon lets go of the writer's lock for a moment at a reload. If we took it then, no
-    # feedback would be read until our work was done.
-    while is_locked(state_dir / DAEMON_LOCK) or not (lock := try_lock(state_dir / WRITER_LOCK)):
+    while not (file := _train(config, ledger, show)):
         file = _usable_model(state_dir)
         if file and file.position.revision in revisions and file.position.seq >= goal.seq:
             return file
@@ -36,14 +34,25 @@ def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = Non
             raise Unavailable("the daemon has not caught up with the ledger; its log says why")
         time.sleep(0.1)
         revisions.add(ledger.position().revision)
+    return file
+
+
+def _train(config: Config, ledger: Ledger, show: Progress | None) -> ModelFile | None:
+    """None if the work is another's.
+
+    A daemon always has the right to it, also one that starts meanwhile: it reads no feedback
+    while we hold the writer's lock.
+    """
+    daemon_lock = Path(config.state_dir, DAEMON_LOCK)
+    if is_locked(daemon_lock) or not (lock := try_lock(Path(config.state_dir, WRITER_LOCK))):
+        return None
     with lock:
         trainer = Trainer(config, is_serving=False)
-        while trainer.step(ledger):
+        while (has_more := trainer.step(ledger)) and not is_locked(daemon_lock):
             if show:
                 show(*trainer.progress)
         trainer.seal()
-    assert trainer.file
-    return trainer.file
+    return None if has_more else trainer.file
 
 
 def current_model(config: Config) -> ModelFile:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,21 +25,25 @@ def create_state_dir(path: Path) -> None:
 def try_lock(path: Path) -> BinaryIO | None:
     """The lock lasts until the file is closed or its process ends. None if another holds it."""
     file = open_private(path)
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
+    while not _flock(file, fcntl.LOCK_EX):
+        if is_locked(path):
+            file.close()
+            return None
+        time.sleep(0.01)  # only another process's `is_locked` was in the way
     return file
 
 
 def is_locked(path: Path) -> bool:
     with open_private(path) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
+        return not _flock(file, fcntl.LOCK_SH)
+
+
+def _flock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
         return False
+    return True
 
 
 def open_private(path: Path) -> BinaryIO:

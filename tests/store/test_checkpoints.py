@@ -1,6 +1,10 @@
 """A rebuild from a checkpoint learns only what came after it, and gives the same model."""
 
+import fcntl
 import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
@@ -14,7 +18,7 @@ from spamfilter.model.report import Report
 from spamfilter.store import checkpoints
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import ModelFile
-from spamfilter.store.state import DAEMON_LOCK, try_lock
+from spamfilter.store.state import DAEMON_LOCK, WRITER_LOCK, open_private, try_lock
 from tests.support.mail import extract_of, ham, spam
 
 
@@ -73,6 +77,45 @@ def test_a_command_leaves_the_work_to_a_daemon_that_is_between_two_trainers(lear
     with try_lock(learning.directory / DAEMON_LOCK), pytest.raises(Unavailable):
         learning.afresh()
     assert learning.replayed == 0
+
+
+@pytest.mark.parametrize("needs_rebuild", [True, False])
+def test_a_command_hands_its_work_to_a_daemon_that_starts(learning, needs_rebuild):
+    learning.ledger.add([report(n) for n in range(200, 400)])
+    if needs_rebuild:
+        learning.ledger.revise()
+    steps, reasons = [], []
+
+    def daemon(lock):
+        while not (writing := try_lock(learning.directory / WRITER_LOCK)):
+            time.sleep(0.01)
+        with lock, writing, Ledger.open(learning.config) as ledger:
+            own = Trainer(learning.config)
+            reasons.append(own.rebuild_reason)
+            while own.step(ledger):
+                pass
+            own.seal()
+
+    with ThreadPoolExecutor() as pool:
+
+        def show(*_):
+            steps.append(None)
+            if len(steps) == 1:
+                steps[0] = pool.submit(daemon, try_lock(learning.directory / DAEMON_LOCK))
+
+        file = bring_up_to_date(learning.config, learning.ledger, show)
+    steps[0].result()
+    assert (len(steps), reasons) == (1, [""])
+    assert file.position == learning.ledger.position()
+    assert learning.model() == learning.afresh()
+
+
+def test_a_look_at_a_lock_does_not_make_it_seem_taken(tmp_path):
+    with open_private(tmp_path / DAEMON_LOCK) as looking:
+        fcntl.flock(looking, fcntl.LOCK_SH)
+        threading.Timer(0.05, looking.close).start()
+        with try_lock(tmp_path / DAEMON_LOCK):
+            assert try_lock(tmp_path / DAEMON_LOCK) is None
 
 
 def test_an_undo_starts_just_before_it_and_no_checkpoint_keeps_the_report(learning):
