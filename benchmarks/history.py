@@ -131,7 +131,9 @@ def searches(scratch, index, count):
         for title, command in commands.items():
             runs = [timed([*COMMAND, *command, "--config", site.config])[1] for _ in range(3)]
             column[f"{title}, s"] = f"{np.median(runs):.2f}"
-        columns.append(column | pages(site))
+        column |= pages(site)
+        forget = ("forget", "--user", "user7@example.org", "--config", site.config)
+        columns.append(column | {"`forget` of a user, s": f"{timed([*COMMAND, *forget])[1]:.1f}"})
     table = [(title, *(column[title] for column in columns)) for title in columns[0]]
     print_table((f"{count:,} rows", "SQLite", "PostgreSQL"), table)
 
