@@ -2,25 +2,18 @@
 
 import json
 import os
-import time
 import traceback
 from contextlib import suppress
-from functools import lru_cache
+from datetime import UTC, datetime
 
 from spamfilter.errors import Problem
 
 _encode = json.JSONEncoder(default=repr).encode  # its output is ASCII, so safe on a terminal too
 
 
-@lru_cache(maxsize=1)
-def _to_the_second(seconds: int) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
-
-
 class _Log:
     def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
-        seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
-        now = f"{_to_the_second(seconds)}.{microseconds:06}Z"
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         if os.isatty(2):
             pairs = (f"{name}={_encode(value)}" for name, value in fields.items())
             line = " ".join((now, f"{level:7}", event, *pairs))

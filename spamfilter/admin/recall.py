@@ -113,11 +113,11 @@ class Recaller:
         except DoveadmProblem as problem:
             advice = f"run it again for the rest, or undo it with --undo {recall.number}"
             raise DoveadmProblem(f"{problem}. The recall is unfinished: {advice}") from None
-        taught = tally.total() - tally[SPAM, "known"]
+        # A report that only confirms a guess counts as known, but is stored, and so can be undone.
         if not to_move and not self._ledger.stated_at(recall.time, RECALL):
             recalls.drop_recall(self._ledger, recall.number)
             return Outcome(0, 0, 0)
-        return Outcome(recall.number, len(to_move), taught)
+        return Outcome(recall.number, len(to_move), tally.total() - tally[SPAM, "known"])
 
     def undo(self, number: int) -> Outcome:
         """Copies that a user has since moved, deleted or reported as spam stay as they are."""

@@ -91,12 +91,16 @@ def repeated_flags(flags: Mapping[str, Any], config: Config) -> str:
 
 def with_state(flags: Mapping[str, Any]) -> Config:
     config = configured(flags)
+    prepare_state(config)
+    return config
+
+
+def prepare_state(config: Config) -> None:
     state_dir = Path(config.state_dir)
     if not state_dir.exists():
         create_state_dir(state_dir)
         complain(f"starting a new, empty state in {state_dir}")
     refuse_newer_model(state_dir)
-    return config
 
 
 def clean_up_on_signals() -> None:

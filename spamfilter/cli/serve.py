@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from spamfilter.cli.common import command, configured, repeated_flags, with_state
+from spamfilter.cli.common import command, configured, prepare_state, repeated_flags
 from spamfilter.config import Config
 from spamfilter.console.passes import LINK, Passes
 from spamfilter.errors import ConfigProblem
@@ -40,10 +40,11 @@ def serve_command(**flags: Any) -> None:
 @command("console", "--config /etc/spamfilter/spamfilter.toml")
 def console_command(**flags: Any) -> None:
     """Print a link that signs you in to the web console. It works once."""
-    if not configured(flags).console.is_on:
+    config = configured(flags)
+    if not config.console.is_on:
         raise ConfigProblem(
             "the console is off: give the daemon's --config, with console.listen set"
         )
-    config = with_state(flags)
+    prepare_state(config)
     token = Passes(Path(config.state_dir)).issue(LINK)
     print(f"{config.console.origin}/sign-in?token={token}")

@@ -113,10 +113,13 @@ class Ledger:
 
     def about(self, messages: Iterable[bytes]) -> _ByMessage:
         """The reports in force on each of these messages."""
-        return self.stored_about(messages, _SHOWN)
+        return self._by_message(messages, _SHOWN)
 
-    def stored_about(self, messages: Iterable[bytes], condition: str = "TRUE") -> _ByMessage:
+    def stored_about(self, messages: Iterable[bytes]) -> _ByMessage:
         """Also the superseded reports, and the observations."""
+        return self._by_message(messages, "TRUE")
+
+    def _by_message(self, messages: Iterable[bytes], condition: str) -> _ByMessage:
         found: _ByMessage = defaultdict(list)
         for batch in batches(set(messages)):
             for stored in self._stored(f"message IN ({marks(batch)}) AND {condition}", batch):

@@ -197,11 +197,13 @@ class TeachingFolders(Source):
             may_be_filed = self._roles.of(mailbox).role is Role.JUNK
         else:
             may_be_filed = in_maildir
+        if not may_be_filed:
+            return False
         # Only a person moves a message that was taught here as something else. What a scan
         # inferred is our own guess.
         taught = collector.ledger.about([mail.identity])[mail.identity]
         said = {r.label for r in rivals(label, taught) if r.user == EVERYONE and not r.inferred}
-        return may_be_filed and said <= {label}
+        return said <= {label}
 
 
 def _files(folder: _Folder) -> Iterator[MailFile]:

@@ -129,7 +129,7 @@ class Relay:
         while len(replies) < len(ours) + len(clients):
             replies.append(self._final(await self._channel.reply()))
         for command, reply in zip(ours, replies, strict=False):
-            self._require_ok(command.partition(" ")[0], reply)
+            self._require_ok(command, reply)
         return replies[len(ours) :]
 
     async def connect(self) -> None:
@@ -164,12 +164,13 @@ class Relay:
         return self._final(await self._channel.ask(*commands))
 
     async def _insist(self, command: str) -> None:
-        self._require_ok(command.partition(" ")[0], await self._ask(command))
+        self._require_ok(command, await self._ask(command))
 
-    def _require_ok(self, verb: str, reply: Reply) -> None:
+    def _require_ok(self, command: str, reply: Reply) -> None:
         """For commands of our own, whose refusal is no verdict on the client's mail."""
         assert self._channel
         if not reply.is_ok:
+            verb = command.partition(" ")[0]
             raise self._channel.fail("protocol", f"the next hop answered {verb} with {reply}")
 
     def _final(self, reply: Reply) -> Reply:

@@ -144,6 +144,8 @@ def _is_sound(signature: Signature, required_tags: Sequence[bytes]) -> bool:
 def _verifies(signature: Signature, record: bytes, covered: list[Field]) -> bool:
     tags = _tags(record, limits.KEY_BYTES)
     key = public_key(tags.get(b"k", b"rsa"), tags[b"p"]) if _allows(tags, signature) else None
+    if key is None:
+        return False
     try:
         form = CanonicalizationPolicy.from_c_value(signature.tags.get(b"c"))
     except InvalidCanonicalizationPolicyError:
@@ -151,7 +153,7 @@ def _verifies(signature: Signature, record: bytes, covered: list[Field]) -> bool
     name, value = signature.field
     fields = form.canonicalize_headers([*covered, (name, _VALUE_OF_B.sub(rb"\1", value))])
     text = b"".join(map(b":".join, fields)).removesuffix(b"\r\n")
-    return key is not None and has_signed(key, text, signature.tags[b"b"])
+    return has_signed(key, text, signature.tags[b"b"])
 
 
 def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
