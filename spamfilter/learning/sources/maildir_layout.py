@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
+from string import ascii_lowercase
 
 from imapclient import imap_utf7
 
@@ -123,6 +124,14 @@ def parse_names(safe: SafePaths, folder: str, listed: Mapping[str, Iterable[str]
         return meaning.FLAGS.intersection(names.get(letter) for letter in info)
 
     return {key: flags(info) for key, info in letters.items()}, paths
+
+
+def awaits_keywords(safe: SafePaths, folder: str, listed: Mapping[str, Iterable[str]]) -> bool:
+    """Dovecot gives a file a new keyword's letter first, and names the letter before it unlocks."""
+    if not os.path.lexists(f"{folder}/dovecot-uidlist.lock"):
+        return False
+    infos = {split_maildir_name(name)[1] for files in listed.values() for name in files}
+    return bool(set(ascii_lowercase).intersection("".join(infos)) - _keywords(safe, folder).keys())
 
 
 def _keywords(safe: SafePaths, folder: str) -> dict[str, str]:

@@ -25,6 +25,7 @@ from spamfilter.learning.sources.doveconf import local_folder_roles
 from spamfilter.learning.sources.file_changes import change_time, is_settled
 from spamfilter.learning.sources.maildir_layout import (
     arrival,
+    awaits_keywords,
     find_folders,
     find_maildirs,
     list_messages,
@@ -177,7 +178,11 @@ class Maildirs(MailboxSource):
         if before and last:
             keys = changes.changed_keys(before, snapshot)
             keys |= collector.sync_state.keys_due(folder.path, time.time())
-        flags, paths = parse_names(mailbox.safe, folder.path, changes.names_in(snapshot, keys))
+        names = changes.names_in(snapshot, keys)
+        is_import = collector.source == IMPORT  # which has no next pass
+        if not is_import and awaits_keywords(mailbox.safe, folder.path, names):
+            return
+        flags, paths = parse_names(mailbox.safe, folder.path, names)
         try:
             # Read after the listing, which is empty if the folder was renamed meanwhile.
             identity = str(os.stat(folder.path).st_ino)
@@ -213,7 +218,7 @@ class Maildirs(MailboxSource):
             lambda key: arrival(paths[key]),
             fetch,
             None if keys is None else sorted(keys),
-            math.inf if collector.source == IMPORT else READS_PER_PASS,
+            math.inf if is_import else READS_PER_PASS,
         )
         folder.times = None
         if reconcile(collector, listing):
