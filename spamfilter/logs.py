@@ -1,39 +1,53 @@
 """One line an event on standard error: JSON, unless that is a terminal."""
 
-import json
 import os
 import traceback
 from contextlib import suppress
-from datetime import UTC, datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any, cast
 
 from spamfilter.errors import Problem
 
-_encode = json.JSONEncoder(default=repr).encode  # its output is ASCII, so safe on a terminal too
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
 
 
-class _Log:
-    def _write(self, level: str, event: str, fields: dict[str, object]) -> None:
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        if os.isatty(2):
-            pairs = (f"{name}={_encode(value)}" for name, value in fields.items())
-            line = " ".join((now, f"{level:7}", event, *pairs))
-        else:
-            line = _encode({**fields, "event": event, "level": level, "timestamp": now})
+class _StandardError:
+    def msg(self, line: str) -> None:
         # One write, so that processes do not mix their lines. A full disk must not stop mail.
         with suppress(OSError):
-            os.write(2, f"{line}\n".encode())
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
 
-    def info(self, event: str, **fields: object) -> None:
-        self._write("info", event, fields)
-
-    def warning(self, event: str, **fields: object) -> None:
-        self._write("warning", event, fields)
-
-    def error(self, event: str, **fields: object) -> None:
-        self._write("error", event, fields)
+    debug = info = warning = error = critical = msg
 
 
-log = _Log()
+@cache
+def _logger() -> Any:
+    import structlog
+
+    as_json = structlog.processors.JSONRenderer()
+    # repr escapes the control characters that a sender may have put into a value.
+    for_people = structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False)
+    return structlog.wrap_logger(
+        _StandardError(),
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            lambda *entry: (for_people if os.isatty(2) else as_json)(*entry),
+        ],
+    ).bind()
+
+
+class _LoadedOnUse:
+    """structlog imports rich, which would slow the start of commands that log nothing."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(_logger(), name)
+
+
+log = cast("FilteringBoundLogger", _LoadedOnUse())
+# The daemon's processes share one copy, and none must open a file to log that it can open no more.
+os.register_at_fork(before=_logger)
 
 
 class RetriedFault:
