@@ -1,10 +1,15 @@
 """Small made-up attachments, and messages that carry them."""
 
 import base64
+import bz2
+import gzip
 import io
+import lzma
 import struct
 import zipfile
 import zlib
+
+import zstandard
 
 
 def attachment(content, name, media_type="application/octet-stream"):
@@ -19,11 +24,22 @@ def mixed(*parts):
     return f"Content-Type: multipart/mixed; boundary=m\n\n{body}--m--\n"
 
 
-def zip_of(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def zip_of(files, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            archive.writestr(zipfile.ZipInfo(name), content, method)
     return buffer.getvalue()
+
+
+PACKERS = {  # by a name for the file
+    "a.gz": gzip.compress,
+    "a.bz2": bz2.compress,
+    "a.xz": lambda content: lzma.compress(content, preset=1),
+    "a.zst": zstandard.compress,
+    "deflate.zip": lambda content: zip_of({"a": content}),
+    "bzip2.zip": lambda content: zip_of({"a": content}, zipfile.ZIP_BZIP2),
+    "lzma.zip": lambda content: zip_of({"a": content}, zipfile.ZIP_LZMA),
+}
 
 
 def pdf(pages, links=(), objects=()):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
-from spamfilter.mail.files.compression import Damaged, decompressed
+from spamfilter.mail.files.compression import Allowance, CannotUnpack, decompressed, unzipped
 from spamfilter.mail.files.folders import MailFile, mailboxes_in, skip_by_path
 from spamfilter.mail.files.found import Found, checked, only_if_mail
 from spamfilter.mail.files.mbox import (
@@ -50,10 +50,10 @@ def read_stream(
         if not is_single and name.lower().endswith(".zip") and stream.peek(2).startswith(b"PK"):
             yield from _read_zip(stream, name, limit)
         else:
-            with decompressed(stream) as source:
+            with decompressed(stream, limit) as source:
                 yield from _read(source, name, limit, is_single)
-    except Damaged:
-        yield Found(name, skipped="damaged")
+    except CannotUnpack as error:
+        yield Found(name, skipped=error.reason)
 
 
 def split_envelope_line(content: bytes) -> tuple[bytes, bytes]:
@@ -75,7 +75,12 @@ def _read(source: Any, name: str, limit: int, is_single: bool) -> Iterator[Found
         return
     # Asking for the whole limit at once would allocate it for every small message.
     rest = source.read(LINE_BYTES)
-    rest += source.read(limit) if len(rest) == LINE_BYTES else b""
+    more = source.read(limit) if len(rest) == LINE_BYTES else b""
+    if len(more) == limit:  # too big, unless its start gives a better reason
+        yield checked(name, first + rest, 0)
+        return
+    rest += more
+    del more
     if _EMLX_LENGTH.fullmatch(first) and (
         name.lower().endswith(".emlx") or rest.rstrip().endswith(b"</plist>")
     ):
@@ -98,8 +103,9 @@ def _from_emlx(name: str, content: bytes, limit: int) -> Found:
 def _read_zip(stream: IO[bytes], name: str, limit: int) -> Iterator[Found]:
     import zipfile
 
-    with Damaged.on_error():
+    with CannotUnpack.on_error():
         archive = zipfile.ZipFile(stream)
+    allowance = Allowance(limit, stream.seek(0, io.SEEK_END))
     for member in sorted(archive.infolist(), key=lambda member: member.filename):
         path, mailboxes = f"{name}/{member.filename}", mailboxes_in(member.filename)
         if path.endswith("/"):
@@ -108,8 +114,8 @@ def _read_zip(stream: IO[bytes], name: str, limit: int) -> Iterator[Found]:
             yield Found(path, skipped=skipped)
             continue
         try:
-            with Damaged.on_error(), archive.open(member) as source:
+            with unzipped(archive, member, allowance) as source:
                 for found in _read(source, path, limit, path.lower().endswith(".eml")):
                     yield only_if_mail(found)._replace(mailboxes=mailboxes)
-        except Damaged:
-            yield Found(path, skipped="damaged")
+        except CannotUnpack as error:
+            yield Found(path, skipped=error.reason)

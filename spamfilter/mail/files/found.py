@@ -16,6 +16,7 @@ SKIP_TEXTS = {
     "empty": "empty",
     "too-big": "larger than limits.message_bytes",
     "damaged": "compressed, and damaged",
+    "bomb": "compressed so tightly that it may be a bomb: if you trust it, unpack it first",
     "password": "in a zip with a password: unpack it first",
     "encrypted": "encrypted by Dovecot's mail_crypt: learn through imapsieve instead",
     "unreadable": "cannot be read",

@@ -25,7 +25,7 @@ _PIECES_AHEAD = 20  # that one Content-Length may span
 _SEPARATOR = re.compile(rb"From(?: ++\S*+| [^\n]{0,400}\d:\d\d[^\n]{0,40})\s*+")
 _USUAL_SEPARATOR = re.compile(rb"From .* [A-Z][a-z]{2} +[A-Z][a-z]{2} +\d\d? \d\d:\d\d[ :].*\d{4}")
 _GIT_DATE = b" Mon Sep 17 00:00:00 2001"  # in every patch that git formats
-_QUOTED_FROM = re.compile(rb"^>(>*From )", re.M)
+_QUOTED_FROM = re.compile(rb"^>(?=>*From )", re.M)
 _END_OF_HEADER = re.compile(rb"\n\r?\n")
 _LABEL = re.compile(r'"[^"]*"|[^,]+')
 _BOOKKEEPING = "DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA"
@@ -35,7 +35,7 @@ _DELETED_BITS = {"x-mozilla-status": 0x8, "x-mozilla-status2": 0x200000}
 
 class _Piece(NamedTuple):
     line: bytes
-    content: bytes  # only its start, if it is larger than the limit
+    content: bytearray  # only its start, if it is larger than the limit
     fields: Fields
 
 
@@ -64,17 +64,21 @@ def read_mbox(first_line: bytes, source: Iterator[bytes], name: str, limit: int)
     while ahead:
         first = ahead.popleft()
         is_text = not number and not _begins_message(first, is_from_git)
-        content = bytearray(first.line if is_text else b"") + first.content
         embedded = _pieces_within_length(first, ahead, pieces, limit)
+        content = first.content
+        content[:0] = first.line if is_text else b""
         while _look_ahead(ahead, pieces, 1) and (
             embedded > 0 or not _begins_message(ahead[0], is_from_git)
         ):
             piece, embedded = ahead.popleft(), embedded - 1
             if len(content) <= limit:
-                content += piece.line + piece.content
+                content += piece.line
+                content += piece.content
+            piece.content.clear()
         number += 1
         label = f"{name}#{number}" if ahead or number > 1 else name
-        yield _message(label, first.fields, _QUOTED_FROM.sub(rb"\1", bytes(content)), limit)
+        yield _message(label, first.fields, content, limit)
+        content.clear()  # now, since the next piece is read before this name is bound again
 
 
 def _pieces(line: bytes, source: Iterator[bytes], limit: int) -> Iterator[_Piece]:
@@ -89,7 +93,7 @@ def _pieces(line: bytes, source: Iterator[bytes], limit: int) -> Iterator[_Piece
         end = _END_OF_HEADER.search(content, 0, HEAD_BYTES)
         head = to_crlf(bytes(content[: end.end() if end else HEAD_BYTES]))
         fields, _ = parse_fields(head, 0, Message(head).strict_header.end)
-        yield _Piece(separator, bytes(content), fields)
+        yield _Piece(separator, content, fields)
 
 
 def _look_ahead(ahead: deque[_Piece], pieces: Iterator[_Piece], count: int) -> bool:
@@ -120,7 +124,7 @@ def _pieces_within_length(
     return count if -len(b"\r\n") <= missing <= 0 else 0
 
 
-def _message(name: str, fields: Fields, content: bytes, limit: int) -> Found:
+def _message(name: str, fields: Fields, content: bytearray, limit: int) -> Found:
     values = first_values(fields)
     # A mail program puts its notes on top. Below a trace field, the sender may have written them.
     notes = first_values([*takewhile(lambda f: f[0] not in ("received", "return-path"), fields)])
@@ -133,5 +137,17 @@ def _message(name: str, fields: Fields, content: bytes, limit: int) -> Found:
         for field, bit in _DELETED_BITS.items()
     ):
         return Found(name, skipped="deleted")
+    if len(content) > limit:
+        return Found(name, skipped="too-big")
     labels = _LABEL.findall(decode_field(notes.get("x-gmail-labels", ""), "utf-8"))
-    return checked(name, content, limit)._replace(gmail_labels=tuple(n.strip(' "') for n in labels))
+    found = checked(name, b"".join(_unquoted(content)), limit)
+    return found._replace(gmail_labels=tuple(label.strip(' "') for label in labels))
+
+
+def _unquoted(content: bytearray) -> Iterator[bytes]:
+    """In blocks of whole lines, since `sub` takes a hundred bytes of memory for each match."""
+    start = 0
+    while start < len(content):
+        end = content.find(b"\n", start + LINE_BYTES) + 1 or len(content)
+        yield _QUOTED_FROM.sub(b"", memoryview(content)[start:end])
+        start = end
