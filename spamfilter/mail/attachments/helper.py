@@ -5,8 +5,9 @@ more than most documents do. The two talk over a socket pair. A request is a lin
 the CPU time allowed, and then the file in blocks, each behind a line with its size. The reply is a
 line of JSON for each piece that was read, and a last one with the CPU time that is left.
 
-The kernel kills a helper that runs out of CPU time, and we kill one that is silent for too long.
-The pieces that came before still count, and the next message starts a new helper.
+The helper parses each file in a fork of itself, which the kernel kills if it runs out of CPU time.
+So a hostile file costs no new start. We kill a helper that is silent past the deadline, and the
+next message starts a new one. Either way, the pieces that came before still count.
 """
 
 import atexit
@@ -20,8 +21,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
-
-from spamfilter.mail import budgets
 
 _PROGRAM = "spamfilter.mail.attachments.helper_main"
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME")  # Python may need them to start
@@ -64,8 +63,10 @@ class _Helper:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def send(self, media_type: str, blocks: Iterable[bytes], seconds: float) -> None:
-        self._deadline = time.monotonic() + budgets.DOCUMENT_WAIT_SECONDS
+    def send(
+        self, media_type: str, blocks: Iterable[bytes], seconds: float, deadline: float
+    ) -> None:
+        self._deadline = deadline
         self._timed_socket().sendall(f"{media_type} {seconds}\n".encode())
         for block in filter(None, blocks):
             self._timed_socket().sendall(b"%d\n%b" % (len(block), block))
@@ -92,22 +93,27 @@ _helper: _Helper | None = None
 _turn = threading.Lock()
 
 
-def read_document(media_type: str, blocks: Iterable[bytes], seconds: float) -> Reply:
+def read_document(
+    media_type: str, blocks: Iterable[bytes], seconds: float, deadline: float
+) -> Reply:
     """Waits for the helper, which may use this much CPU time. Raises nothing, whatever it does."""
     global _helper
     pieces: list[Piece] = []
-    with _turn:
+    if (wait := deadline - time.monotonic()) <= 0 or not _turn.acquire(timeout=wait):
+        return Reply(pieces, 0.0, False)
+    try:
         if _helper and not _helper.is_alive:
             _stop()
-        try:
-            _helper = _helper or _Helper()
-            _helper.send(media_type, blocks, seconds)
-            while (piece := _helper.receive()).seconds_left is None:
-                pieces.append(piece)
-            return Reply(pieces, piece.seconds_left, not piece.has_failed)
-        except (OSError, ValueError, msgspec.DecodeError):
-            _stop()
-            return Reply(pieces, 0.0, False)
+        _helper = _helper or _Helper()
+        _helper.send(media_type, blocks, seconds, deadline)
+        while (piece := _helper.receive()).seconds_left is None:
+            pieces.append(piece)
+        return Reply(pieces, piece.seconds_left, not piece.has_failed)
+    except (OSError, ValueError, msgspec.DecodeError):
+        _stop()
+        return Reply(pieces, 0.0, False)
+    finally:
+        _turn.release()
 
 
 @atexit.register

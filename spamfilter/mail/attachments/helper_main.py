@@ -1,16 +1,18 @@
 """The helper process, which parses PDF and TNEF files within limits. `helper` has the protocol.
 
-It imports little, since it is started again after each document that kills it.
+It imports little, since a scan waits for its start, and it is forked for each document.
 """
 
 import ctypes
 import json
+import os
 import resource
 import signal
 import sys
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 import pypdfium2
 import pypdfium2.raw as pdfium
@@ -23,25 +25,49 @@ _LIMITS = {
     resource.RLIMIT_AS: budgets.HELPER_MEMORY_BYTES,
     resource.RLIMIT_CORE: 0,
     resource.RLIMIT_FSIZE: 0,
-    resource.RLIMIT_NPROC: 0,
 }
+_SMALLEST_PDF = (
+    b"%PDF-1.4\n1 0 obj<</Pages<</Count 1/Kids[2 0 R]>>>>endobj\n"
+    b"2 0 obj<</Type/Page/Contents 3 0 R>>endobj\n"
+    b"3 0 obj<</Length 20>>stream\nBT /F 9 Tf (a) Tj ET\nendstream endobj\ntrailer<</Root 1 0 R>>"
+)
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
 
 
 def main() -> None:
     for kind, limit in _LIMITS.items():
         resource.setrlimit(kind, (limit, limit))
+    for number in (signal.SIGPROF, signal.SIGCHLD):  # whoever started us may have ignored them
+        signal.signal(number, signal.SIG_DFL)
+    list(_read_pdf(_SMALLEST_PDF))  # PDFium finds its fonts now, and not in every fork
     while request := sys.stdin.buffer.readline():
         media_type, seconds = request.decode().split()
+        content, read = b"".join(iter(_read_block, b"")), _read_pdf
+        if media_type != "application/pdf":
+            read = _read_tnef
+            for name in ("striprtf.striprtf", "tnefparse"):  # once, and not in every fork
+                import_module(name)
+        if not (child := os.fork()):
+            _parse_and_exit(read(content), float(seconds))
+        _, status, usage = os.wait4(child, 0)
+        seconds_left = float(seconds) - usage.ru_utime - usage.ru_stime
+        if os.waitstatus_to_exitcode(status) == -signal.SIGPROF:
+            seconds_left = 0.0
+        _send({"seconds_left": seconds_left, "has_failed": status != 0})
+
+
+def _parse_and_exit(pieces: Iterator[Piece], seconds: float) -> NoReturn:
+    try:
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
         # The timer counts CPU time, and its signal ends the process even inside native code.
-        signal.setitimer(signal.ITIMER_PROF, float(seconds))
-        content, has_failed = b"".join(iter(_read_block, b"")), False
-        try:
-            for piece in (_read_pdf if media_type == "application/pdf" else _read_tnef)(content):
-                _send(piece)
-        except Exception:  # the parsers raise errors of every kind on a damaged file
-            has_failed = True
-        seconds_left = signal.setitimer(signal.ITIMER_PROF, 0)[0]
-        _send({"seconds_left": seconds_left, "has_failed": has_failed})
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        for piece in pieces:
+            _send(piece)
+        os._exit(0)
+    finally:  # the parsers raise errors of every kind on a damaged file
+        os._exit(1)
 
 
 def _read_block() -> bytes:

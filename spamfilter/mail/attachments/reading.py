@@ -6,6 +6,7 @@ files are documents, which the helper process reads. A zip file gives only its n
 """
 
 import re
+import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import ceil
@@ -123,9 +124,13 @@ class Attachments:
         self._documents = [found for found in self._all if found.is_document][: budgets.DOCUMENTS]
         self.has_documents = bool(self._documents)
 
-    def read_documents(self) -> None:
-        """The only step that waits. Without it, `read` takes all documents for unread."""
-        seconds, room = budgets.DOCUMENT_CPU_SECONDS, budgets.DOCUMENT_BYTES
+    def read_documents(self, seconds: float | None = None, since: float | None = None) -> bool:
+        """The only step that waits. Without it, `read` takes all documents for unread.
+
+        Returns whether the helper's `seconds` of CPU time ran out. The wait counts from `since`.
+        """
+        seconds, room = seconds or budgets.DOCUMENT_CPU_SECONDS, budgets.DOCUMENT_BYTES
+        deadline = (since or time.monotonic()) + budgets.DOCUMENT_WAIT_SECONDS
 
         def within_room(body: Body) -> Iterator[bytes]:
             nonlocal room
@@ -137,10 +142,12 @@ class Attachments:
         # The smallest first, so that a large one leaves them their room.
         for found in sorted(self._documents, key=lambda found: found.body.end - found.body.start):
             if seconds > 0 and room > 0:
-                found.reply = helper.read_document(found.read_as, within_room(found.body), seconds)
+                blocks = within_room(found.body)
+                found.reply = helper.read_document(found.read_as, blocks, seconds, deadline)
                 seconds = found.reply.seconds_left
                 if room < 0:
                     found.reply = found.reply._replace(is_complete=False)
+        return seconds <= 0 and not all(found.reply.is_complete for found in self._documents)
 
     def read(self, read_shared: SharingHtmlReader) -> AttachedContent:
         if not self._all:
