@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Commands must not see this machine's own Postfix and Dovecot.
 os.environ["MAIL_CONFIG"] = os.environ["CONFIG_FILE"] = "/nonexistent"
+# Under nohup, or in a shell's background, these are ignored, and each process that a test starts
+# would inherit that. A handler is not inherited, so with this one only the suite ignores them.
+_SENT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+for _number in _SENT_SIGNALS:
+    if signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_UNBLOCK, _SENT_SIGNALS)
 
 
 @pytest.fixture(scope="session", autouse=True)

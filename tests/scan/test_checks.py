@@ -10,7 +10,7 @@ from spamfilter.learning.returned_mail import sent_report
 from spamfilter.model import weights
 from spamfilter.model.example import prepare
 from spamfilter.model.report import Report
-from spamfilter.scan.checks.authentication import DMARC_FAIL, DMARC_REJECT
+from spamfilter.scan.checks.authentication import DMARC_FAIL, DMARC_REJECT, SENDER_UNKNOWN
 from spamfilter.scan.checks.base import Context, Findings
 from spamfilter.scan.checks.dns_lists import list_tests
 from spamfilter.scan.envelope import Envelope
@@ -62,6 +62,26 @@ def test_good_text_does_not_outweigh_a_forgery_which_is_tagged_and_gives_no_labe
     decision, taught = scanned(Filter(), ham(99), REJECTED)
     assert (decision.verdict, decision.reason, decision.reject) == ("spam", "tests", False)
     assert taught is None
+
+
+@pytest.mark.parametrize("count", [0, 40], ids=["not ready", "ready"])
+def test_a_rescue_beats_the_tests_for_that_user(count):
+    mail_filter, content = Filter(count), ham(99)
+    mail_filter.teach("ham", content, ALICE, verdict="spam")
+    rescued, _ = scanned(mail_filter, content, REJECTED)
+    assert {"REPORTED_HAM", "DMARC_REJECT"} <= set(rescued.test_names)
+    assert (rescued.verdict, rescued.reason) == (
+        ("ham", "reported") if count else ("unsure", "not-ready")
+    )
+    other, _ = scanned(mail_filter, content, REJECTED, "bob@example.org")
+    assert (other.verdict, other.reason) == ("spam", "tests")
+
+
+def test_our_own_domain_is_not_called_forged_while_dns_is_down():
+    mail_filter, content = Filter(), ham(99, sender="chief@example.org")
+    assert scanned(mail_filter, content)[0].test_names == ["FORGED_DOMAIN"]
+    decision, _ = scanned(mail_filter, content, (SENDER_UNKNOWN,))
+    assert (decision.verdict, decision.test_names) == ("ham", ["SENDER_UNKNOWN"])
 
 
 def test_a_dmarc_failure_is_only_weighed_on_a_list_that_this_user_reads():

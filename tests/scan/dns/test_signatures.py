@@ -57,6 +57,13 @@ def test_from_must_be_signed(names):
     assert names(content) == INVALID
 
 
+def test_an_added_from_breaks_a_signature_that_names_from_only_once(names):
+    # By default dkimpy names From twice, and then any verifier notices.
+    content = signed(letter(), include_headers=[b"from", b"subject"])
+    assert names(content) == VALID
+    assert names(b"From: chief@bank.example\r\n" + content) == INVALID
+
+
 def test_text_behind_the_signed_length_is_neither_trusted_nor_a_failure(names):
     content = signed(letter(), length=True)
     assert names(content) == VALID
