@@ -21,14 +21,20 @@ from benchmarks.common import (
 )
 from spamfilter.admin.inspection import Inspector
 from spamfilter.config import load as load_config
-from spamfilter.model.likeness import Fingerprint
+from spamfilter.config.settings import ModelOptions
+from spamfilter.mail.extract import Extract
+from spamfilter.mail.headers import first_values
+from spamfilter.model.example import prepare
+from spamfilter.model.likeness import Fingerprint, Vocabulary
 from spamfilter.store.database import batches
 from spamfilter.store.history import History
 from spamfilter.store.history_search import Query, search
 from spamfilter.store.ledger import Ledger
 from tests.support.console import Console
+from tests.support.mail import extract_of
 from tests.support.product import COMMAND, Site
 from tests.support.servers import Postgresql
+from tests.support.short_mail import FOR_A_MILLION_PAIRS, alike_pairs, notes
 from tests.support.system import free_port
 
 DAYS = 30
@@ -186,6 +192,24 @@ def likeness(scratch, index):
     spam = sum(label == "spam" for label, _ in labelled)
     print(f"{crossed} of {len(labelled)} tries found mail of the other class.")
     print(f"{accompanied} of {spam} spam found a near-copy.")
+    for name, texts in (("notes", notes(FOR_A_MILLION_PAIRS)), ("lines", short_lines(index))):
+        pairs = len(texts) * (len(texts) - 1) // 2
+        print(f"{len(alike_pairs(texts))} of {pairs:,} pairs of unrelated short {name} are alike.")
+
+
+def short_lines(index):
+    """Subjects and first lines of one to nine words. No two share over two thirds of them."""
+    lines = set()
+    for _, file in read_index(index):
+        extract = extract_of(file.read_bytes())
+        lines |= {first_values(extract.headers).get("subject", ""), extract.text.partition("\n")[0]}
+    chosen = {}
+    for line in random.Random(0).sample(sorted(lines), len(lines)):
+        words = set(Vocabulary.of(prepare(Extract(text=line), ModelOptions())).words)
+        is_new = (3 * len(words & other) <= 2 * len(words | other) for other in chosen.values())
+        if len(chosen) < FOR_A_MILLION_PAIRS and 0 < len(words) < 10 and all(is_new):
+            chosen[line] = words
+    return list(chosen)
 
 
 def main():

@@ -11,6 +11,7 @@ from spamfilter.mail.sender import Sender, read_sender
 from spamfilter.model.features import Features, features
 from spamfilter.model.tokens import tokens
 
+_FIRST_WORDS = 200
 _VERIFIED = ("SENDER_VERIFIED", 0.0)  # the test by which the DNS checks confirm a From domain
 
 
@@ -18,16 +19,14 @@ class Example(NamedTuple):
     features: Features
     sender: Sender
     content: bytes  # a digest that is the same when the same thing is sent again
-    words: Sequence[bytes] = ()  # of the subject and the text; only if asked for
+    first_words: bytes = b""  # of the subject and the text, joined by spaces to save memory
 
 
-def prepare(extract: Extract, options: ModelOptions, with_words: bool = False) -> Example:
-    return prepare_all([extract], options, with_words)[0]
+def prepare(extract: Extract, options: ModelOptions) -> Example:
+    return prepare_all([extract], options)[0]
 
 
-def prepare_all(
-    extracts: Sequence[Extract], options: ModelOptions, with_words: bool = False
-) -> list[Example]:
+def prepare_all(extracts: Sequence[Extract], options: ModelOptions) -> list[Example]:
     """Faster for each message than `prepare`, as it goes stage by stage."""
     senders = [
         read_sender(extract.headers, options.trusted_servers, _VERIFIED in extract.tests)
@@ -36,7 +35,9 @@ def prepare_all(
     found = [tokens(*pair, options) for pair in zip(extracts, senders, strict=True)]
     hashed = [features(runs, outline, options.counts) for runs, outline in found]
     return [
-        Example(slots, sender, _content_digest(extract, sender), runs[-1][2] if with_words else ())
+        Example(
+            slots, sender, _content_digest(extract, sender), b" ".join(runs[-1][2][:_FIRST_WORDS])
+        )
         for slots, sender, extract, (runs, _) in zip(hashed, senders, extracts, found, strict=True)
     ]
 

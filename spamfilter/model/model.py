@@ -22,7 +22,14 @@ from spamfilter.model.features import SLOT_BITS
 from spamfilter.model.hash_table import HashTable
 from spamfilter.model.influence import Influence
 from spamfilter.model.learner import COLUMNS, TOTALS, Learner, Weighing
-from spamfilter.model.near_copies import Given, NearCopies
+from spamfilter.model.likeness import (
+    GROUP_BYTES,
+    GROUPS,
+    Fingerprint,
+    Given,
+    NearCopies,
+    Vocabulary,
+)
 from spamfilter.model.overrides import Overrides
 from spamfilter.model.report import (
     ALIAS,
@@ -40,7 +47,7 @@ from spamfilter.model.tuning import SPAM_TUNING
 from spamfilter.model.unlabelled import Quotas
 from spamfilter.model.weights import Weights
 
-VERSION = 3
+VERSION = 4
 READY_MESSAGES = 20  # of each class, before any mail is marked
 _CALIBRATE_FROM = 3  # messages of each class; earlier scores mean nothing
 _CALIBRATE_ABOVE = 0.25  # importance; a report that counts for less is likely wrong
@@ -75,6 +82,7 @@ class ModelSpec(Struct, frozen=True):
                 ("overrides", "<u4", (_HASH_TABLE_CELLS,)),
                 ("history", "<u4", (_HASH_TABLE_CELLS,)),
                 ("near_copies", "<u4", (_HASH_TABLE_CELLS,)),
+                ("group_sketches", "u1", (GROUPS, GROUP_BYTES)),
                 ("correspondents", "<u4", (_HASH_TABLE_CELLS,)),
                 ("accounts", "<u4", (_HASH_TABLE_CELLS // 2,)),
                 ("totals", "<f8", (1 + count, TOTALS)),
@@ -82,6 +90,7 @@ class ModelSpec(Struct, frozen=True):
                 ("taught", "<f8", (1,)),
                 ("misses_owed", "<f8", (1,)),
                 ("calibration", "<f8", (calibration.SIZE,)),
+                ("group_count", "<u8", (1,)),
             ]
         )
 
@@ -101,7 +110,9 @@ class Model:
         )
         self._history = HashTable(arrays["history"])
         self.overrides = Overrides(HashTable(arrays["overrides"]), self._history)
-        self._near_copies = NearCopies(HashTable(arrays["near_copies"]))
+        self._near_copies = NearCopies(
+            HashTable(arrays["near_copies"]), arrays["group_sketches"], arrays["group_count"]
+        )
         self._quotas = Quotas(self._history)
         self._misses_owed = arrays["misses_owed"]
         self.influence = Influence(HashTable(arrays["accounts"]), arrays["taught"])
@@ -151,7 +162,7 @@ class Model:
         if not report.inferred:
             self._history.put(_HAS_TEACHERS, 1)
         given = Given.of(report.label, report.inferred)
-        earlier = self._near_copies.add(example.features, given)
+        earlier = self._note_label(report, example, given)
         if report.inferred and earlier & (given | Given.STATED):
             return None
         weighing = self.learner.weigh(example.features)
@@ -171,6 +182,11 @@ class Model:
         if self.spec.categories and not is_spam and not self._is_sorted(report):
             self.categories.learn(example.features, NO_CATEGORY, importance * _UNSORTED_IMPORTANCE)
         return points
+
+    def _note_label(self, report: Report, example: Example, given: Given) -> Given:
+        """Returns the labels that the message and its near-copies had before."""
+        fingerprint = Fingerprint.of(report.extract, example, Vocabulary.of(example), [report.user])
+        return self._near_copies.add(fingerprint, given)
 
     def _importance(
         self, report: Report, example: Example, weighing: Weighing, overturns_guess: bool
@@ -205,7 +221,7 @@ class Model:
     def _learn_unlabelled(self, report: Report, example: Example) -> None:
         if self.missing or not self._quotas.admit(example.sender, report.time):
             return
-        if self._near_copies.add(example.features, Given.UNLABELLED):
+        if self._note_label(report, example, Given.UNLABELLED):
             return
         weighing, was_marked = self.learner.weigh(example.features), report.verdict == SPAM
         has_teachers = bool(self._history.get(_HAS_TEACHERS))

@@ -16,15 +16,15 @@ _CHANCE = 1 / 16  # that four bits of two different picks agree
 _MULTIPLIERS = np.array([xxh3_64_intdigest(bytes([n])) >> 32 | 1 for n in range(HASHES)], "u4")
 
 
-def picks(features: NDArray[np.integer[Any]], count: int = HASHES) -> NDArray[np.uint32]:
-    hashes = _MULTIPLIERS[:count, None] * (features.astype(np.uint32) + 1)
+def _picks(features: NDArray[np.integer[Any]]) -> NDArray[np.uint32]:
+    hashes = _MULTIPLIERS[:, None] * (features.astype(np.uint32) + 1)
     lowest: NDArray[np.uint32] = np.minimum.reduce(hashes, axis=1, initial=2**32 - 1)
     return lowest
 
 
 def sketch(features: NDArray[np.integer[Any]]) -> bytes:
     """Four bits of each pick: the first hex digit of its lowest byte."""
-    return bytes.fromhex(picks(features).astype(np.uint8).tobytes().hex()[::2])
+    return bytes.fromhex(_picks(features).astype(np.uint8).tobytes().hex()[::2])
 
 
 def similarity(first: bytes, second: bytes) -> float:

@@ -1,7 +1,6 @@
 """Makes the history's row for a message. Each text is cut, so a sender cannot swell a row."""
 
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from spamfilter.mail.domains import registered_domain
@@ -9,9 +8,9 @@ from spamfilter.mail.extract import Extract
 from spamfilter.mail.fields import kept_fields
 from spamfilter.mail.headers import Fields, first_values
 from spamfilter.mail.sender import split_mailbox
-from spamfilter.model.features import Features
+from spamfilter.model.example import Example
 from spamfilter.model.learner import Weighing
-from spamfilter.model.likeness import WORDS_READ, Fingerprint, Vocabulary
+from spamfilter.model.likeness import Fingerprint, Vocabulary
 from spamfilter.model.reasons import Reasons, link_scores, parts_of_score, telling_words
 from spamfilter.scan.checks.base import Context, Test
 from spamfilter.scan.checks.overrides import REPORTED_HAM, REPORTED_SPAM, deciding_override
@@ -32,25 +31,26 @@ class DraftRow(NamedTuple):
     """
 
     row: HistoryRow
-    scored: tuple[Features, Weighing] | None = None
-    words: Sequence[bytes] = ()
+    scored: tuple[Example, Weighing] | None = None
     found: Extract = Extract()
 
     def finished(self) -> HistoryRow:
         row, found = self.row, self.found
         if self.scored:
+            example, weighing = self.scored
             domains = sorted(set(map(registered_domain, found.link_hosts)))[:LINK_DOMAINS]
-            vocabulary = Vocabulary.of(self.words)
+            vocabulary = Vocabulary.of(example)
             row.link_domains, row.attachments = domains, found.attachments[:ATTACHMENTS]
-            row.fingerprint = Fingerprint.of(vocabulary, [*domains, found.attachments_digest])
+            row.fingerprint = Fingerprint.of(found, example, vocabulary, row.recipients)
             if parts := row.reasons.parts:
-                words = telling_words(*self.scored, vocabulary)
-                row.reasons = Reasons(parts, *words, link_scores(*self.scored, domains))
+                words = telling_words(example.features, weighing, vocabulary)
+                row.reasons = Reasons(
+                    parts, *words, link_scores(example.features, weighing, domains)
+                )
         return row
 
 
 def scanned_row(context: Context, decision: Decision, identity: bytes, size: int) -> DraftRow:
-    """`context.example` must have its words."""
     found, example = context.extract, context.example
     threshold = context.config.policy.spam_score
     row = _row(context.envelope, found.headers, decision, threshold, identity, size)
@@ -60,8 +60,7 @@ def scanned_row(context: Context, decision: Decision, identity: bytes, size: int
     row.tests = [_test_result(test, context, decision) for test in decision.tests]
     if REPORTED_HAM in decision.tests or REPORTED_SPAM in decision.tests:
         row.override = deciding_override(context)
-    scored = example.features, context.weighing
-    return DraftRow(row, scored, example.words[:WORDS_READ], found)
+    return DraftRow(row, (example, context.weighing), found)
 
 
 def unscanned_row(

@@ -96,7 +96,7 @@ class Scanner:
             for (said, message), each, found in zip(unstamped, envelopes, extracts, strict=True)
         ]
         extracts = list(map(_with_findings, extracts, findings))
-        examples = prepare_all(extracts, model.spec.options, with_words=True)
+        examples = prepare_all(extracts, model.spec.options)
         return [
             Context.of(each, found, example, model, self.config, said)
             for each, found, example, said in zip(
@@ -122,7 +122,7 @@ class Scanner:
         found = await self._extract(message)
         findings = await self._look_up(envelope, message, found)
         found = _with_findings(found, findings)
-        example = prepare(found, file.model.spec.options, with_words=True)
+        example = prepare(found, file.model.spec.options)
         context = Context.of(envelope, found, example, file.model, self.config, findings)
         decision = decide(context)
         tag = policy.subject_tag if decision.verdict == SPAM and not policy.shadow else ""

@@ -15,7 +15,7 @@ from spamfilter.model.reasons import Reasons
 from spamfilter.model.report import fold_user
 
 DECIDING = "*"  # behind a test's name in the `tests` column
-ID_DIGITS = 12  # of the row's id, behind its sketch: see `history_search`
+ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `history_search`
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
 
@@ -57,6 +57,9 @@ class HistoryRow(Struct, array_like=True):
     action: str = ""  # a label of `metrics.MESSAGES`; empty for a message that is only looked at
     replies: Sequence[str] = ()  # of the next hop: one for all recipients, or one for each
 
+    def __post_init__(self) -> None:
+        self.fingerprint = self.fingerprint.upgraded(self.message)
+
     @property
     def address(self) -> str:
         return split_mailbox(self.author)[1]
@@ -76,7 +79,7 @@ def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
     address = row.address
     return (
         *(row.time, int(row.time // 3600), row.message, row.verdict, row.other_verdict, row.action),
-        f"{row.fingerprint.whole.hex()}{number:0{ID_DIGITS}x}" if row.fingerprint.whole else "",
+        "".join([f"{key.hex()}{number:0{ID_DIGITS}x}" for key in row.fingerprint.keys]),
         ",".join([test.name + DECIDING * test.is_deciding for test in row.tests]),
         address.replace("\0", ""),
         _lines([address, row.mail_from or "", row.login], split_mailbox(row.author)[0]),

@@ -2,8 +2,8 @@
 
 Any part of an address or a subject can be searched for, and no index serves that. So a search reads
 through the narrow `history` table from the newest row back, a stretch at a time, until it has
-enough. Likeness is found the same way: the database joins a stretch's sketches into one string,
-which NumPy compares at once. Each sketch ends in its row's id.
+enough. Likeness is found the same way: the database joins the keys of a stretch's fingerprints
+into one string, which NumPy compares at once. Each key ends in its row's id.
 """
 
 import re
@@ -72,9 +72,12 @@ def _alike(
     if not joined or not like.whole:
         return []
     table = np.frombuffer(joined.encode(), np.uint8).reshape(-1, HASHES + ID_DIGITS)
-    agrees = table[:, :HASHES] == np.frombuffer(like.whole.hex().encode(), np.uint8)
-    alike = table[np.einsum("ij->i", agrees.view(np.uint8)) >= picks_agreeing_at(ALIKE)]
-    return [int(line[HASHES:].tobytes(), 16) for line in alike]
+    ids: set[int] = set()
+    for key in like.keys:
+        agrees = table[:, :HASHES] == np.frombuffer(key.hex().encode(), np.uint8)
+        alike = table[np.einsum("ij->i", agrees.view(np.uint8)) >= picks_agreeing_at(ALIKE)]
+        ids.update(int(line[HASHES:].tobytes(), 16) for line in alike)
+    return list(ids)
 
 
 def _conditions(query: Query) -> Iterator[tuple[str, object]]:

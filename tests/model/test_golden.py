@@ -17,6 +17,7 @@ from tests.support.system import ROOT
 GOLDEN = {
     2: ("b47825b799d79da4", [0.893, 0.917, 20.834, -11.844]),
     3: ("b47825b799d79da4", [0.893, 0.917, 20.834, -11.844]),
+    4: ("b47825b799d79da4", [0.893, 0.917, 20.834, -11.844]),
 }
 _ROUTE = (
     f"{PASSED}Received: from mx.shop.example (mx.shop.example [192.0.2.7]) by mx.example.org\n"
