@@ -74,6 +74,7 @@ SKIPS = Counter(
         "empty",
         "too-big",
         "damaged",
+        "bomb",
         "password",
         "encrypted",
         "unreadable",

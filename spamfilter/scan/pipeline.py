@@ -5,10 +5,8 @@ It waits only for DNS and for the helper that reads PDF and TNEF files, and othe
 meanwhile.
 """
 
-import asyncio
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -17,6 +15,7 @@ from spamfilter.config import Config
 from spamfilter.errors import StateProblem
 from spamfilter.logs import log, where
 from spamfilter.mail import stamp
+from spamfilter.mail.attachments.waiting import read_in_turn
 from spamfilter.mail.extract import Extract, MessageReader, extract
 from spamfilter.mail.message import Message
 from spamfilter.model.aliases import id_of
@@ -40,8 +39,6 @@ class Scanner:
     def __init__(self, config: Config, model_file: ModelFile | None = None) -> None:
         self.config = config
         self._file = model_file
-        # Not the shared executor: a queue of hostile documents would hold up its other users.
-        self._document_thread = ThreadPoolExecutor(1)
         self._lookups = None
         if config.dns.resolver:
             from spamfilter.scan.dns.lookups import Lookups  # its libraries take time and memory
@@ -110,16 +107,14 @@ class Scanner:
         client = envelope.client if envelope.is_from_outside else ""
         return await self._lookups.run(envelope._replace(client=client), message, found)
 
-    async def _extract(self, message: Message) -> Extract:
+    async def _extract(self, envelope: Envelope, message: Message) -> Extract:
         reader = MessageReader(message)
-        if reader.attachments.has_documents:
-            loop = asyncio.get_running_loop()
-            await loop.run_in_executor(self._document_thread, reader.attachments.read_documents)
+        await read_in_turn(reader.attachments, envelope.client)
         return reader.extract()
 
     async def _scan(self, envelope: Envelope, message: Message) -> Result:
         started, file, policy = time.perf_counter(), self.model_file, self.config.policy
-        found = await self._extract(message)
+        found = await self._extract(envelope, message)
         findings = await self._look_up(envelope, message, found)
         found = _with_findings(found, findings)
         example = prepare(found, file.model.spec.options)
