@@ -14,6 +14,7 @@ from spamfilter.config import Config
 from spamfilter.config.dns import DnsList
 from spamfilter.evaluation.replay import Outcome, Replay
 from spamfilter.evaluation.users import SECONDS_PER_MESSAGE, Behaviour, Simulation
+from spamfilter.mail.received import read_received
 from spamfilter.model.example import prepare
 from spamfilter.model.model import ModelSpec
 from spamfilter.scan.checks.base import Findings
@@ -38,7 +39,9 @@ class SiteWithList(Replay):
         path, report, _ = self._messages[position]
         context = self.context(position, recipients)
         if self._chance.random() < LISTED[report.label]:
-            context = context._replace(findings=LISTING)
+            client = read_received(context.example.sender.received).client
+            envelope = context.envelope._replace(client=client)
+            context = context._replace(findings=LISTING, envelope=envelope)
         decision = decide(context)
         if taught := lesson(context, decision, report.message, b""):
             example = prepare(taught.extract, context.model.spec.options)

@@ -19,9 +19,9 @@ import yaml
 
 from benchmarks.common import sandbox
 from spamfilter.config.dns import Dns
+from spamfilter.mail.envelope import Envelope
 from spamfilter.scan.dns import spf
 from spamfilter.scan.dns.resolver import Queries, Resolver
-from spamfilter.scan.envelope import Envelope
 
 TIMEOUT = "TIMEOUT"
 

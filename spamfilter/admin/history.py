@@ -1,4 +1,4 @@
-"""Rows of the history with what happened to their messages later, and erasing a user's rows."""
+"""Rows of the history with what happened to their messages later."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,9 +13,6 @@ from spamfilter.config import Config
 from spamfilter.config.dns import Dns
 from spamfilter.errors import InputProblem
 from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.learning.updating import current_model
-from spamfilter.model.aliases import id_of
-from spamfilter.model.report import fold_user
 from spamfilter.store.database import batches
 from spamfilter.store.history import History
 from spamfilter.store.history_row import HistoryRow
@@ -69,20 +66,6 @@ def specimen_at(argument: str, config: Config, ledger: Ledger) -> Specimen:
     with Inspector(replace(config, dns=Dns())) as inspector:
         inspection = inspector.inspect(content)
     return Specimen(inspection.row, inspection.mail)
-
-
-def forget_rows(config: Config, ledger: Ledger, user: str) -> int:
-    """To be called before the user's reports are erased, since those tell their aliases."""
-    history = History(ledger)
-    if not history.id_range():
-        return 0
-    aliases, user_id = current_model(config).model.overrides.aliases, id_of(user)
-    # A user without a domain stands for that name in any domain, but not as a stranger's address.
-    own = {user, *(f"{user}@{domain.lower()}" for domain in config.site.domains)}
-    return history.forget(
-        is_recipient=lambda address: user_id in aliases.users_behind(address),
-        is_author=lambda address: fold_user(address) in own,
-    )
 
 
 def _entries(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[HistoryEntry]:

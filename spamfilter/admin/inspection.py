@@ -10,12 +10,12 @@ from spamfilter.errors import InputProblem
 from spamfilter.learning.returned_mail import ReturnedMail
 from spamfilter.learning.updating import current_model
 from spamfilter.mail.attachments.reading import File
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.files.found import SKIP_TEXTS
 from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.message import Message
 from spamfilter.scan.checks.base import Context
 from spamfilter.scan.draft_row import scanned_row
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.pipeline import Scanner
 from spamfilter.scan.policy import Decision, decide
 from spamfilter.store.history_row import HistoryRow

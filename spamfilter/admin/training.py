@@ -44,7 +44,7 @@ def forget_mail(config: Config, ledger: Ledger, paths: Iterable[str]) -> int:
     returned = (ReturnedMail(content, key) for content in contents if content)
     # A teaching folder has learned the attached messages in place of the one that forwards them.
     return ledger.forget_messages(
-        [m.identity for mail in returned for m in (mail, *mail.forwarded())]
+        [m.identity for mail in returned for m in (mail, *mail.attached())]
     )
 
 

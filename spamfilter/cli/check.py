@@ -12,11 +12,11 @@ from spamfilter.admin.wording import printable
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.errors import InputProblem
 from spamfilter.learning.updating import current_model
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.files.found import SKIP_TEXTS, Found
 from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.message import Message
 from spamfilter.model.report import SPAM
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.pipeline import Scanner
 from spamfilter.scan.policy import Decision, decide
 

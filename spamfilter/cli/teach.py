@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from spamfilter.admin.history import forget_rows
+from spamfilter.admin.erasure import forget_user, wipe_copies
 from spamfilter.admin.inputs import is_sorted_by_label
 from spamfilter.admin.status import in_words
 from spamfilter.admin.training import forget_mail, import_mailboxes, train
@@ -66,29 +66,39 @@ def import_command(**flags: Any) -> int:
 
 @command("forget", "--user alice@example.org --since 2d")
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option("--user", metavar="NAME", help="Erase this user's reports and history.")
+@click.option("--user", metavar="NAME", help="Erase this user's reports and mail.")
 @since_option
 def forget_command(
     paths: tuple[str, ...], user: str | None, since: float | None, **flags: Any
 ) -> None:
     """Erase the reports on some messages, or those of a user.
 
-    The model is rebuilt as if they had never been given. Without --since, the user's rows of the
-    history are erased too.
+    The model is rebuilt as if they had never been given. Without --since, all that is stored of the
+    user's mail is erased too, in the ledger and in the history.
     """
     user = user and fold_user(user)  # a blank name would be the site's
     if bool(paths) == bool(user) or (since is not None and not user):
         raise click.UsageError("Give either PATH, or --user with or without --since.")
     config = with_state(flags)
     with Ledger.open(config) as ledger:
-        rows = forget_rows(config, ledger, user) if user and since is None else 0
-        count = ledger.forget_user(user, since or 0) if user else forget_mail(config, ledger, paths)
+        if user and since is None:
+            count, rows, watched = forget_user(config, ledger, user)
+        elif user:
+            count, rows, watched = ledger.forget_user(user, since or 0), 0, []
+        else:
+            count, rows, watched = forget_mail(config, ledger, paths), 0, []
         print(f"erased {counted(count, 'report')}")
         if rows:
             print(f"erased {counted(rows, 'row')} of the history")
         elif user and not count:
             complain("`spamfilter reports` shows the users' names and the reports' times")
+        if watched:
+            complain(
+                f"{watched[0]} is still watched, so its name stays and its new mail is learned"
+            )
         update_model(config, ledger)
+        for file in wipe_copies(config, ledger):
+            print(f"deleted {file}")
 
 
 def _say_if_not_ready(model: Model) -> None:

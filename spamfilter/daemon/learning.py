@@ -10,6 +10,7 @@ from spamfilter.config import Config
 from spamfilter.daemon.children import Beat, is_told_to_stop
 from spamfilter.daemon.readiness import HAS_MODEL
 from spamfilter.daemon.traffic import TrafficRecorder, publish_live_accuracy
+from spamfilter.daemon.upkeep import keep_tidy
 from spamfilter.errors import Problem
 from spamfilter.learning.sources import all_sources
 from spamfilter.learning.trainer import Trainer
@@ -18,7 +19,7 @@ from spamfilter.logs import RetriedFault, log
 from spamfilter.model.report import CLASSES
 from spamfilter.store.health import Health, setting_digests, write_health
 from spamfilter.store.ledger import Ledger
-from spamfilter.store.retention import advance_clock, apply_retention
+from spamfilter.store.retention import advance_clock
 from spamfilter.store.state import WRITER_LOCK, try_lock
 
 POLL_SECONDS = 0.2
@@ -26,7 +27,6 @@ RETRY_SECONDS = 1.0
 SEAL_AFTER_SECONDS = 30  # without learning
 LIVE_SECONDS = 5
 CLOCK_SECONDS = 60
-RETENTION_SECONDS = 86400
 _NICENESS = 10  # mail comes first
 
 
@@ -38,21 +38,6 @@ def run_learning(config: Config, beat: Beat) -> None:
             return
     with lock:
         _Learning(config, beat).run()
-
-
-def _keep_retention(config: Config) -> None:
-    """In a thread, since going through a large ledger takes seconds, and reports must not wait."""
-    fault = RetriedFault("retention waits")
-    while True:
-        try:
-            with Ledger.open(config) as ledger:
-                if erased := apply_retention(ledger, config.retention, time.time()):
-                    log.info("retention", erased=erased)
-            fault.clear()
-            time.sleep(RETENTION_SECONDS)
-        except Exception as error:
-            fault.note(error)
-            time.sleep(CLOCK_SECONDS)
 
 
 class _Learning:
@@ -70,7 +55,7 @@ class _Learning:
     def run(self) -> None:
         for watcher in self._watchers:
             watcher.start()
-        threading.Thread(target=_keep_retention, args=(self._config,), daemon=True).start()
+        threading.Thread(target=keep_tidy, args=(self._config,), daemon=True).start()
         self._publish()
         while True:
             try:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from spamfilter.config import Config
+from spamfilter.mail.envelope import Envelope
 from spamfilter.model.example import Example
 from spamfilter.model.model import Model, ModelSpec
 from spamfilter.model.report import Report
 from spamfilter.scan.checks.base import Context
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.policy import decide
 
 

@@ -3,16 +3,25 @@
 import time
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 from msgspec.structs import replace
 
+from spamfilter.config import Config
 from spamfilter.mail import stamp
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
 from spamfilter.mail.forwarded import forwarded_messages
 from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.message import Message
+from spamfilter.mail.sender import is_within, split_mailbox
+from spamfilter.model.aliases import recipient_ids
 from spamfilter.model.correspondents import facts_of
-from spamfilter.model.report import EVERYONE, SENT, Report, fold_user
+from spamfilter.model.example import prepare
+from spamfilter.model.report import EVERYONE, SENT, SPAM, Report, fold_user
+
+_DELIVERY_FIELDS = ("delivered-to", "x-original-to", "envelope-to")
+_DELIVERIES_READ = 10  # the topmost, which our own servers wrote
 
 
 class ReturnedMail:
@@ -26,6 +35,10 @@ class ReturnedMail:
         # Dovecot leaves out Delivered-To when it is handed a message for several mailboxes.
         last_hop = stored.header.values.get("received", "")
         self.is_shared = "with LMTP" in last_hop and "delivered-to" not in stored.header.values
+        named = (value for name, value in stored.header.fields if name in _DELIVERY_FIELDS)
+        self.recipients = recipient_ids(islice(named, _DELIVERIES_READ))
+        if self.stamp and self.stamp.recipient:
+            self.recipients += (self.stamp.recipient,)
         self.identity = self.stamp.identity if self.stamp else stamp.identity(self._message)
 
     @property
@@ -37,14 +50,29 @@ class ReturnedMail:
         """Tells apart two deliveries of one message, of which we may have marked only one."""
         return self.identity + f"{self.marking.time}{self.marking.verdict}".encode()
 
-    def forwarded(self) -> list["ReturnedMail"]:
-        """The messages that a user attached to this one, to have them learned.
+    def attached(self) -> list["ReturnedMail"]:
+        attached = (ReturnedMail(each, self._key) for each in forwarded_messages(self._message))
+        return [mail for mail in attached if mail.has_header]
+
+    def meant(self, config: Config) -> list["ReturnedMail"]:
+        """What someone who teaches this message means: itself, or the messages that it forwards.
 
         A stranger can attach a copy of anyone's mail to spam, hoping that it is learned in the
-        spam's place. So in mail that came through the filter, only what did too counts.
+        spam's place. So unless a local user wrote this, only what came through the filter counts.
         """
-        attached = [ReturnedMail(each, self._key) for each in forwarded_messages(self._message)]
-        return [mail for mail in attached if mail.stamp or (mail.has_header and not self.stamp)]
+        if not (attached := self.attached()) or not self.stamp:
+            return attached or [self]
+        envelope = Envelope().completed_from(self._message, config.site)
+        sender = prepare(self.extract, config.model).sender
+        recipient = split_mailbox(self._message.header.values.get("to", ""))[1]
+        own_domains = [domain.lower() for domain in config.site.domains]
+        is_own = any(is_within(sender.domain, domain) for domain in own_domains)
+        is_from_inside = envelope.client and not envelope.is_from_outside
+        if envelope.login or (is_own and (sender.is_authenticated or is_from_inside)):
+            return attached
+        may_be_own = is_own if own_domains else recipient.endswith(f"@{sender.domain}")
+        may_be_covering_note = may_be_own and self.stamp.verdict != SPAM
+        return [mail for mail in attached if mail.stamp] or ([] if may_be_covering_note else [self])
 
     @cached_property
     def extract(self) -> Extract:
@@ -67,6 +95,7 @@ class ReturnedMail:
             verdict=said.verdict if said else "",
             category=said.category if said else "",
             scanned=said.time if said else 0,
+            recipients=self.recipients,
         )
 
 

@@ -32,6 +32,8 @@ _STEPS = (
         "CREATE TABLE ledger (epoch TEXT, last_seq INTEGER, losses INTEGER)",
         "INSERT INTO ledger VALUES ('', 0, 0)",
     ),
+    # Since when each folder or mailbox has not been there to watch.
+    ("CREATE TABLE missing (name BLOB PRIMARY KEY, since REAL) WITHOUT ROWID",),
 )
 
 

@@ -17,6 +17,11 @@ from spamfilter.store.database import Sqlite, batches, marks
 FILE_NAME = "feedback.db"
 # A message that is moved is missing from one folder before it is found in the next.
 _GONE_SECONDS = 86400
+_NAME_COLUMNS = {
+    **dict.fromkeys(("folders", "items", "files"), "folder"),
+    "deliveries": "mailbox",
+    "missing": "name",
+}
 _STATE_COLUMNS = ", ".join(DeliveryState._fields)
 
 
@@ -184,6 +189,31 @@ class SyncState:
             "UPDATE ledger SET epoch = ?, last_seq = ?, losses = ?", (epoch, last_seq, losses)
         )
         return int(losses)
+
+    def names(self) -> set[str]:
+        """Of all the folders and mailboxes that anything is kept of."""
+        selects = (f"SELECT {column} FROM {table}" for table, column in _NAME_COLUMNS.items())
+        return {fsdecode(name) for (name,) in self.database.run(" UNION ".join(selects))}
+
+    def last_change(self, mailbox: str) -> float:
+        select = "SELECT COALESCE(MAX(time), 0) FROM deliveries WHERE mailbox = ?"
+        return float(self.database.run(select, (fsencode(mailbox),))[0][0])
+
+    def note_missing(self, names: set[str], now: float) -> dict[str, float]:
+        """Returns since when each of them has been missing."""
+        with self.database.writing():
+            before: dict[bytes, float] = dict(self.database.run("SELECT name, since FROM missing"))
+            since = {name: before.get(fsencode(name), now) for name in names}
+            self.database.run("DELETE FROM missing")
+            self.database.insert("missing", "name, since", [(fsencode(n), since[n]) for n in since])
+        return since
+
+    def drop(self, names: Iterable[str]) -> None:
+        """All that is kept of these folders and mailboxes."""
+        rows = [(fsencode(name),) for name in names]
+        with self.database.writing():
+            for table, column in _NAME_COLUMNS.items():
+                self.database.run_many(f"DELETE FROM {table} WHERE {column} = ?", rows)
 
     def expire(self, now: float, kept_seconds: float) -> None:
         self.database.run("DELETE FROM deliveries WHERE time < ?", (now - kept_seconds,))

@@ -21,7 +21,7 @@ from pathlib import Path
 
 from spamfilter import metrics
 from spamfilter.config import Config
-from spamfilter.model.example import prepare, prepare_all
+from spamfilter.model.example import examples_of
 from spamfilter.model.model import Model, ModelSpec
 from spamfilter.model.report import HAM, SPAM, UNSURE, Report
 from spamfilter.store.checkpoints import LEAST_REPORTS, STRIDE, Checkpoints, Plan
@@ -108,7 +108,7 @@ class Trainer:
 
     def _learn_and_count(self, model: Model, report: Report) -> None:
         was_ready = not model.missing
-        points = model.learn(report, prepare(report.extract, model.spec.options))
+        points = model.learn(report, *examples_of([report], model.spec.options))
         if points is not None:
             predicted = SPAM if points >= self.config.policy.spam_score else HAM
             metrics.PREDICTIONS.add(report.label, predicted if was_ready else UNSURE)
@@ -169,6 +169,6 @@ class Trainer:
 
 
 def _learn_all(model: Model, reports: list[Report]) -> None:
-    examples = prepare_all([report.extract for report in reports], model.spec.options)
+    examples = examples_of(reports, model.spec.options)
     for report, example in zip(reports, examples, strict=True):
         model.learn(report, example)

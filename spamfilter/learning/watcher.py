@@ -13,10 +13,8 @@ from spamfilter.learning.sources import NewSource
 from spamfilter.learning.sync_state import SyncState
 from spamfilter.logs import RetriedFault, log
 from spamfilter.store.ledger import Ledger
-from spamfilter.store.retention import trusted_time
 
 RETRY_SECONDS = 2.0
-_EXPIRY_SECONDS = 86400
 
 
 class Watcher(threading.Thread):
@@ -51,7 +49,6 @@ class Watcher(threading.Thread):
             closing(open_sync_state(state_dir, is_suspect)) as state,
         ):
             collector = Collector(self._config, ledger, state, self.source.kind)
-            next_expiry = 0.0
             while True:
                 collector.start_pass()
                 seconds = self.source.poll(collector)
@@ -59,11 +56,6 @@ class Watcher(threading.Thread):
                 self.last_pass = time.monotonic()
                 self.fault.clear()
                 self._log(collector)
-                if time.monotonic() >= next_expiry:
-                    state.expire(
-                        trusted_time(ledger, time.time()), self._config.retention.days * 86400
-                    )
-                    next_expiry = time.monotonic() + _EXPIRY_SECONDS
                 self.source.wait(seconds)
 
     def _log(self, collector: Collector) -> None:

@@ -36,8 +36,14 @@ def read_received(value: str) -> Received:
 
 def network_of(value: str) -> str:
     """The network that the client is in. Empty if the field names no client."""
+    return network_around(read_received(value).client)
+
+
+def network_around(address: str) -> str:
+    """Empty if the text is no IP address."""
     try:
-        client = ipaddress.ip_address(read_received(value).client)
+        client = ipaddress.ip_address(address)
     except ValueError:
         return ""
+    client = getattr(client, "ipv4_mapped", None) or client
     return str(ipaddress.ip_network((client, _PREFIX_BITS[client.version]), strict=False))

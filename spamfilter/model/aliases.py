@@ -4,6 +4,8 @@ The filter usually sees an address before the mail server expands aliases. The s
 that address, so each stamped message that turns up in a mailbox ties the address to that user.
 """
 
+from collections.abc import Iterable
+
 from xxhash import xxh3_64_digest
 
 from spamfilter.model.hash_table import HashTable
@@ -17,6 +19,17 @@ _UNKNOWN = bytes(ID_BYTES)
 def id_of(name: str) -> bytes:
     """Of a user's name or an address."""
     return xxh3_64_digest(fold_user(name).encode(errors="replace"))
+
+
+def in_any_domain(name: str) -> str:
+    """A site that names its users without a domain has "alice" for alice@ any domain."""
+    return f"{name.partition('@')[0]}@*"
+
+
+def recipient_ids(addresses: Iterable[str]) -> tuple[bytes, ...]:
+    """The ids by which mail to these addresses is found when one of its recipients is forgotten."""
+    names = (name for address in addresses if address for name in (address, in_any_domain(address)))
+    return tuple(dict.fromkeys(map(id_of, names)))
 
 
 class Aliases:

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from spamfilter.config.settings import ModelOptions
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.sender import Sender, read_sender
-from spamfilter.model.features import Features, features
+from spamfilter.model.features import Features, features, packed, unpacked
+from spamfilter.model.report import Report
 from spamfilter.model.tokens import tokens
 
 _FIRST_WORDS = 200
@@ -40,6 +42,23 @@ def prepare_all(extracts: Sequence[Extract], options: ModelOptions) -> list[Exam
         )
         for slots, sender, extract, (runs, _) in zip(hashed, senders, extracts, found, strict=True)
     ]
+
+
+def examples_of(reports: Sequence[Report], options: ModelOptions) -> list[Example]:
+    """Also of reports whose text has expired."""
+    examples = prepare_all([report.extract for report in reports], options)
+    return [
+        each._replace(features=unpacked(report.features), content=report.message)
+        if report.features
+        else each
+        for report, each in zip(reports, examples, strict=True)
+    ]
+
+
+def without_text(report: Report, options: ModelOptions) -> Report:
+    """Still teaches the learner, but no longer settles a message or a sender."""
+    kept = packed(prepare(report.extract, options).features)
+    return replace(report, extract=Extract(tests=report.extract.tests), network="", features=kept)
 
 
 def _content_digest(extract: Extract, sender: Sender) -> bytes:

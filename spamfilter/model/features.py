@@ -49,6 +49,17 @@ def features(runs: list[Run], outline: bytes, with_counts: bool = False) -> Feat
     return Features(distinct >> _BAND_BITS, (distinct + 1) & (BANDS - 1), counts)
 
 
+def packed(found: Features) -> bytes:
+    """Each slot with its group. Where in the text a word stood is left out."""
+    keys = found.slots << _BAND_BITS | found.bands.clip(max=Group.TEXT)
+    return bytes(keys.astype("<u4"))
+
+
+def unpacked(data: bytes) -> Features:
+    keys = np.frombuffer(data, "<u4").astype(np.intp)
+    return Features(keys >> _BAND_BITS, keys & (BANDS - 1))
+
+
 def token_hashes(words: Sequence[bytes]) -> NDArray[np.uint64]:
     return np.fromiter(map(xxh3_64_intdigest, words), np.uint64, len(words))
 

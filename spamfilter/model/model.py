@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions
+from spamfilter.mail.sender import Sender
 from spamfilter.model import calibration, unlabelled
 from spamfilter.model.calibration import POINTS_PER_LOG_ODDS, Calibration
 from spamfilter.model.categories import CATEGORY_SLOT_BITS, Categories
@@ -152,12 +153,15 @@ class Model:
             self._learn_category(report, example, category)
         return None
 
+    def has_quota_for(self, report: Report, sender: Sender) -> bool:
+        return not self._needs_quota(report) or self._quotas.has_room(report, sender)
+
+    def _needs_quota(self, report: Report) -> bool:
+        """Anyone can cause a scan's label. A model that is not ready still takes all good mail."""
+        return report.source == CHECK and (report.label == SPAM or not self.missing)
+
     def _learn_class(self, report: Report, example: Example) -> float | None:
-        if (
-            report.source == CHECK
-            and not self.missing
-            and not self._quotas.admit(example.sender, report.time)
-        ):
+        if self._needs_quota(report) and not self._quotas.admit(report, example.sender):
             return None
         if not report.inferred:
             self._history.put(_HAS_TEACHERS, 1)
@@ -219,7 +223,7 @@ class Model:
             self.calibration.observe(weighing.unpadded - self.learner.drift, is_spam)
 
     def _learn_unlabelled(self, report: Report, example: Example) -> None:
-        if self.missing or not self._quotas.admit(example.sender, report.time):
+        if self.missing or not self._quotas.admit(report, example.sender):
             return
         if self._note_label(report, example, Given.UNLABELLED):
             return

@@ -35,6 +35,9 @@ class Report(Struct, frozen=True):
     verdict: str = ""
     category: str = ""
     scanned: int = 0
+    recipients: tuple[bytes, ...] = ()  # as far as known: see `aliases.recipient_ids`
+    network: str = ""  # of the client, if a scan gave the label: the extract no longer shows it
+    features: bytes = b""  # in place of the extract, once its text has expired
     # Not stored. Set if nobody saw the user act, and the label was read off a folder: the time
     # since which the message is known to lie there. Such a report changes no later label.
     as_of: float | None = None

@@ -36,19 +36,24 @@ class Quotas:
     def __init__(self, table: HashTable) -> None:
         self._table = table
 
-    def admit(self, sender: Sender, time: float) -> bool:
-        """Counts a sample against its sender's quotas, and says whether it is within them."""
-        network, domain = network_of(sender.received), registered_domain(sender.domain)
-        # All mail may come through one relay of the site's own.
-        is_outside = network and not ipaddress.ip_network(network).is_loopback
-        keys = [
-            b"quota\0%d\0%b" % (time // 86400, name.encode(errors="replace"))
-            for name in (domain, network if is_outside else "")
-            if name
-        ]
-        used = list(map(self._table.get, keys))
-        if max(used, default=0) >= DAILY_QUOTA:
+    def admit(self, report: Report, sender: Sender) -> bool:
+        """Counts a report against its sender's quotas, and says whether it is within them."""
+        if not self.has_room(report, sender):
             return False
-        for key, count in zip(keys, used, strict=True):
-            self._table.put(key, count + 1)
+        for key in _quota_keys(report, sender):
+            self._table.put(key, self._table.get(key) + 1)
         return True
+
+    def has_room(self, report: Report, sender: Sender) -> bool:
+        return all(self._table.get(key) < DAILY_QUOTA for key in _quota_keys(report, sender))
+
+
+def _quota_keys(report: Report, sender: Sender) -> list[bytes]:
+    network = report.network
+    # Samples may all have come through one relay of the site's own.
+    if not network and (network := network_of(sender.received)):
+        network = "" if ipaddress.ip_network(network).is_loopback else network
+    # Apart for each label, so that spam from a large host leaves room for its good mail.
+    start = b"quota\0%d\0%b\0" % (report.time // 86400, report.label.encode())
+    names = (registered_domain(sender.domain), network)
+    return [start + name.encode(errors="replace") for name in names if name]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.learning.background_writer import BackgroundWriter
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.protocols.admission import Connections, Refusal
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.history_queue import HistoryQueue
 from spamfilter.scan.lessons import learns_from_scans
 from spamfilter.scan.pipeline import Scanner

@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from spamfilter.mail.domains import registered_domain
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.fields import kept_fields
 from spamfilter.mail.headers import Fields, first_values
@@ -14,7 +15,6 @@ from spamfilter.model.likeness import Fingerprint, Vocabulary
 from spamfilter.model.reasons import Reasons, link_scores, parts_of_score, telling_words
 from spamfilter.scan.checks.base import Context, Test
 from spamfilter.scan.checks.overrides import REPORTED_HAM, REPORTED_SPAM, deciding_override
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.policy import Decision, is_deciding
 from spamfilter.store.history_row import HistoryRow, TestResult
 

@@ -7,12 +7,15 @@ from msgspec.structs import replace
 from spamfilter.config import Config
 from spamfilter.learning.returned_mail import sent_report
 from spamfilter.mail.extract import Extract
+from spamfilter.mail.received import network_around
+from spamfilter.model.aliases import recipient_ids
 from spamfilter.model.report import CHECK, HAM, SPAM, Report
 from spamfilter.scan.checks.base import Context
 from spamfilter.scan.checks.replies import CORRESPONDENT, REPLY
 from spamfilter.scan.checks.traps import TRAP
 from spamfilter.scan.policy import Decision
 
+_UNKNOWN_NETWORK = "unknown"  # such clients share one quota
 _THREAD_FIELDS = ("in-reply-to", "references")
 
 
@@ -26,10 +29,20 @@ def lesson(context: Context, decision: Decision, identity: bytes, key: bytes) ->
     if envelope.login:
         sent = sent_report(identity, context.extract, envelope.login, key, envelope.recipients)
         return sent and replace(sent, source=CHECK, verdict=decision.verdict)
-    if label := _inferred_label(context, decision):
-        text = _without_the_evidence(context.extract)
-        return Report(identity, label, text, source=CHECK, time=time.time(), inferred=True)
-    return None
+    if not (label := _inferred_label(context, decision)):
+        return None
+    report = Report(
+        identity,
+        label,
+        _without_the_evidence(context.extract),
+        source=CHECK,
+        time=time.time(),
+        inferred=True,
+        recipients=recipient_ids(envelope.recipients),
+        network=network_around(envelope.client) or (_UNKNOWN_NETWORK if label == SPAM else ""),
+    )
+    # What the model would not take is not stored, and leaves the day's room to other senders.
+    return report if context.model.has_quota_for(report, context.example.sender) else None
 
 
 def _inferred_label(context: Context, decision: Decision) -> str | None:

@@ -16,6 +16,7 @@ from spamfilter.errors import StateProblem
 from spamfilter.logs import log, where
 from spamfilter.mail import stamp
 from spamfilter.mail.attachments.waiting import read_in_turn
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, MessageReader, extract
 from spamfilter.mail.message import Message
 from spamfilter.model.aliases import id_of
@@ -24,7 +25,6 @@ from spamfilter.model.report import SPAM
 from spamfilter.scan.checks.base import Context, Findings
 from spamfilter.scan.checks.dns_findings import recorded_findings
 from spamfilter.scan.draft_row import scanned_row, unscanned_row
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.lessons import learns_from_scans, lesson
 from spamfilter.scan.other_filter import other_verdict
 from spamfilter.scan.policy import UNSCANNED, Decision, decide

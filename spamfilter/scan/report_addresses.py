@@ -11,11 +11,11 @@ from spamfilter.config import Config
 from spamfilter.learning.returned_mail import ReturnedMail
 from spamfilter.learning.submission import submit
 from spamfilter.logs import log
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.forwarded import forwarded_messages
 from spamfilter.mail.message import Message
 from spamfilter.mail.sender import read_sender
 from spamfilter.model.report import HAM, SPAM, fold_user
-from spamfilter.scan.envelope import Envelope
 from spamfilter.store.ledger import Ledger
 
 SOURCE = "forwarded"

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mail.splicing import STAMP, removed_headers, splice
 from spamfilter.model.report import SPAM, Report
 from spamfilter.scan.draft_row import DraftRow
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.policy import Decision
 
 _MOST_STARS = 50

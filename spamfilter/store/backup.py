@@ -12,13 +12,15 @@ from spamfilter.config import Config
 from spamfilter.errors import InputProblem, NewerFormat, Problem, StateProblem
 from spamfilter.store import migrations, rows
 from spamfilter.store.database import BATCH, Database, Sqlite
+from spamfilter.store.forgotten import Forgotten
 from spamfilter.store.ledger import FILE_NAME, Ledger
 from spamfilter.store.state import sync_directory
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _JOURNAL_MODE_AT, _WRITE_AHEAD_LOG = 18, 2  # in SQLite's header; a ledger in use has that mode
 _DRAFT_PREFIX = "spamfilter-unfinished-backup-"
-_SMALL_TABLES = {"superseded": "seq", "traffic": "hour, run, marked, passed"}
+_DAMAGED_PREFIX = "damaged-"
+_SMALL_TABLES = {"superseded": "seq", "expired": "digest", "traffic": "hour, run, marked, passed"}
 
 
 def write_backup(config: Config, file: Path) -> int:
@@ -95,16 +97,15 @@ def open_backup(file: Path) -> Ledger:
         if not _sqlite_header(file):
             raise StateProblem("it is another kind of file; if it is compressed, unpack it")
         database = Sqlite(file, read_only=True)
-        if not (found := migrations.stored_format(database)):
+        if not migrations.stored_format(database):
             raise StateProblem("it is not a spamfilter ledger")
         if database.run("PRAGMA integrity_check") != [("ok",)]:
             raise StateProblem("its pages do not fit together")
-        if found < migrations.FORMAT:
-            database.continue_on_a_copy()
-            migrations.migrate(database)
-        backup, seq = Ledger(database), 0
-        while reports := backup.after(seq):
-            seq = reports[-1][0]
+        database.continue_on_a_copy()
+        migrations.migrate(database)
+        backup = Ledger(database)
+        for _ in backup.every_report():
+            pass  # a damaged one raises
     except NewerFormat:
         raise
     except Problem as error:
@@ -116,21 +117,37 @@ def open_backup(file: Path) -> Ledger:
 
 
 def restore_backup(backup: Ledger, config: Config) -> None:
-    """Replaces the ledger's contents in one transaction. Running daemons follow."""
+    """Replaces the ledger's contents in one transaction. Running daemons follow.
+
+    What people have had erased since the backup stays erased.
+    """
     try:
         with Ledger.open(config) as ledger:
             if not backup.size() and ledger.size():
                 raise InputProblem(f"{backup.name} is empty, so the ledger is left as it is")
-            _copy(backup.database, ledger.database)
+            backup.erase_as_in(ledger)
+            _restore(backup, ledger)
     except NewerFormat:
         raise
     except StateProblem:
         for suffix in ("", "-wal", "-shm"):
             damaged = Path(config.state_dir, FILE_NAME + suffix)
             if damaged.exists():
-                damaged.replace(damaged.with_name(f"damaged-{damaged.name}"))
+                damaged.replace(damaged.with_name(_DAMAGED_PREFIX + damaged.name))
         with Ledger.open(config) as ledger:
-            _copy(backup.database, ledger.database)
+            _restore(backup, ledger)
+
+
+def damaged_files(state_dir: Path) -> list[Path]:
+    """Of a ledger that a restore has set aside."""
+    return sorted(state_dir.glob(f"{_DAMAGED_PREFIX}{FILE_NAME}*"))
+
+
+def _restore(backup: Ledger, ledger: Ledger) -> None:
+    # With the backup's clock, all that expires would be kept longer by the backup's age.
+    ((clock,),) = ledger.database.run("SELECT clock FROM ledger")
+    backup.database.run("UPDATE ledger SET clock = MAX(clock, ?)", (clock,))
+    _copy(backup.database, ledger.database)
 
 
 def _copy(source: Database, target: Database) -> None:
@@ -146,6 +163,7 @@ def _copy(source: Database, target: Database) -> None:
             target.insert(table, columns, source.run(f"SELECT {columns} FROM {table}"))
         # The target keeps its own too: a report given and erased since the backup stays erased.
         target.insert("tombstones", "digest", source.run("SELECT digest FROM tombstones"))
+        Forgotten.load(source).store(target)
         (facts,) = source.run("SELECT stamp_key, last_seq, clock FROM ledger")
         target.run(
             "UPDATE ledger SET stamp_key = ?, last_seq = ?, clock = ?, revision = ?, epoch = ?,"

@@ -1,6 +1,7 @@
 """The little that the ledger needs of a database, and how SQLite provides it."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
@@ -59,7 +60,10 @@ class Database(Protocol):
     def tables(self) -> list[str]: ...
 
     def scrub(self) -> None:
-        """Drops the copies of deleted rows that are within reach."""
+        """Drops the copies of deleted rows that are within reach, and waits for nobody."""
+
+    def wipe(self) -> None:
+        """Drops all copies of deleted rows, or raises. Other writers wait meanwhile."""
 
     def close(self) -> None: ...
 
@@ -112,7 +116,25 @@ class Sqlite(Database):
         return [name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table'")]
 
     def scrub(self) -> None:
-        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.run("PRAGMA busy_timeout = 0")
+        try:
+            self._empty_log()
+        finally:
+            self.run(f"PRAGMA busy_timeout = {1000 * LOCK_SECONDS}")
+
+    def wipe(self) -> None:
+        # Even with secure_delete, a row that once moved to another page leaves a copy behind.
+        self.run("VACUUM")
+        deadline = time.monotonic() + LOCK_SECONDS
+        while not self._empty_log():
+            if time.monotonic() > deadline:
+                raise Unavailable(f"another process keeps reading {self.name}")
+            time.sleep(0.05)
+
+    def _empty_log(self) -> bool:
+        """The write-ahead log cannot be emptied while another connection is in a transaction."""
+        ((is_busy, _, _),) = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not is_busy
 
     def close(self) -> None:
         self._connection.close()

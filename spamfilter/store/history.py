@@ -1,14 +1,15 @@
 """The history: a row for each scanned message, in the ledger's database. See `history_search`."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from spamfilter.config.history import HistoryOptions
 from spamfilter.config.settings import MIB
 from spamfilter.errors import StateProblem
 from spamfilter.store.database import batches, marks
+from spamfilter.store.forgotten import Forgotten
 from spamfilter.store.history_row import COLUMNS, HistoryRow, to_columns
 from spamfilter.store.ledger import Ledger
 
@@ -16,7 +17,6 @@ from spamfilter.store.ledger import Ledger
 _OVERHEAD_BYTES = 350
 _ROWS_PER_TRIM = 5000
 
-IsUsers = Callable[[str], bool]  # of an address or a login
 
 _decode = msgspec.msgpack.Decoder(HistoryRow).decode
 
@@ -58,10 +58,14 @@ class History:
             ((number, total),) = self._database.run(
                 "SELECT last_id, bytes_so_far FROM history_state"
             )
-            searched, whole = [], []
+            searched, whole, forgotten = [], [], Forgotten.load(self._database)
             for data in encoded_rows:
+                # A user may have been forgotten while the row was on its way here.
+                if not (row := _remainder(given := _decode(data), forgotten)):
+                    continue
+                data = data if row is given else msgspec.msgpack.encode(row)
                 number += 1
-                values = to_columns(number, _decode(data))
+                values = to_columns(number, row)
                 texts = "".join([value for value in values if isinstance(value, str)])
                 total += len(data) + len(texts.encode()) + _OVERHEAD_BYTES
                 searched.append((number, total, *values))
@@ -92,52 +96,61 @@ class History:
                 run("DELETE FROM recalls WHERE time < ?", (oldest_kept,))
         return bool(expired)
 
-    def forget(self, is_recipient: IsUsers, is_author: IsUsers) -> int:
-        """Erases the rows of what a user sent, and takes the user out of what they received.
-
-        Returns the number of rows.
-        """
-        is_users = lru_cache(maxsize=1 << 16)(lambda name: is_recipient(name) or is_author(name))
+    def rows_of(self, forgotten: Forgotten) -> dict[int, bytes]:
+        """The rows that name a forgotten user. For mail that they sent or got, its identity."""
         # The whole rows are read, since the columns for searching have lost their accents.
-        found = [
-            number
+        return {
+            number: row.message if not left or len(left.recipients) < len(row.recipients) else b""
             for batch in batches(self.id_range())
             for number, row in self.rows(batch).items()
-            if any(map(is_users, (*row.recipients, row.address, row.mail_from or "", row.login)))
-        ]
+            if (left := _remainder(row, forgotten)) is not row
+        }
+
+    def forget(self, ids: Iterable[int], forgotten: Forgotten) -> int:
+        """Takes the users out of these rows, and out of the recalls. Returns the number of rows."""
         count = 0
-        for batch in batches(found):
+        for batch in batches(ids):
             with self._database.writing():
                 for number, row in self.rows(batch).items():
-                    count += self._forget_in(number, row, is_recipient, is_author)
+                    self._replace(number, _remainder(row, forgotten))
+                    count += 1
         with self._database.writing():
-            owners = self._database.run("SELECT DISTINCT owner FROM recalls")
-            theirs = [owner for owner in owners if is_recipient(owner[0])]
+            owners = self._database.run("SELECT owner, MIN(time) FROM recalls GROUP BY owner")
+            theirs = [(owner,) for owner, time in owners if forgotten.is_recipient(owner, time)]
             self._database.run_many("DELETE FROM recalls WHERE owner = ?", theirs)
-        self._database.scrub()
         return count
 
-    def _forget_in(
-        self, number: int, row: HistoryRow, is_recipient: IsUsers, is_author: IsUsers
-    ) -> bool:
-        others = [at for at, address in enumerate(row.recipients) if not is_recipient(address)]
-        is_sent = any(map(is_author, (row.address, row.mail_from or "", row.login)))
-        if not is_sent and len(others) == len(row.recipients):
-            return False
-        if is_sent or not others:
-            self._delete([number])
-            return True
-        if len(row.replies) == len(row.recipients):
-            row.replies = [row.replies[at] for at in others]
-        row.recipients = [row.recipients[at] for at in others]
+    def _replace(self, number: int, row: HistoryRow | None) -> None:
+        if not row:
+            return self._delete([number])
         values = to_columns(number, row)
         update = f"UPDATE history SET ({COLUMNS}) = ({marks(values)}) WHERE id = ?"
         self._database.run(update, (*values, number))
         update = "UPDATE history_rows SET data = ? WHERE id = ?"
         self._database.run(update, (msgspec.msgpack.encode(row), number))
-        return True
+        return None
 
     def _delete(self, ids: Sequence[int]) -> None:
         for batch in batches(ids):
             for table in ("history", "history_rows"):
                 self._database.run(f"DELETE FROM {table} WHERE id IN ({marks(batch)})", batch)
+
+
+def _remainder(row: HistoryRow, forgotten: Forgotten) -> HistoryRow | None:
+    """What may be kept of a row. None if a forgotten user sent the message, or alone got it."""
+    if row.time > forgotten.latest:
+        return row
+    if any(forgotten.is_user(n, row.time) for n in (row.address, row.mail_from or "", row.login)):
+        return None
+    others = [
+        at for at, to in enumerate(row.recipients) if not forgotten.is_recipient(to, row.time)
+    ]
+    if len(others) < len(row.recipients):
+        if not others:
+            return None
+        has_own_replies = len(row.replies) == len(row.recipients)
+        replies = [row.replies[at] for at in others] if has_own_replies else row.replies
+        recipients = [row.recipients[at] for at in others]
+        reasons = row.reasons._replace(spam_words=(), ham_words=())  # these are from the text
+        row = replace(row, recipients=recipients, replies=replies, reasons=reasons)
+    return forgotten.redacted(row, row.time)

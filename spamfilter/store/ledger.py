@@ -7,16 +7,17 @@ host that its model must be rebuilt.
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem, StateProblem
-from spamfilter.model.report import CLASSES, OBSERVATIONS, Report
+from spamfilter.model.report import ALIAS, CLASSES, EVERYONE, OBSERVATIONS, Report
 from spamfilter.store import precedence, rows
 from spamfilter.store.database import BATCH, Database, Sqlite, batches, marks
+from spamfilter.store.forgotten import Forgotten
 from spamfilter.store.migrations import migrate, new_token, refuse_newer
 from spamfilter.store.model_file import Position
 from spamfilter.store.precedence import STORED_COLUMNS, Outcome, StoredReport
@@ -90,8 +91,11 @@ class Ledger:
 
     def fetch(self, seqs: Sequence[int]) -> list[Report]:
         """Those of the reports that still exist, in the order given."""
-        found = dict(self._reports(f"seq IN ({marks(seqs)})", seqs))
+        found = self.numbered(seqs)
         return [found[seq] for seq in seqs if seq in found]
+
+    def numbered(self, seqs: Sequence[int]) -> dict[int, Report]:
+        return dict(self._reports(f"seq IN ({marks(seqs)})", seqs))
 
     def size(self) -> int:
         """The number of reports in force."""
@@ -136,6 +140,16 @@ class Ledger:
     def stated_at(self, time: float, source: str) -> list[StoredReport]:
         return self._stored("source = ? AND time = ? AND NOT weak", (source, time))
 
+    def with_label(self, label: str) -> list[StoredReport]:
+        return self._stored("label = ?", (label,))
+
+    def every_report(self) -> Iterator[tuple[int, Report]]:
+        """In force or not, with its number."""
+        seq = 0
+        while page := self._reports(f"seq > ? ORDER BY seq LIMIT {BATCH}", (seq,)):
+            yield from page
+            seq = page[-1][0]
+
     def all_stored(self, in_force: bool) -> list[StoredReport]:
         return self._stored(IN_FORCE if in_force else f"NOT {IN_FORCE}")
 
@@ -166,12 +180,12 @@ class Ledger:
             about = self.stored_about(report.message for report in reports)
             added, superseded = [], set()
             outcomes: list[Outcome] = []
-            for report, was_erased in zip(reports, self._were_erased(reports), strict=True):
+            for report, admitted in zip(reports, self._admitted(reports), strict=True):
                 entries = about[report.message]
                 before = after = precedence.in_force(entries)
-                if not was_erased and precedence.is_news(report, entries):
+                if admitted and precedence.is_news(report, entries):
                     seq += 1
-                    added.append((seq, report))
+                    added.append((seq, admitted))
                     entries.append(StoredReport.of(seq, report))
                     after = precedence.in_force(entries)
                     superseded |= {e.seq for e in (*before, entries[-1]) if e not in after}
@@ -192,8 +206,52 @@ class Ledger:
     def forget_user(self, user: str, since: float = 0.0) -> int:
         return self.erase(self.by_user(user, since))
 
+    def forget(self, forgotten: Forgotten, received: Container[bytes] = ()) -> int:
+        """Erases these users' reports and mail, and takes their addresses out of other mail.
+
+        `received` has further messages that are known to be theirs. Returns how many were erased.
+        """
+        erased, rewritten = [], []
+        for seq, report in self.every_report():
+            left = forgotten.remainder(report)
+            if not left or (report.user == EVERYONE and report.message in received):
+                erased.append(StoredReport.of(seq, report))
+            elif left is not report:
+                rewritten.append((seq, left))
+            if len(rewritten) == BATCH:
+                self.rewrite(rewritten)
+                rewritten = []
+        self.rewrite(rewritten)
+        return self.erase(erased)
+
+    def rewrite(self, reports: Sequence[tuple[int, Report]]) -> None:
+        """Replaces what these reports hold of their messages."""
+        if reports:
+            with self.database.writing():
+                self.position()  # refuses a ledger that another host has migrated
+                values = [(*rows.to_row(*each)[1:3], each[0]) for each in reports]
+                update = "UPDATE reports SET size = ?, extract = ? WHERE seq = ?"
+                self.database.run_many(update, values)
+                self._new_generation()
+
+    def erase_as_in(self, other: "Ledger") -> None:
+        """Erases what people have had erased from another ledger, of which this is a backup."""
+        with other.database.reading():
+            forgotten = Forgotten.load(other.database)
+            buried = {bytes(d) for (d,) in other.database.run("SELECT digest FROM tombstones")}
+            buried -= set(map(_tombstone, other._stored("TRUE")))  # a person gave these again
+        with self.database.writing():
+            forgotten.store(self.database)
+            self.database.insert("tombstones", "digest", [(digest,) for digest in buried])
+        self.erase([entry for entry in self._stored("TRUE") if _tombstone(entry) in buried])
+        if forgotten.latest:
+            self.forget(forgotten)
+
     def erase(
-        self, entries: Sequence[StoredReport], without_tombstones: Sequence[StoredReport] = ()
+        self,
+        entries: Sequence[StoredReport],
+        without_tombstones: Sequence[StoredReport] = (),
+        is_expiry: bool = False,
     ) -> int:
         """Returns how many were erased. What they had superseded comes back into force."""
         every = [*entries, *without_tombstones]
@@ -202,7 +260,8 @@ class Ledger:
         with self.database.writing():
             self.position()  # refuses a ledger that another host has migrated
             self._delete("reports", every)
-            self.database.insert("tombstones", "digest", [(_tombstone(e),) for e in entries])
+            table = "expired" if is_expiry else "tombstones"
+            self.database.insert(table, "digest", [(_tombstone(e),) for e in entries])
             left = self.stored_about(entry.message for entry in every).values()
             self._delete("superseded", [*every, *(e for on_one in left for e in on_one)])
             self.database.insert("superseded", "seq", [(e.seq,) for e in _not_in_force(left)])
@@ -213,20 +272,37 @@ class Ledger:
     def revise(self) -> None:
         """Makes every host rebuild its model from the first report."""
         with self.database.writing():
-            self.database.run("UPDATE ledger SET generation = ?", (new_token(),))
-            self._new_revision()
+            self._new_generation()
 
-    def _were_erased(self, reports: Sequence[Report]) -> list[bool]:
-        """Only a person's fresh action gives an erased report anew. Mail that lies there cannot."""
-        digests = [_tombstone(r) if r.inferred or r.as_of is not None else b"" for r in reports]
-        if not any(digests):
-            return [False] * len(reports)
-        select = f"SELECT digest FROM tombstones WHERE digest IN ({marks(digests)})"
-        found = {bytes(digest) for (digest,) in self.database.run(select, digests)}
-        return [digest in found for digest in digests]
+    def _admitted(self, reports: Sequence[Report]) -> list[Report | None]:
+        """What may be stored of each.
+
+        Only a person's fresh action gives an erased report anew. Mail that lies there cannot.
+        """
+        is_unasked = [r.inferred or r.as_of is not None or r.label == ALIAS for r in reports]
+        if not any(is_unasked):
+            return list(reports)
+        digests = [_tombstone(report) if report.label != ALIAS else b"" for report in reports]
+        erased = {
+            bytes(digest)
+            for table in ("tombstones", "expired")
+            for (digest,) in self.database.run(
+                f"SELECT digest FROM {table} WHERE digest IN ({marks(digests)})", digests
+            )
+        }
+        forgotten = Forgotten.load(self.database)
+        return [
+            (None if digest in erased else forgotten.remainder(report)) if unasked else report
+            for report, digest, unasked in zip(reports, digests, is_unasked, strict=True)
+        ]
 
     def _delete(self, table: str, entries: Iterable[StoredReport]) -> None:
         self.database.run_many(f"DELETE FROM {table} WHERE seq = ?", [(e.seq,) for e in entries])
+
+    def _new_generation(self) -> None:
+        """No checkpoint fits after this."""
+        self.database.run("UPDATE ledger SET generation = ?", (new_token(),))
+        self._new_revision()
 
     def _new_revision(self) -> None:
         self.database.run("UPDATE ledger SET revision = ?", (new_token(),))

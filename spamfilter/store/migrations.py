@@ -91,7 +91,17 @@ def _to_format_3(database: Database) -> None:
         database.run(statement)
 
 
-STEPS: list[Callable[[Database], None]] = [_to_format_1, _to_format_2, _to_format_3]
+def _to_format_4(database: Database) -> None:
+    for statement in (
+        # A hash of each name of a user who was forgotten, and when: see `forgotten`.
+        "CREATE TABLE forgotten (id BLOB PRIMARY KEY, time DOUBLE PRECISION NOT NULL)",
+        # Like `tombstones`, for what retention erased. A restore brings these reports back.
+        "CREATE TABLE expired (digest BLOB PRIMARY KEY)",
+    ):
+        database.run(statement)
+
+
+STEPS: list[Callable[[Database], None]] = [_to_format_1, _to_format_2, _to_format_3, _to_format_4]
 FORMAT = len(STEPS)
 
 

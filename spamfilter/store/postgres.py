@@ -80,6 +80,9 @@ class Postgres(Database):
     def scrub(self) -> None:
         """Left to autovacuum."""
 
+    def wipe(self) -> None:
+        """The server's files are out of our reach."""
+
     def close(self) -> None:
         self._connection.close()
 

@@ -1,23 +1,25 @@
 """Erases old reports, by age and then by the ledger's size.
 
 What a person stated outlasts what was inferred, and a common label does not push out a rare one.
+The newest reports of each label are never erased, so that the model of a quiet site stays ready.
+When those expire, they keep their features, which are hashes, and lose their text.
 """
 
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
+from spamfilter.config import Config
 from spamfilter.config.settings import MIB, Retention
-from spamfilter.model.report import UNLABELLED
+from spamfilter.model.example import without_text
+from spamfilter.model.report import OBSERVATIONS, UNLABELLED
 from spamfilter.store.database import batches
 from spamfilter.store.history import History
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.live_accuracy import erase_old_traffic
 from spamfilter.store.precedence import StoredReport
 
-ALWAYS_KEPT = (
-    1000  # reports of each label: the newest stated ones, and then the newest inferred ones
-)
+ALWAYS_KEPT = 1000  # reports of each label: the newest stated ones, then the newest inferred ones
 SAMPLE_DAYS = 180  # for unlabelled mail, which nobody chose to teach
 # Every erasure costs a rebuild, so a full ledger is cut to this share of its size.
 _AFTER_CUT = 0.9
@@ -45,9 +47,13 @@ def trusted_time(ledger: Ledger, system_time: float) -> float:
     return min(system_time, float(ledger.database.run("SELECT clock FROM ledger")[0][0]))
 
 
-def apply_retention(ledger: Ledger, retention: Retention, system_time: float) -> int:
-    """Returns how many reports were erased."""
-    now = trusted_time(ledger, system_time)
+def seconds_between_runs(retention: Retention) -> float:
+    return min(86400, retention.days * 86400 * (1 - _AFTER_EXPIRY) / 2)
+
+
+def apply_retention(ledger: Ledger, config: Config, system_time: float) -> int:
+    """Returns how many reports were erased, or lost their text."""
+    retention, now = config.retention, trusted_time(ledger, system_time)
     erase_old_traffic(ledger, now)
     while History(ledger).trim(now):
         pass
@@ -57,13 +63,19 @@ def apply_retention(ledger: Ledger, retention: Retention, system_time: float) ->
     erasable = _erasable(current)
     samples = [entry for entry in current if entry.label == UNLABELLED]
 
-    def expired(share: float) -> set[StoredReport]:
+    def expired(entries: list[StoredReport], share: float, ahead: float = 0) -> set[StoredReport]:
         day = share * 86400
-        old = _expired(sorted(superseded + erasable), now - retention.days * day, now)
-        return {*old, *_expired(samples, now - min(retention.days, SAMPLE_DAYS) * day, now)}
+        old = _expired(sorted(entries), now + ahead - retention.days * day, now)
+        return {*old, *_expired(samples, now + ahead - min(retention.days, SAMPLE_DAYS) * day, now)}
 
-    # Once anything is due, a larger step is taken, since each erasure costs a rebuild.
-    erased = expired(_AFTER_EXPIRY) if expired(1) else set()
+    # What would expire before the next run is due now. Once anything is due, a larger step is
+    # taken, since each erasure costs a rebuild.
+    with_text = _with_text(ledger, sorted(set(current).difference(erasable)))
+    candidates = superseded + erasable + with_text
+    is_due = expired(candidates, 1, ahead=seconds_between_runs(retention))
+    due = expired(candidates, _AFTER_EXPIRY) if is_due else set()
+    stripped = sorted(entry.seq for entry in due.intersection(with_text))
+    erased = due.difference(with_text)
     total = sum(sizes.values()) - sum(sizes[entry.seq] for entry in erased)
     if total > retention.megabytes * MIB:
         for entry in (*superseded, *samples, *_least_needed_first(erasable)):
@@ -78,20 +90,35 @@ def apply_retention(ledger: Ledger, retention: Retention, system_time: float) ->
     for batch in batches(entry for entry in (*superseded, *current) if entry in erased):
         # A tombstone for each of the many inferred reports would outgrow the limit in the end.
         count += ledger.erase(
-            [e for e in batch if not e.inferred], [e for e in batch if e.inferred]
+            [e for e in batch if not e.inferred], [e for e in batch if e.inferred], is_expiry=True
         )
         time.sleep(_PAUSE_SECONDS)
-    return count
+    for seqs in batches(stripped):
+        found = ledger.numbered(seqs).items()
+        ledger.rewrite([(seq, without_text(report, config.model)) for seq, report in found])
+    return count + len(stripped)
+
+
+def _with_text(ledger: Ledger, entries: list[StoredReport]) -> list[StoredReport]:
+    labelled = {entry.seq: entry for entry in entries if entry.label not in OBSERVATIONS}
+    found = (pair for seqs in batches(labelled) for pair in ledger.numbered(seqs).items())
+    return [labelled[seq] for seq, report in found if not report.features]
 
 
 def _expired(entries: list[StoredReport], oldest_kept: float, now: float) -> Iterator[StoredReport]:
-    """A report that came after a recent one is recent too, whatever a wrong clock wrote on it."""
-    labels_with_recent = set()
+    """The order of the reports overrules what a wrong clock wrote on them.
+
+    One that came after a recent one is recent too, and one that came before an old one is old.
+    """
+    labels_with_recent, from_the_future = set(), []
     for entry in entries:
-        if oldest_kept <= entry.time <= now:
+        if entry.time > now:
+            from_the_future.append(entry)
+        elif entry.time >= oldest_kept:
             labels_with_recent.add(entry.label)
-        elif entry.time < oldest_kept and entry.label not in labels_with_recent:
-            yield entry
+        elif entry.label not in labels_with_recent:
+            yield from (entry, *(e for e in from_the_future if e.label not in labels_with_recent))
+            from_the_future = []
 
 
 def _erasable(entries: list[StoredReport]) -> list[StoredReport]:

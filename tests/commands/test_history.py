@@ -117,7 +117,7 @@ def test_rows_expire_by_age_and_size_even_after_history_is_turned_off(ledger):
     history, now = History(ledger), time.time()
     history.set_limits(HistoryOptions(days=2, megabytes=1))
     add_rows(ledger, *(row(time=now - age * 86400) for age in (3, 1, 2.5, 0)))
-    apply_retention(ledger, Config().retention, now)
+    apply_retention(ledger, Config(), now)
     assert list(history.rows(range(9))) == [2, 4]
     add_rows(ledger, *[row(subject="x" * 250)] * 2000)
     while history.trim(now):

@@ -8,15 +8,18 @@ from contextlib import closing
 
 import zstandard
 
+import pytest
+
 from spamfilter.config import load
 from spamfilter.learning.collector import Collector
 from spamfilter.learning.sources import maildir_changes, maildirs
 from spamfilter.learning.sync_state import SyncState
+from spamfilter.mail.lines import to_crlf
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
 from spamfilter.store.ledger import Ledger
 from tests.support.mail import forwarding, ham, header, mbox, message, spam, verdict, write_folder
 from tests.support.product import AS_NOBODY
-from tests.support.system import eventually, open_directory
+from tests.support.system import ROOT, eventually, open_directory
 
 
 def learned(site, label):
@@ -185,10 +188,31 @@ def test_a_teaching_folder_learns_what_was_forwarded_but_not_what_a_stranger_att
     trained.start({"feedback.spam_folders": [folder]})
     delivered = trained.deliver(ham(98, subject="delivered"))
     (folder / "colleague").write_bytes(trained.deliver(forwarding(delivered)))
-    (folder / "stranger").write_bytes(trained.deliver(forwarding(ham(99, subject="decoy"))))
+    (folder / "stranger").write_bytes(
+        trained.deliver(forwarding(ham(99, subject="decoy"), sender="x@spam.example"))
+    )
     eventually(lambda: learned(trained, "spam") == 43)
     assert {r["subject"] for r in trained.reports()[80:]} == {"attached", "delivered", "Fwd"}
     assert trained.run("forget", folder).stdout == "erased 3 reports\n"
+
+
+@pytest.mark.parametrize(
+    ("client", "domains", "subjects"),
+    [
+        ("10.0.0.5", ["example.org"], ["You have won"]),
+        ("203.0.113.5", ["example.org"], ["Fwd: spam"]),  # a forgery, which we marked
+        ("", ["example.org"], []),
+        ("203.0.113.5", [], []),
+    ],
+)
+def test_a_colleagues_covering_message_is_not_learned(trained, scratch, client, domains, subjects):
+    folder = write_folder(scratch / "teach", [])
+    trained.start({"feedback.spam_folders": [folder], "site.domains": domains})
+    route = f"Received: from pc (pc [{client}]) by mx.example.org\n" * bool(client)
+    content = route.encode() + (ROOT / "tests/learning/cases/forwarded-unstamped.eml").read_bytes()
+    (folder / "a").write_bytes(trained.deliver(to_crlf(content)))
+    eventually(lambda: trained.metric("feedback_total") + trained.metric("feedback_skipped_total"))
+    assert [report["subject"] for report in trained.reports()[80:]] == subjects
 
 
 def test_a_large_folder_is_read_in_parts_and_then_only_where_it_changes(scratch, monkeypatch):

@@ -2,10 +2,10 @@ import random
 
 import pytest
 
+from spamfilter.mail.envelope import Envelope
 from spamfilter.model.example import prepare
 from spamfilter.model.explanation import explain
 from spamfilter.model.replay_order import replay_order
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.policy import HAM_TO_REJECT, Decision
 from spamfilter.scan.result import Result
 from tests.support.filter import OPTIONS, PASSED, Filter

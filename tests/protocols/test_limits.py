@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 from spamfilter.config import Config
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.model.words import plain
 from spamfilter.protocols.service import Service
-from spamfilter.scan.envelope import Envelope
 from tests.support.mail import ham, verdict
 from tests.support.milter import MilterClient, packet
 from tests.support.smtp import STALL, Client

@@ -10,11 +10,11 @@ import pytest
 
 from spamfilter.config import Config
 from spamfilter.config.settings import Smtp
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.protocols.smtp import setup
 from spamfilter.protocols.smtp.codec import EnvelopePath
 from spamfilter.protocols.smtp.hop import HopFailure
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.pipeline import Scanner
 from spamfilter.scan.policy import UNSCANNED, Decision
 from spamfilter.scan.result import Result

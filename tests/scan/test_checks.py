@@ -7,13 +7,13 @@ from spamfilter.config.dns import DnsList
 from spamfilter.config.feedback import Feedback
 from spamfilter.config.settings import Policy, Site
 from spamfilter.learning.returned_mail import sent_report
+from spamfilter.mail.envelope import Envelope
 from spamfilter.model import weights
 from spamfilter.model.example import prepare
 from spamfilter.model.report import Report
 from spamfilter.scan.checks.authentication import DMARC_FAIL, DMARC_REJECT, SENDER_UNKNOWN
 from spamfilter.scan.checks.base import Context, Findings
 from spamfilter.scan.checks.dns_lists import list_tests
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.lessons import lesson
 from spamfilter.scan.policy import decide
 from tests.support.filter import OPTIONS, Filter

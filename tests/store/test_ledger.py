@@ -12,15 +12,18 @@ from msgspec.structs import replace
 from spamfilter.config import Config
 from spamfilter.config.settings import Retention
 from spamfilter.errors import NewerFormat, Unavailable
+from spamfilter.learning.returned_mail import ReturnedMail
 from spamfilter.learning.trainer import Trainer
 from spamfilter.learning.updating import bring_up_to_date
 from spamfilter.mail.extract import Extract
-from spamfilter.model.report import Report
+from spamfilter.model.example import prepare
+from spamfilter.model.report import CLASSES, Report
 from spamfilter.store import live_accuracy as live
 from spamfilter.store import retention
 from spamfilter.store.backup import open_backup, restore_backup, write_backup
 from spamfilter.store.ledger import Ledger
 from spamfilter.store.model_file import ModelFile
+from tests.support.mail import extract_of, message
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -171,7 +174,12 @@ def test_retention_keeps_both_classes(ledger, monkeypatch):
         [report(n, time=1.0) for n in range(8)]
         + [report(n, "ham", extract=big) for n in range(10, 30)]
     )
-    assert retention.apply_retention(ledger, Retention(days=30, megabytes=1), time.time()) == 14
+    assert (
+        retention.apply_retention(
+            ledger, Config(retention=Retention(days=30, megabytes=1)), time.time()
+        )
+        == 14 + 5
+    )
     assert [number for number, _, _ in labels(ledger)] == [*range(3, 8), *range(21, 30)]
 
 
@@ -180,7 +188,7 @@ def test_retention_by_size_erases_inferred_reports_before_stated_ones(ledger, mo
     big = Extract(text="x" * 50_000)
     ledger.add([report(n, label, extract=big) for n, label in enumerate(["ham", "spam"] * 7)])
     ledger.add([report(n, "ham", extract=big, inferred=True) for n in range(100, 130)])
-    retention.apply_retention(ledger, Retention(megabytes=1), time.time())
+    retention.apply_retention(ledger, Config(retention=Retention(megabytes=1)), time.time())
     assert [number for number, _, _ in labels(ledger)] == [*range(14), *range(126, 130)]
 
 
@@ -188,15 +196,18 @@ def test_retention_by_age_goes_in_large_steps(ledger, monkeypatch):
     monkeypatch.setattr(retention, "ALWAYS_KEPT", 1)
     now = time.time()
     ledger.add([report(age, time=now - (age + 0.5) * 86400) for age in range(99, 79, -1)])
-    erased = [retention.apply_retention(ledger, Retention(days), now) for days in (100, 99, 98)]
-    assert erased == [0, 11, 0]
+    erased = [
+        retention.apply_retention(ledger, Config(retention=Retention(days)), now)
+        for days in (101, 100, 99)
+    ]
+    assert erased == [0, 10, 0]
 
 
 def test_retention_brings_back_nothing_that_was_superseded(ledger, monkeypatch):
     monkeypatch.setattr(retention, "ALWAYS_KEPT", 1)
     ledger.add([report(1, user="a", time=1.0), report(2)])
     ledger.add([report(1, "ham", user="b", inferred=True)])
-    retention.apply_retention(ledger, Retention(), time.time())
+    retention.apply_retention(ledger, Config(retention=Retention()), time.time())
     assert labels(ledger) == [(2, "spam", "")]
 
 
@@ -207,10 +218,41 @@ def test_a_wrong_clock_erases_nothing_but_time_that_passes_does(ledger, monkeypa
     live.record_traffic(ledger, "run", live.hour_of(now), 1, 1)
     for _ in range(3):
         retention.advance_clock(ledger, now + 3 * year, 3600)
-        assert retention.apply_retention(ledger, Retention(), now + 3 * year) == 0
+        assert retention.apply_retention(ledger, Config(retention=Retention()), now + 3 * year) == 0
     assert live.live_accuracy(ledger, now) == (1, 0, 1, 0)
     retention.advance_clock(ledger, now + 3 * year, 3 * year)
-    assert retention.apply_retention(ledger, Retention(), now + 3 * year) == 3
+    assert retention.apply_retention(ledger, Config(retention=Retention()), now + 3 * year) == 4
+
+
+def test_no_text_outlives_its_time_and_a_quiet_site_stays_ready(config, ledger, scratch):
+    long_ago = time.time() - 8 * 365 * 86400
+    mail = [(kind, message(kind, n, subject="xylophone")) for n in range(30) for kind in CLASSES]
+    reports = [ReturnedMail(content, b"").report(kind, "train") for kind, content in mail]
+    from_the_future = replace(reports[0], time=4e9)
+    ledger.add([from_the_future, *(replace(each, time=long_ago) for each in reports[1:])])
+
+    def scores():
+        model = bring_up_to_date(config, ledger).model
+        assert model.learned == {"ham": 30, "spam": 30}
+        return [model.points(prepare(extract_of(message(k, 99)), config.model)) for k in CLASSES]
+
+    before = scores()
+    assert [retention.apply_retention(ledger, config, time.time()) for _ in "12"] == [60, 0]
+    assert {found.extract == Extract() for _, found in ledger.every_report()} == {True}
+    assert scores() == pytest.approx(before, abs=0.5)
+
+
+def test_a_restore_brings_back_what_retention_erased(config, ledger, scratch, monkeypatch):
+    monkeypatch.setattr(retention, "ALWAYS_KEPT", 1)
+    ledger.add([report(n, time=time.time() - 10 * 86400) for n in range(3)])
+    write_backup(config, scratch / "backup")
+    retention.apply_retention(ledger, Config(retention=Retention(days=1)), time.time())
+    assert ledger.size() == 1
+    with open_backup(scratch / "backup") as backup:
+        restore_backup(backup, config)
+    assert [found.extract.text for _, found in ledger.after(0)] == [
+        f"spam words {n}" for n in range(3)
+    ]
 
 
 def test_live_accuracy_adds_hosts_and_counts_nothing_twice(ledger):

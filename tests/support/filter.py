@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions, Policy
 from spamfilter.learning.returned_mail import ReturnedMail
+from spamfilter.mail.envelope import Envelope
 from spamfilter.model.example import prepare
 from spamfilter.model.model import Model, ModelSpec
 from spamfilter.scan.checks.base import Context
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.policy import decide
 from tests.support.mail import extract_of, ham, spam
 

@@ -12,6 +12,7 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from spamfilter.config import Config
 from spamfilter.learning.collector import Collector
@@ -19,13 +20,15 @@ from spamfilter.learning.folder_roles import Folder, FolderRoles, Role
 from spamfilter.learning.meaning import FLAGS, SEEN, Change, MailboxEvent
 from spamfilter.learning.sources.base import Source
 from spamfilter.learning.sources.doveconf import local_folder_roles
-from spamfilter.learning.sources.safe_paths import SafePaths
+from spamfilter.learning.sources.safe_paths import SafePaths, UnsafePath
 from spamfilter.mail.files import read_stream
 from spamfilter.model.model import READY_MESSAGES
 from spamfilter.model.report import HAM, fold_user
+from spamfilter.store.forgotten import Forgotten
 
 POLL_SECONDS = 1.0
 MOST_WAITING = 200  # read messages; a sample is enough to learn what good mail looks like
+MAILBOX_PREFIX = "spool:"  # and the user's name, in the sync state
 _FULL_MARKER = ".enough-read-mail"  # while it exists, the hook does not report reading
 _WAITING = ".read"
 _ABANDONED_SECONDS = 3600  # after which a draft is taken for one whose hook was killed
@@ -114,9 +117,7 @@ class Spool(Source):
         """Returns whether the file tells of a message being read, and must wait."""
         with self._paths.open(str(file)) as stream:
             written = os.fstat(stream.fileno()).st_mtime
-            lines = [
-                stream.readline(_LINE_BYTES).decode(errors="replace").strip() for _ in range(6)
-            ]
+            lines = _first_lines(stream)
             (found,) = read_stream(stream, file.name, self._config.limits.message_bytes, True)
         first, cause, name, folder_name, origin, flag_text = lines
         if first != _FIRST_LINE or not name or found.skipped:
@@ -143,5 +144,20 @@ class Spool(Source):
             events = [MailboxEvent(Folder(Role.JUNK), Change.LEFT, written)] * (origin == "junk")
             events.append(event._replace(change=Change.ARRIVED, was_elsewhere=was_elsewhere))
         for event in events:
-            collector.observe(f"spool:{user}", user, mail, event)
+            collector.observe(MAILBOX_PREFIX + user, user, mail, event)
         return SEEN in event.new_flags and folder.role is not Role.JUNK and not folder.is_silent
+
+
+def erase_spooled(config: Config, forgotten: Forgotten) -> None:
+    """Removes the files of forgotten users, which hold whole messages."""
+    if not config.feedback.spool:
+        return
+    directory, paths = Path(config.feedback.spool).absolute(), SafePaths(config.feedback.spool)
+    for file in (*directory.glob("*.report"), *directory.glob(f"*{_WAITING}")):
+        with suppress(FileNotFoundError, UnsafePath), paths.open(str(file)) as stream:
+            if forgotten.is_user(_first_lines(stream)[2], os.fstat(stream.fileno()).st_mtime):
+                file.unlink()
+
+
+def _first_lines(stream: BinaryIO) -> list[str]:
+    return [stream.readline(_LINE_BYTES).decode(errors="replace").strip() for _ in range(6)]

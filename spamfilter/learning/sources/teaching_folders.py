@@ -180,8 +180,10 @@ class TeachingFolders(Source):
                 collector.skip(found.skipped or "not-mail")
             elif self._is_our_filing(collector, folder.label, file.path, mail):
                 collector.skip("own-verdict")
+            elif meant := mail.meant(collector.config):
+                yield from meant
             else:
-                yield from mail.forwarded() or [mail]
+                collector.skip("unproven-user")
 
     def _is_our_filing(
         self, collector: Collector, label: str, path: str, mail: ReturnedMail

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from dataclasses import dataclass, field
 
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mail.splicing import removed_headers
 from spamfilter.protocols.admission import (
@@ -17,7 +18,6 @@ from spamfilter.protocols.milter import codec
 from spamfilter.protocols.milter.codec import Packet
 from spamfilter.protocols.milter.received import Landmark, received_field
 from spamfilter.protocols.service import Service
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.result import Result
 
 # Postfix takes quadratic time to delete fields, and crashes at about 11,000. Mail that has passed

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from spamfilter import metrics
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.protocols.admission import REJECTION, Refusal
 from spamfilter.protocols.service import Service
@@ -21,7 +22,6 @@ from spamfilter.protocols.smtp.codec import (
 from spamfilter.protocols.smtp.connection import Connection
 from spamfilter.protocols.smtp.hop import LOOP, Extensions, HopFailure
 from spamfilter.protocols.smtp.setup import ProxySetup
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.result import Result
 
 T = TypeVar("T")

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.files import ENVELOPE_LINE_BYTES, split_envelope_line
 from spamfilter.mail.message import Message
 from spamfilter.protocols.admission import ClientConnection, Refusal, serve_stream
@@ -11,7 +12,6 @@ from spamfilter.protocols.service import Service
 from spamfilter.protocols.spamd import codec
 from spamfilter.protocols.spamd.codec import Request
 from spamfilter.protocols.spamd.tell import tell
-from spamfilter.scan.envelope import Envelope
 from spamfilter.scan.result import Result
 
 _READ_BYTES = 1 << 16

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from spamfilter.config import Config
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.model.correspondents import Correspondents
 from spamfilter.model.example import Example
 from spamfilter.model.learner import Weighing
 from spamfilter.model.model import Model
-from spamfilter.scan.envelope import Envelope
 
 CERTAIN_POINTS = 100.0  # the highest score, and the lowest is its negative
 

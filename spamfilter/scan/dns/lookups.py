@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from spamfilter.config.dns import Dns
 from spamfilter.logs import log, where
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
 from spamfilter.scan.checks.authentication import Evidence, authentication_tests
@@ -26,7 +27,6 @@ from spamfilter.scan.dns.resolver import Queries, Resolver
 from spamfilter.scan.dns.signatures import SignedMessage
 from spamfilter.scan.dns.spf import check_spf
 from spamfilter.scan.dns.together import together
-from spamfilter.scan.envelope import Envelope
 
 _T = TypeVar("_T")
 

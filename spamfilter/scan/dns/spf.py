@@ -5,12 +5,12 @@ from itertools import takewhile
 
 from spftrace import BaseResolver, Evaluator, Limits, SpfPermError
 
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.scan.checks.authentication import Identity, Outcome
 from spamfilter.scan.dns import limits
 from spamfilter.scan.dns.names import NAME_CHARACTERS, domain_name
 from spamfilter.scan.dns.resolver import Queries
-from spamfilter.scan.envelope import Envelope
 
 _OUTCOMES: dict[str, Outcome] = {
     "pass": "pass",

@@ -2,10 +2,10 @@ import pytest
 import uvloop
 
 from spamfilter.config.dns import Dns
+from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import extract
 from spamfilter.mail.message import Message
 from spamfilter.scan.dns.lookups import Lookups
-from spamfilter.scan.envelope import Envelope
 from tests.scan.dns.zone import RECORDS, STRANGER, letter
 from tests.support.dns import DnsServer, Relay
 

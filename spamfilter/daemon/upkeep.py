@@ -1,0 +1,57 @@
+"""Erases from this host's state what has expired, or was forgotten on another host."""
+
+import time
+from contextlib import closing
+from pathlib import Path
+
+from spamfilter.config import Config
+from spamfilter.learning import sync_state
+from spamfilter.learning.upkeep import drop_removed_mailboxes, forget_in_sources
+from spamfilter.learning.watcher import open_sync_state
+from spamfilter.logs import RetriedFault, log
+from spamfilter.store.backup import damaged_files
+from spamfilter.store.forgotten import Forgotten
+from spamfilter.store.ledger import Ledger
+from spamfilter.store.retention import apply_retention, seconds_between_runs, trusted_time
+
+DAMAGED_LEDGER_DAYS = 7  # for the postmaster to salvage it; retention cannot reach into it
+_POLL_SECONDS = 10
+
+
+def keep_tidy(config: Config) -> None:
+    """In a thread, since going through a large ledger takes seconds, and reports must not wait."""
+    fault, next_run, last_seen, must_wipe = RetriedFault("retention waits"), 0.0, None, False
+    while True:
+        try:
+            with Ledger.open(config) as ledger:
+                forgotten = Forgotten.load(ledger.database)
+                seen = ledger.epoch(), forgotten.latest  # a restore may bring back what had expired
+                if time.monotonic() >= next_run or seen != last_seen:
+                    started = time.monotonic()
+                    if erased := apply_retention(ledger, config, time.time()):
+                        log.info("retention", erased=erased)
+                        must_wipe = True
+                    _tidy_files(config, forgotten, trusted_time(ledger, time.time()))
+                    next_run, last_seen = started + seconds_between_runs(config.retention), seen
+                # An erasure that met a reader has left its text in the write-ahead log.
+                ledger.database.scrub()
+                if must_wipe:
+                    must_wipe = False  # too dear to repeat; the next scrub can finish it
+                    ledger.database.wipe()
+            fault.clear()
+        except Exception as error:
+            fault.note(error)
+        time.sleep(_POLL_SECONDS)
+
+
+def _tidy_files(config: Config, forgotten: Forgotten, now: float) -> None:
+    state_dir = Path(config.state_dir)
+    for file in damaged_files(state_dir):
+        if file.stat().st_ctime < now - min(DAMAGED_LEDGER_DAYS, config.retention.days) * 86400:
+            file.unlink()
+    if (state_dir / sync_state.FILE_NAME).exists():
+        with closing(open_sync_state(state_dir)) as state:
+            state.expire(now, config.retention.days * 86400)
+            drop_removed_mailboxes(config, state, now)
+            forget_in_sources(config, state, forgotten, is_watching=True)
+            state.database.scrub()
