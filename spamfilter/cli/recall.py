@@ -4,7 +4,7 @@ import click
 
 from spamfilter.admin.history import IS_OFF, HistoryEntry, specimen_at
 from spamfilter.admin.moments import short_time
-from spamfilter.admin.recall import Copy, Recaller, campaign
+from spamfilter.admin.recall import Copy, Recaller, as_delivered, campaign, imitated_domain
 from spamfilter.admin.servers.doveadm import DoveadmProblem
 from spamfilter.admin.wording import brief, counted
 from spamfilter.cli.common import command, complain, repeated_flags, with_state
@@ -51,6 +51,7 @@ def _recall(
         raise ConfigProblem(IS_OFF)
     specimen = specimen_at(like, config, ledger)
     entries, recaller = campaign(ledger, specimen), Recaller(config, ledger)
+    specimen = as_delivered(specimen, entries)
     try:
         copies = recaller.locate(entries, specimen, any_links)
     except DoveadmProblem as problem:
@@ -58,14 +59,18 @@ def _recall(
         if apply:
             raise
         return complain(f"this shows the recipients, and not who still has it, since {problem}")
+    if recaller.search_fault:
+        complain(f"a public or shared folder could not be searched: {recaller.search_fault}")
     _print_copies(copies)
     located = {copy.entry.row.message for copy in copies}
     _print_rows("in no mailbox here; sent to", [e for e in entries if e.row.message not in located])
+    if imitated := imitated_domain(ledger, specimen, entries):
+        print(f"It is not taught as spam, since real mail from {imitated} would then be marked.")
     if not apply:
         count = sum(not copy.why_left for copy in copies)
         print(f"{counted(len(entries), 'message')} like it in the history.", end=" ")
         return print(f"--apply would move {counted(count, 'copy', 'copies')} to Junk.")
-    number, moved, taught = recaller.apply(specimen, copies)
+    number, moved, taught = recaller.apply(specimen, copies, teaches=not imitated)
     print(f"moved {counted(moved, 'copy', 'copies')} to Junk, and taught {taught} as spam")
     if number:
         print(f"to undo: spamfilter recall --undo {number}{flags}")

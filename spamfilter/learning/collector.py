@@ -15,9 +15,11 @@ from spamfilter import metrics
 from spamfilter.config import Config
 from spamfilter.learning.folder_roles import Role
 from spamfilter.learning.meaning import (
+    RECALL_UNDONE,
     RECALLED,
     Change,
     DeliveryState,
+    Label,
     MailboxEvent,
     interpret,
     standing_labels,
@@ -37,6 +39,7 @@ from spamfilter.model.report import (
     UNLABELLED,
     Report,
 )
+from spamfilter.store import recalls
 from spamfilter.store.database import BATCH
 from spamfilter.store.ledger import Ledger
 
@@ -93,12 +96,15 @@ class Collector:
         mail: ReturnedMail,
         event: MailboxEvent,
         as_of: float | None = None,
-    ) -> None:
-        """Reports what an event means."""
+    ) -> MailboxEvent:
+        """Reports what an event means. Returns it with what we and recalls did to the message."""
         if event.folder.role is Role.SENT and event.change is Change.ARRIVED:
             self._note_sent(user, mail)
-        key, event = (mailbox, mail.delivery), _with_marking(event, mail)
-        labels, state = interpret(event, self._state(key))
+        key, event = (mailbox, mail.delivery), self._with_our_doing(event, mail, user)
+        past = self._state(key)
+        if event.is_put_back and past.label == SPAM and not self._has_reported(user, mail):
+            past = past._replace(label="")  # it was the recall's move, and the undo has erased it
+        labels, state = interpret(event, past)
         self._remember(key, state)
         for name, inferred in labels:
             report = mail.report(name, self.source, user, inferred)
@@ -107,13 +113,24 @@ class Collector:
         if event.is_uncontested and not labels and not state.was_acted_on:
             self._sample(user, mail, event.folder.role is Role.JUNK)
         if event.change is not Change.ARRIVED:
-            return
+            return event
         if event.folder.role is Role.JUNK and not labels:
             self.skip("own-verdict")
         elif event.folder.role is not Role.JUNK:
             self._seen_outside_junk.add(key)
             if state.in_junk:
                 self._rescues[key] = mail.report(HAM, self.source, user)
+        return event
+
+    def observe_late(
+        self, mailbox: str, delivery: bytes, event: MailboxEvent, report: Report
+    ) -> None:
+        """For a move that shows only once all folders are read. `report` is what it may mean."""
+        key = (mailbox, delivery)
+        labels, state = interpret(event, self._state(key))
+        self._remember(key, state)
+        if Label(report.label) in labels:
+            self._reports.append(replace(report, time=time.time()))
 
     def observe_departure(self, mailbox: str, delivery: bytes, event: MailboxEvent) -> None:
         """For a message that can no longer be read where it was."""
@@ -130,7 +147,7 @@ class Collector:
         if event.folder.role is Role.SENT:
             self._note_sent(user, mail)
         state, changed_at = self.sync_state.delivery_state(mailbox, mail.delivery)
-        for name, inferred in standing_labels(_with_marking(event, mail), state):
+        for name, inferred in standing_labels(self._with_our_doing(event, mail, user), state):
             report = mail.report(name, self.source, user, inferred)
             self._reports.append(replace(report, as_of=changed_at))
 
@@ -138,6 +155,12 @@ class Collector:
         if (mailbox, delivery) in self._seen_outside_junk:
             return True
         return bool(self.sync_state.folders_with(mailbox, delivery) - {folder})
+
+    def remembers(self, mailbox: str, delivery: bytes) -> bool:
+        return self._state((mailbox, delivery)) != DeliveryState()
+
+    def is_in_junk(self, mailbox: str, delivery: bytes) -> bool:
+        return bool(self._state((mailbox, delivery)).in_junk)
 
     def after_commit(self, change: Callable[..., None], *arguments: object) -> None:
         """A change to the sync state, made once the reports so far are in the ledger."""
@@ -161,6 +184,23 @@ class Collector:
                 self._follow_ledger()
         self._changes, self._states, self._rescues = [], {}, {}
         self._seen_outside_junk = set()
+
+    def _with_our_doing(self, event: MailboxEvent, mail: ReturnedMail, user: str) -> MailboxEvent:
+        marking = Marking() if mail.marking.is_shadow else mail.marking
+        recall = recalls.state_of(self.ledger, mail.identity, user)
+        return event._replace(
+            is_marked=marking.verdict == SPAM or recall.is_recalled or RECALLED in event.flags,
+            our_category=marking.category,
+            is_put_back=recall.is_put_back or RECALL_UNDONE in event.flags,
+        )
+
+    def _has_reported(self, user: str, mail: ReturnedMail) -> bool:
+        """As spam."""
+        stored = self.ledger.about([mail.identity])[mail.identity]
+        waiting = [report for report in self._reports if report.message == mail.identity]
+        return any((r.user, r.label) == (user, SPAM) for r in stored) or any(
+            (r.user, r.label) == (user, SPAM) for r in waiting
+        )
 
     def _note_recipient(self, user: str, mail: ReturnedMail) -> None:
         """See `model.aliases`. A second name on an address makes it nobody's own."""
@@ -199,12 +239,6 @@ class Collector:
     def _remember(self, key: _Key, state: DeliveryState) -> None:
         if state != self._state(key):
             self._states[key] = state
-
-
-def _with_marking(event: MailboxEvent, mail: ReturnedMail) -> MailboxEvent:
-    marking = Marking() if mail.marking.is_shadow else mail.marking
-    is_marked = marking.verdict == SPAM or RECALLED in event.flags
-    return event._replace(is_marked=is_marked, our_category=marking.category)
 
 
 def _is_sorted_by_label(report: Report) -> bool:

@@ -22,7 +22,8 @@ JUNK_KEYWORDS = frozenset(("$junk", "junk"))
 NOT_JUNK_KEYWORDS = frozenset(("$notjunk", "notjunk", "nonjunk", "$nonjunk"))
 KEYWORDS = JUNK_KEYWORDS | NOT_JUNK_KEYWORDS
 SEEN, ANSWERED, FLAGGED = "\\seen", "\\answered", "\\flagged"
-# `spamfilter recall` sets these before it moves a message into Junk, and back again.
+# `spamfilter recall` sets these before it moves a message into Junk, and back again. A Maildir may
+# not show them, so the collector also asks the ledger.
 RECALLED, RECALL_UNDONE = "$recalled", "$recallundone"
 # All that can mean something, in lower case.
 FLAGS = KEYWORDS | {SEEN, ANSWERED, FLAGGED, RECALLED, RECALL_UNDONE}
@@ -49,6 +50,7 @@ class MailboxEvent(NamedTuple):
     is_uncontested: bool = False  # delivered some days ago, and still here
     is_marked: bool = False  # as spam, by us or by a recall
     our_category: str = ""
+    is_put_back: bool = False  # a recall of it has been undone
 
 
 class DeliveryState(NamedTuple):
@@ -117,7 +119,7 @@ def _after_move(event: MailboxEvent, past: DeliveryState) -> DeliveryState:
         return past._replace(is_discarded=folder.role is not Role.SENT)
     # Of other mail the time is not worth a row. An unknown folder may be a trash folder.
     may_be_rescue = (past.in_junk or past.left_junk_at or event.is_marked) and folder.keeps_mail
-    is_undo = RECALL_UNDONE in event.flags and past.label != SPAM
+    is_undo = event.is_put_back and past.label != SPAM
     arrived_at = event.time if may_be_rescue and not is_undo else past.arrived_at
     return past._replace(arrived_at=arrived_at, is_discarded=False, category=folder.category)
 

@@ -9,25 +9,38 @@ from typing import NamedTuple
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 
+# Dovecot searches only private folders, unless the query speaks of a folder's GUID.
+_IN_ALL_NAMESPACES = ("not", "mailbox-guid", "0" * 32)
+_RIGHTS_TO_MOVE = {"read", "insert", "write-deleted", "expunge"}  # out, and back again
+
 
 class DoveadmProblem(Problem):
     exit_code = os.EX_UNAVAILABLE
 
 
+class _Failure(DoveadmProblem):
+    def __init__(self, cause: str, output: bytes) -> None:
+        advice = "run this as root, and name Dovecot's config in feedback.dovecot_config"
+        super().__init__(f"doveadm failed ({cause}): {advice}")
+        self.cause, self.output = cause, output
+
+
 class Stored(NamedTuple):
     """A message in a mailbox."""
 
-    owner: str
+    owner: str  # or, in a public or shared folder, a user who can see it
     folder: str
     folder_guid: str
     uid: str
     flags: frozenset[str]  # in lower case
     stamp: str
     message_id: str
+    guid: str
 
     @property
     def query(self) -> tuple[str, ...]:
-        return "mailbox-guid", self.folder_guid, "uid", self.uid
+        """Without the name, Dovecot opens all folders. The name alone is read as a pattern."""
+        return "mailbox", self.folder, "mailbox-guid", self.folder_guid, "uid", self.uid
 
 
 class Doveadm:
@@ -42,29 +55,39 @@ class Doveadm:
         except DoveadmProblem:
             return []
 
+    def visible_messages(self, users: Iterable[str], *query: str) -> tuple[list[Stored], str]:
+        """Also those in public and shared folders, once for each user who can see them.
+
+        A folder that some user cannot open does not end the search. The cause is returned too.
+        """
+        try:
+            return self.messages(users, *_IN_ALL_NAMESPACES, *query), ""
+        except _Failure as failure:
+            if not failure.output.rstrip().endswith(b"]"):
+                raise  # it broke off, or never began
+            return _messages_in(failure.output), failure.cause
+
     def messages(self, users: Iterable[str], *query: str) -> list[Stored]:
-        """Users that Dovecot does not know are passed over."""
-        fields = "mailbox mailbox-guid uid flags hdr.x-spam-stamp hdr.message-id"
+        """In the users' own folders. Users that Dovecot does not know are passed over."""
+        fields = "mailbox mailbox-guid uid guid flags hdr.x-spam-stamp hdr.message-id"
         listed = os.fsencode("".join(f"{user}\n" for user in users if user.isprintable()))
-        return [
-            Stored(
-                owner=row["username"],
-                folder=row["mailbox"],
-                folder_guid=row["mailbox-guid"],
-                uid=str(row["uid"]),
-                flags=frozenset(row["flags"].lower().split()),
-                stamp=row["hdr.x-spam-stamp"],
-                message_id=row["hdr.message-id"].strip(),
-            )
-            for row in self._rows("fetch", "-F", "-", fields, *query, stdin=listed)
-        ]
+        return _messages_in(
+            self._run("-f", "json", "fetch", "-F", "-", fields, *query, stdin=listed)
+        )
 
     def content(self, stored: Stored) -> bytes:
-        output = self._run("-f", "pager", "fetch", "-u", stored.owner, "text", *stored.query)
+        output = self._run("-f", "pager", "fetch", "-u", stored.owner, "--", "text", *stored.query)
         return output.removeprefix(b"text:\n")
 
     def folders(self, user: str) -> list[str]:
         return [row["mailbox"] for row in self._rows("mailbox", "list", "-u", user)]
+
+    def may_move(self, stored: Stored) -> bool:
+        try:
+            rows = self._rows("acl", "rights", "-u", stored.owner, "--", stored.folder)
+        except DoveadmProblem:
+            return True  # without the acl plugin there is no such command, and no limit
+        return {right for row in rows for right in row["rights"].split()} >= _RIGHTS_TO_MOVE
 
     def create_folder(self, user: str, folder: str) -> None:
         self._run("mailbox", "create", "-s", "-u", user, "--", folder)
@@ -76,10 +99,8 @@ class Doveadm:
     def move(self, stored: Stored, folder: str) -> None:
         self._run("move", "-u", stored.owner, "--", folder, *stored.query)
 
-    def _rows(self, *arguments: str, stdin: bytes = b"") -> list[dict[str, str]]:
-        output = self._run("-f", "json", *arguments, stdin=stdin).decode(errors="replace")
-        rows: list[dict[str, str]] = json.loads(output or "[]", strict=False)
-        return rows
+    def _rows(self, *arguments: str) -> list[dict[str, str]]:
+        return _rows_in(self._run("-f", "json", *arguments))
 
     def _run(self, *arguments: str, stdin: bytes = b"") -> bytes:
         try:
@@ -88,6 +109,26 @@ class Doveadm:
             raise DoveadmProblem("doveadm is not installed: run this where Dovecot is") from None
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            advice = "run this as root, and name Dovecot's config in feedback.dovecot_config"
-            raise DoveadmProblem(f"doveadm failed ({cause}): {advice}")
+            raise _Failure(cause, done.stdout)
         return done.stdout
+
+
+def _rows_in(output: bytes) -> list[dict[str, str]]:
+    rows: list[dict[str, str]] = json.loads(output.decode(errors="replace") or "[]", strict=False)
+    return rows
+
+
+def _messages_in(output: bytes) -> list[Stored]:
+    return [
+        Stored(
+            owner=row["username"],
+            folder=row["mailbox"],
+            folder_guid=row["mailbox-guid"],
+            uid=str(row["uid"]),
+            flags=frozenset(row["flags"].lower().split()),
+            stamp=row["hdr.x-spam-stamp"],
+            message_id=row["hdr.message-id"].strip(),
+            guid=row["guid"],
+        )
+        for row in _rows_in(output)
+    ]

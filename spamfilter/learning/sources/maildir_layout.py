@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -124,6 +124,14 @@ def parse_names(safe: SafePaths, folder: str, listed: Mapping[str, Iterable[str]
         return meaning.FLAGS.intersection(names.get(letter) for letter in info)
 
     return {key: flags(info) for key, info in letters.items()}, paths
+
+
+def deleted_keys(listed: Mapping[str, Collection[str]], kept: Collection[str]) -> frozenset[str]:
+    """Of the listed files that `parse_names` left out."""
+    if sum(map(len, listed.values())) == len(kept):
+        return frozenset()
+    keys = (split_maildir_name(name)[0] for files in listed.values() for name in files)
+    return frozenset(keys).difference(kept)
 
 
 def awaits_keywords(safe: SafePaths, folder: str, listed: Mapping[str, Iterable[str]]) -> bool:

@@ -26,12 +26,15 @@ from spamfilter.learning.sources.file_changes import change_time, is_settled
 from spamfilter.learning.sources.maildir_layout import (
     arrival,
     awaits_keywords,
+    deleted_keys,
     find_folders,
     find_maildirs,
     list_messages,
     parse_names,
     read_message,
 )
+from spamfilter.learning.sources.maildir_records import Departed, departed, next_uid
+from spamfilter.learning.sources.quick_moves import QuickMoves
 from spamfilter.learning.sources.reconcile import Listing, reconcile
 from spamfilter.learning.sources.safe_paths import SafePaths
 from spamfilter.learning.sync_state import FolderVersion
@@ -50,6 +53,7 @@ class _Folder:
     path: str
     kind: Folder
     times: tuple[int, int] | None = None  # of cur and new, when it was last read in full
+    deleted: frozenset[str] = frozenset()  # the keys that this pass found flagged so
 
 
 @dataclass(slots=True)
@@ -60,6 +64,11 @@ class _Mailbox:
     folders: list[_Folder] = field(default_factory=list)
     busy: list[_Folder] = field(default_factory=list)  # the inbox and Junk
     is_encrypted: bool = False  # as the last message that was read showed
+
+    def keys_that_left(self, role: Role) -> Departed | None:
+        folders = [folder for folder in self.busy if folder.kind.role is role]
+        deleted = {key for folder in folders for key in folder.deleted}
+        return departed(self.safe, (folder.path for folder in folders), deleted)
 
 
 class Maildirs(MailboxSource):
@@ -137,14 +146,20 @@ class Maildirs(MailboxSource):
                 collector.after_commit(collector.sync_state.drop_folder, path)
         except OSError as error:
             mailbox.folders, mailbox.busy, complaint = [], [], _complaint(error)
-        for folder in mailbox.folders:
-            if folder.path in due or _times(folder.path) != folder.times:
-                started = time.thread_time()
-                try:
-                    self._read_folder(collector, mailbox, folder, folder.path in due)
-                except OSError as error:
-                    complaint = _complaint(error)
-                work += time.thread_time() - started
+        moves = QuickMoves(collector, mailbox.root, mailbox.keys_that_left)
+
+        def read_folders() -> None:
+            nonlocal work, complaint
+            for folder in mailbox.folders:
+                if folder.path in due or _times(folder.path) != folder.times:
+                    started = time.thread_time()
+                    try:
+                        self._read_folder(collector, mailbox, folder, folder.path in due, moves)
+                    except OSError as error:
+                        complaint = _complaint(error)
+                    work += time.thread_time() - started
+
+        moves.follow(read_folders)
         self.unreadable.pop(mailbox.root, None)
         if complaint or mailbox.is_encrypted:
             self.unreadable[mailbox.root] = complaint or SKIP_TEXTS["encrypted"]
@@ -164,7 +179,12 @@ class Maildirs(MailboxSource):
         return times.keys() - watched.keys()
 
     def _read_folder(
-        self, collector: Collector, mailbox: _Mailbox, folder: _Folder, is_due: bool
+        self,
+        collector: Collector,
+        mailbox: _Mailbox,
+        folder: _Folder,
+        is_due: bool,
+        moves: QuickMoves,
     ) -> None:
         times = _times(folder.path)
         version = str(times) if all(map(is_settled, times)) else ""
@@ -173,7 +193,10 @@ class Maildirs(MailboxSource):
             folder.times = times  # unchanged since the last run
             return
         before = self._snapshots.take(folder.path)
+        uid = next_uid(mailbox.safe, folder.path)
         snapshot = changes.take_snapshot(mailbox.safe, folder.path, before)
+        if uid != next_uid(mailbox.safe, folder.path):
+            uid = 0  # the listing may or may not have the mail that came meanwhile
         keys = None
         if before and last:
             keys = changes.changed_keys(before, snapshot)
@@ -183,6 +206,7 @@ class Maildirs(MailboxSource):
         if not is_import and awaits_keywords(mailbox.safe, folder.path, names):
             return
         flags, paths = parse_names(mailbox.safe, folder.path, names)
+        folder.deleted = deleted_keys(names, flags)
         try:
             # Read after the listing, which is empty if the folder was renamed meanwhile.
             identity = str(os.stat(folder.path).st_ino)
@@ -219,9 +243,10 @@ class Maildirs(MailboxSource):
             fetch,
             None if keys is None else sorted(keys),
             math.inf if is_import else READS_PER_PASS,
+            uid,
         )
         folder.times = None
-        if reconcile(collector, listing):
+        if reconcile(collector, listing, moves):
             folder.times = times if version else None
             self._snapshots.keep(folder.path, snapshot)
         if failures:

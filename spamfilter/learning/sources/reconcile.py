@@ -8,8 +8,10 @@ from typing import NamedTuple
 from spamfilter.learning.collector import Collector
 from spamfilter.learning.folder_roles import Folder, Role
 from spamfilter.learning.meaning import ANSWERED, FLAGGED, KEYWORDS, SEEN, Change, MailboxEvent
+from spamfilter.learning.returned_mail import ReturnedMail
+from spamfilter.learning.sources.quick_moves import Arrival, QuickMoves
 from spamfilter.learning.sync_state import FolderVersion, Item
-from spamfilter.model.report import IMPORT
+from spamfilter.model.report import HAM, IMPORT, SPAM
 
 # Mail older than this that is in an ordinary folder when we first look is left to the import.
 FIRST_LOOK_DAYS = 30
@@ -33,27 +35,35 @@ class Listing(NamedTuple):
     # If set, only these keys came, left, changed or are due, and `flags` need hold no others.
     changed: Collection[str] | None = None
     most_reads: float = math.inf  # the rest is left to a later pass
+    next_uid: int = 0  # UIDNEXT; 0 if unknown
+    saved: Callable[[str], float] = lambda _: 0.0  # when a message was put into this folder
 
 
-def reconcile(collector: Collector, listing: Listing) -> bool:
+def reconcile(collector: Collector, listing: Listing, quick_moves: QuickMoves) -> bool:
     """Reports how the folder differs from the sync state. Returns whether all could be read."""
-    return _Reconciliation(collector, listing).run()
+    return _Reconciliation(collector, listing, quick_moves).run()
 
 
 class _Reconciliation:
-    def __init__(self, collector: Collector, listing: Listing) -> None:
+    def __init__(self, collector: Collector, listing: Listing, quick_moves: QuickMoves) -> None:
+        self._quick_moves = quick_moves
         self._collector = collector
         self._listing = listing
         self._now = time.time()
         self._known = collector.sync_state.items(listing.id, listing.changed)
         self._reads = 0
         self._last_version = collector.sync_state.version(listing.id)
+        # The stored identity ends in the folder's UIDNEXT at that time, if that was known.
+        stored = self._last_version.identity if self._last_version else " 1"
+        self._last_identity, _, next_uid = stored.partition(" ")
+        self._last_next_uid = int(next_uid or 0)
         self._kept_seconds = collector.config.feedback.kept_days * _DAY
         self._is_junk = listing.folder.role is Role.JUNK
 
     def run(self) -> bool:
         collector, listing, sync_state = self._collector, self._listing, self._collector.sync_state
-        is_complete, present = True, set()
+        is_complete, present, added = True, set(), 0
+        self._quick_moves.is_first_look &= not self._last_version
         for key in listing.flags if listing.changed is None else listing.changed:
             if self._reads >= listing.most_reads:
                 return self._break_off()
@@ -63,26 +73,40 @@ class _Reconciliation:
             if not old or old.flags != flags or old.to_review or 0 < old.due <= self._now:
                 if item := self._update(key, flags, old):
                     collector.after_commit(sync_state.put_item, listing.id, key, item)
+                    added += not old
                 is_complete &= item is not None
             present.add((item or old or Item()).delivery)
         if gone := {key for key in self._known if key not in listing.flags}:
             self._report_departures({self._known[key].delivery for key in gone} - present, gone)
             collector.after_commit(sync_state.drop_items, listing.id, gone, self._now)
-        version = listing.version if is_complete else listing.version._replace(contents="")
+        self._count_unseen(added)
+        contents, identity = listing.version
+        version = FolderVersion(contents if is_complete else "", f"{identity} {listing.next_uid}")
         collector.after_commit(sync_state.set_version, listing.id, version)
         return is_complete
 
     def _break_off(self) -> bool:
         """A folder that was never read in full gets no version, so the next look is its first."""
-        if last := self._last_version:
+        if self._last_version:
             store = self._collector.sync_state.set_version
-            self._collector.after_commit(store, self._listing.id, last._replace(contents=""))
+            self._collector.after_commit(
+                store, self._listing.id, FolderVersion("", self._last_identity)
+            )
         return False
 
+    @property
+    def _is_same_folder(self) -> bool:
+        return self._last_identity in ("", self._listing.version.identity)
+
+    def _count_unseen(self, added: int) -> None:
+        if self._last_next_uid and self._is_same_folder:
+            unseen = self._listing.next_uid - self._last_next_uid - added
+            self._quick_moves.unseen[self._listing.folder.role] += max(unseen, 0)
+
     def _report_departures(self, deliveries: set[bytes], gone: set[str]) -> None:
-        listing, last = self._listing, self._last_version
+        listing = self._listing
         # If Junk was renamed and made anew, its mail has not left it.
-        if self._is_junk and last and last.identity in ("", listing.version.identity):
+        if self._is_junk and self._last_version and self._is_same_folder:
             event = MailboxEvent(listing.folder, Change.LEFT, self._now)
             for delivery in filter(None, deliveries):
                 if self._copies(delivery).keys() <= gone:
@@ -125,8 +149,30 @@ class _Reconciliation:
         if is_review:
             self._collector.review(listing.mailbox, listing.user, mail, event)
         as_of = listing.arrival(key) if is_first_look else None
-        self._collector.observe(listing.mailbox, listing.user, mail, event, as_of)
+        is_first_sight = not twin and self._is_first_sight(key, mail.delivery)
+        event = self._collector.observe(listing.mailbox, listing.user, mail, event, as_of)
+        if is_first_sight:
+            self._note_arrival(key, mail, event)
         return Item(flags, mail.delivery, 0.0 if is_due else due)
+
+    def _is_first_sight(self, key: str, delivery: bytes) -> bool:
+        return self._collector.source != IMPORT and not (
+            self._listing.folder.is_silent
+            or self._collector.remembers(self._listing.mailbox, delivery)
+            or self._was_elsewhere(key, delivery)
+        )
+
+    def _note_arrival(self, key: str, mail: ReturnedMail, event: MailboxEvent) -> None:
+        listing, report = self._listing, None
+        if event.is_marked != self._is_junk:  # it is not where our verdict files it
+            report = mail.report(
+                SPAM if self._is_junk else HAM, self._collector.source, listing.user
+            )
+        # Until it is first asked about a Maildir folder, Dovecot gives the last change of flags.
+        was_asked = self._last_next_uid > 1
+        times = listing.arrival(key), listing.saved(key) * was_asked
+        arrival = Arrival(key, mail.delivery, event, bool(mail.marking.verdict), *times, report)
+        self._quick_moves.arrivals.append(arrival)
 
     def _due(self, key: str, flags: frozenset[str], old: Item | None) -> float:
         """When read mail will count as kept, and other mail as uncontested."""

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from functools import partial
 from typing import Any
 
+from imapclient.datetime_util import parse_to_datetime
 from imapclient.exceptions import IMAPClientAbortError, IMAPClientError, LoginError
 
 from spamfilter.config import Config
@@ -16,6 +17,7 @@ from spamfilter.learning.sources.imap import gmail
 from spamfilter.learning.sources.imap.contents import PAGE, Contents, uid_of
 from spamfilter.learning.sources.imap.idle import IdleWatch
 from spamfilter.learning.sources.imap.login import FAULTS, connect, disconnect, read_secret
+from spamfilter.learning.sources.quick_moves import QuickMoves
 from spamfilter.learning.sources.reconcile import Listing, reconcile
 from spamfilter.learning.sync_state import FolderVersion
 from spamfilter.model.report import fold_user
@@ -123,18 +125,26 @@ class Imap(MailboxSource):
         return folders_to_watch(folders)
 
     def _read_folders(self, collector: Collector) -> dict[str, str]:
-        due, unreadable = collector.sync_state.folders_due(time.time()), {}
         folders = self._folders()
         for name in self._watched.keys() - folders.keys():
             collector.after_commit(collector.sync_state.drop_folder, f"{self._name}/{name}")
             self._contents.pop(name, None)
         self._watched = folders
-        for name in folders:
+        moves = QuickMoves(collector, self._name)
+        unreadable: dict[str, str] = {}
+        moves.follow(lambda: unreadable.update(self._read_changed(collector, moves)))
+        return unreadable
+
+    def _read_changed(self, collector: Collector, moves: QuickMoves) -> dict[str, str]:
+        due, unreadable = collector.sync_state.folders_due(time.time()), {}
+        for name in self._watched:
             folder_id = f"{self._name}/{name}"
             try:
                 version, last = self._version(name), collector.sync_state.version(folder_id)
-                if folder_id in due or not last or version != last.contents:
-                    self._read_folder(collector, name, version)
+                # An earlier release stored no UIDNEXT behind the identity.
+                is_current = last and version == last.contents and " " in last.identity
+                if folder_id in due or not is_current:
+                    self._read_folder(collector, name, version, moves)
             except IMAPClientAbortError:
                 raise
             except IMAPClientError as error:
@@ -154,7 +164,9 @@ class Imap(MailboxSource):
         )
         return Contents(validity, by_labels if self._has(gmail.CAPABILITY) else None)
 
-    def _read_folder(self, collector: Collector, name: str, version: str) -> None:
+    def _read_folder(
+        self, collector: Collector, name: str, version: str, moves: QuickMoves
+    ) -> None:
         # Put back only if all goes well. Otherwise the folder is listed in full next time.
         known = self._contents.pop(name, None)
         selected = self._client.select_folder(name, readonly=True)
@@ -177,6 +189,12 @@ class Imap(MailboxSource):
             date = details.of(key).get(b"INTERNALDATE")
             return float(date.timestamp()) if date else time.time()
 
+        def saved(key: str) -> float:
+            date = details.of(key).get(b"SAVEDATE")
+            return float(parse_to_datetime(date).timestamp()) if date else 0.0
+
+        if contents is not known and contents.flags and self._has("SAVEDATE"):
+            saved(next(reversed(contents.flags)))  # makes Dovecot keep the date of later mail
         listing = Listing(
             id=f"{self._name}/{name}",
             mailbox=self._name,
@@ -187,8 +205,10 @@ class Imap(MailboxSource):
             arrival=arrival,
             fetch=fetch,
             changed=sorted(changed, key=uid_of) if contents is known else None,
+            next_uid=selected.get(b"UIDNEXT", 0),
+            saved=saved,
         )
-        if reconcile(collector, listing):
+        if reconcile(collector, listing, moves):
             self._contents[name] = contents
         # STATUS is not reliable on the open folder. Closing a read-only one expunges nothing.
         self._client.close_folder()
@@ -200,11 +220,14 @@ class _Details:
     def __init__(self, client: Any, likely: list[int]) -> None:
         self._client = client
         self._likely = likely
+        self._items = ["INTERNALDATE", "RFC822.SIZE"]
+        if client.has_capability("SAVEDATE"):  # RFC 8514
+            self._items.append("SAVEDATE")
         self._page: dict[int, dict[bytes, Any]] = {}
 
     def of(self, key: str) -> dict[bytes, Any]:
         if (uid := uid_of(key)) not in self._page:
             start = bisect_right(self._likely, uid)
             uids = [uid, *self._likely[start : start + PAGE - 1]]
-            self._page = self._client.fetch(uids, ["INTERNALDATE", "RFC822.SIZE"])
+            self._page = self._client.fetch(uids, self._items)
         return self._page.get(uid, {})
