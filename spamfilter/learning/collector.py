@@ -6,7 +6,7 @@ ledger that is down, can repeat a report, which changes nothing, but never lose 
 
 import time
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ from spamfilter.learning.submission import Tally, submit
 from spamfilter.learning.sync_state import SyncState
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.stamp import Marking
+from spamfilter.model.aliases import mailbox_id, stray_domain
 from spamfilter.model.report import (
     ALIAS,
     CLASSES,
@@ -62,7 +63,8 @@ class Collector:
         self._seen_outside_junk: set[_Key] = set()
         # For messages that have appeared outside Junk, should they turn out to have left it.
         self._rescues: dict[_Key, Report] = {}
-        self._aliases: set[tuple[bytes, str]] = set()
+        self._aliases: dict[tuple[bytes, str], Report] = {}
+        self._knows_all_mailboxes = False
         self._sample_times: deque[float] = deque(maxlen=SAMPLES_PER_DAY)
         self.start_pass()
 
@@ -151,6 +153,12 @@ class Collector:
             report = mail.report(name, self.source, user, inferred)
             self._reports.append(replace(report, as_of=changed_at))
 
+    def note_mailboxes(self, users: Iterable[str]) -> None:
+        """For a source that finds every mailbox of the site. Only then can a catch-all be told."""
+        self._knows_all_mailboxes = True
+        for user in users:
+            self._note_alias(mailbox_id(user), EVERYONE)
+
     def was_elsewhere(self, mailbox: str, folder: str, delivery: bytes) -> bool:
         if (mailbox, delivery) in self._seen_outside_junk:
             return True
@@ -168,13 +176,10 @@ class Collector:
         self._commit_if_full()
 
     def commit(self) -> None:
-        now = time.time()
-        aliases = [
-            Report(to, ALIAS, Extract(), user, self.source, now) for to, user in self._aliases
-        ]
+        aliases = list(self._aliases.values())
         # If this fails, the reports stay, so that no later commit marks their messages as seen.
         self.outcomes += submit(self.ledger, self._reports + aliases, _is_sorted_by_label)
-        self._reports, self._aliases = [], set()
+        self._reports, self._aliases = [], {}
         if self._changes or self._states:
             with self.sync_state.database.writing():
                 for key, state in self._states.items():
@@ -205,7 +210,16 @@ class Collector:
     def _note_recipient(self, user: str, mail: ReturnedMail) -> None:
         """See `model.aliases`. A second name on an address makes it nobody's own."""
         if mail.stamp and (address := mail.stamp.recipient):
-            self._aliases |= {(address, user), (address, EVERYONE if mail.is_shared else user)}
+            is_evidence = self._knows_all_mailboxes and not mail.is_shared
+            stray_in = stray_domain(mail.envelope_recipient, user) if is_evidence else b""
+            self._note_alias(address, user, mail.stamp.time, stray_in)
+            if mail.is_shared:
+                self._note_alias(address, EVERYONE, mail.stamp.time)
+
+    def _note_alias(self, id: bytes, user: str, scanned: int = 0, stray_in: bytes = b"") -> None:
+        facts = Extract(facts=[stray_in] if stray_in else [])
+        alias = Report(id, ALIAS, facts, user, self.source, time.time(), scanned=scanned)
+        self._aliases[id, user] = alias
 
     def _note_sent(self, user: str, mail: ReturnedMail) -> None:
         """Some clients file the answers in a thread among the sent. Those have our marking."""

@@ -9,18 +9,20 @@ from msgspec.structs import replace
 
 from spamfilter.config import Config
 from spamfilter.mail import stamp
+from spamfilter.mail.budgets import FIELD_CHARACTERS
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
 from spamfilter.mail.forwarded import forwarded_messages
 from spamfilter.mail.lines import to_crlf
 from spamfilter.mail.message import Message
-from spamfilter.mail.sender import is_within, split_mailbox
-from spamfilter.model.aliases import recipient_ids
+from spamfilter.mail.sender import addresses_in, is_within, split_mailbox
+from spamfilter.model.aliases import id_of, recipient_ids
 from spamfilter.model.correspondents import facts_of
 from spamfilter.model.example import prepare
-from spamfilter.model.report import EVERYONE, SENT, SPAM, Report, fold_user
+from spamfilter.model.report import EVERYONE, SENT, Report, fold_user
 
 _DELIVERY_FIELDS = ("delivered-to", "x-original-to", "envelope-to")
+_RECIPIENT_FIELDS = (*_DELIVERY_FIELDS, "received", "to", "cc")
 _DELIVERIES_READ = 10  # the topmost, which our own servers wrote
 
 
@@ -35,7 +37,8 @@ class ReturnedMail:
         # Dovecot leaves out Delivered-To when it is handed a message for several mailboxes.
         last_hop = stored.header.values.get("received", "")
         self.is_shared = "with LMTP" in last_hop and "delivered-to" not in stored.header.values
-        named = (value for name, value in stored.header.fields if name in _DELIVERY_FIELDS)
+        self._fields = stored.header.fields
+        named = (value for name, value in self._fields if name in _DELIVERY_FIELDS)
         self.recipients = recipient_ids(islice(named, _DELIVERIES_READ))
         if self.stamp and self.stamp.recipient:
             self.recipients += (self.stamp.recipient,)
@@ -49,6 +52,13 @@ class ReturnedMail:
     def delivery(self) -> bytes:
         """Tells apart two deliveries of one message, of which we may have marked only one."""
         return self.identity + f"{self.marking.time}{self.marking.verdict}".encode()
+
+    @property
+    def envelope_recipient(self) -> str:
+        """The address whose hash the stamp has, if the header shows it. Empty otherwise."""
+        texts = (value for name, value in self._fields if name in _RECIPIENT_FIELDS)
+        named = (address for text in texts for address in addresses_in(text[:FIELD_CHARACTERS]))
+        return next((a for a in named if self.stamp and id_of(a) == self.stamp.recipient), "")
 
     def attached(self) -> list["ReturnedMail"]:
         attached = (ReturnedMail(each, self._key) for each in forwarded_messages(self._message))
@@ -71,8 +81,7 @@ class ReturnedMail:
         if envelope.login or (is_own and (sender.is_authenticated or is_from_inside)):
             return attached
         may_be_own = is_own if own_domains else recipient.endswith(f"@{sender.domain}")
-        may_be_covering_note = may_be_own and self.stamp.verdict != SPAM
-        return [mail for mail in attached if mail.stamp] or ([] if may_be_covering_note else [self])
+        return [mail for mail in attached if mail.stamp] or ([] if may_be_own else [self])
 
     @cached_property
     def extract(self) -> Extract:

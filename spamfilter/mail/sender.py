@@ -46,7 +46,7 @@ def read_sender(
     results, vouched = _trusted_results(fields, {server.lower() for server in trusted_servers})
     domain = address.rpartition("@")[2]
     # With two authors, a reader may be shown the one that nobody vouched for.
-    is_sole_author = set(_BARE_ADDRESS.findall(" ".join(authors).lower())) == {address}
+    is_sole_author = set(addresses_in(" ".join(authors))) == {address}
     is_sole_author &= all(len(author) < FIELD_CHARACTERS for author in authors)  # not cut short
     signers = tuple(other for method, other in vouched if method == "dkim")
     is_vouched_for = any(is_within(domain, other) for _, other in vouched if "." in other)
@@ -58,6 +58,11 @@ def read_sender(
         received,
         signers,
     )
+
+
+def addresses_in(text: str) -> list[str]:
+    """In lower case."""
+    return _BARE_ADDRESS.findall(text.lower())
 
 
 def split_mailbox(value: str) -> tuple[str, str]:

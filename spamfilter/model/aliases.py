@@ -2,6 +2,10 @@
 
 The filter usually sees an address before the mail server expands aliases. The stamp holds a hash of
 that address, so each stamped message that turns up in a mailbox ties the address to that user.
+
+A catch-all gets mail at addresses that were never seen before. A *stray* address is one that is not
+named after the mailbox that it led to. If most of a domain's stray addresses have led to one user,
+a new address is taken for that user's too, unless a mailbox of its name exists.
 """
 
 from collections.abc import Iterable
@@ -14,11 +18,23 @@ from spamfilter.model.report import fold_user
 ID_BYTES = 8
 _SHARED = b"\xff" * ID_BYTES
 _UNKNOWN = bytes(ID_BYTES)
+_CATCH_ALL_SHARE = 2 / 3  # of a domain's stray addresses
 
 
 def id_of(name: str) -> bytes:
     """Of a user's name or an address."""
     return xxh3_64_digest(fold_user(name).encode(errors="replace"))
+
+
+def mailbox_id(name: str) -> bytes:
+    """Stands in an address's place, to note that a mailbox with this local part exists."""
+    return id_of(f"mailbox {name.partition('@')[0]}")
+
+
+def stray_domain(address: str, user: str) -> bytes:
+    """The id of the address's domain. Empty if the address is named after the user."""
+    local, at, domain = fold_user(address).rpartition("@")
+    return id_of(at + domain) if at and local != user.partition("@")[0] else b""
 
 
 def in_any_domain(name: str) -> str:
@@ -36,15 +52,36 @@ class Aliases:
     def __init__(self, table: HashTable) -> None:
         self._table = table
 
-    def learn(self, address_id: bytes, user: str) -> None:
-        key, owner = b"alias\0" + address_id, id_of(user)
-        is_alone = self._table.get_bytes(key, ID_BYTES) in (_UNKNOWN, owner)
-        self._table.put_bytes(key, owner if is_alone else _SHARED)
+    def learn(self, address_id: bytes, user: str, stray_in: bytes = b"") -> None:
+        """`stray_in` is the id of the address's domain, if the address is a stray one."""
+        before, owner = self._owner(address_id), id_of(user)
+        is_alone = before in (_UNKNOWN, owner)
+        self._table.put_bytes(b"alias\0" + address_id, owner if is_alone else _SHARED)
+        if stray_in:
+            for counted in (stray_in, stray_in + owner):
+                self._table.put(b"strays\0" + counted, self._strays(counted) + 1)
+            if self._strays(stray_in + owner) > self._strays(stray_in + self._owner(stray_in)):
+                self._table.put_bytes(b"alias\0" + stray_in, owner)
 
     def users_behind(self, recipient: str) -> list[bytes]:
         """The ids that the recipient may have reported under, the likeliest first."""
         address = fold_user(recipient)
         # A site that names its users without a domain has "alice" for alice@example.org.
         users = [id_of(name) for name in (address, address.rpartition("@")[0]) if name]
-        owner = self._table.get_bytes(b"alias\0" + users[0], ID_BYTES) if users else _UNKNOWN
+        if (owner := self._owner(users[0]) if users else _SHARED) == _UNKNOWN:
+            owner = self._catch_all(address)
         return users if owner in (_UNKNOWN, _SHARED, *users) else [*users, owner]
+
+    def _catch_all(self, address: str) -> bytes:
+        domain = id_of("@" + address.rpartition("@")[2])
+        if not (strays := self._strays(domain)) or self._owner(mailbox_id(address)) != _UNKNOWN:
+            return _UNKNOWN
+        owner = self._owner(domain)
+        return owner if self._strays(domain + owner) > _CATCH_ALL_SHARE * strays else _UNKNOWN
+
+    def _owner(self, id: bytes) -> bytes:
+        """Of an address. For a domain, the user whom most of its stray addresses lead to."""
+        return self._table.get_bytes(b"alias\0" + id, ID_BYTES)
+
+    def _strays(self, key: bytes) -> int:
+        return self._table.get(b"strays\0" + key)

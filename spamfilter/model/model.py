@@ -148,7 +148,7 @@ class Model:
         elif report.label == SENT:
             self.correspondents.learn_sent(report)
         elif report.label == ALIAS:
-            self.overrides.aliases.learn(report.message, report.user)
+            self.overrides.aliases.learn(report.message, report.user, *report.extract.facts)
         elif category := self._category_named.get(report.label.lower()):
             self._learn_category(report, example, category)
         return None

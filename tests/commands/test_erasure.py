@@ -14,10 +14,12 @@ from hypothesis import strategies as st
 
 from spamfilter.admin.retrieval import teach
 from spamfilter.config import load
+from spamfilter.config.history import HistoryOptions
 from spamfilter.learning import upkeep
 from spamfilter.learning.returned_mail import ReturnedMail
 from spamfilter.learning.sync_state import FolderVersion, SyncState
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
+from spamfilter.store.history import History
 from spamfilter.store.ledger import Ledger
 from tests.support.history import add_rows, row
 from tests.support.mail import forwarding, ham, message, spam, write_folder
@@ -250,6 +252,7 @@ def test_a_restore_keeps_erased_messages_erased_and_the_clock_where_it_is(traine
         backup.execute("UPDATE ledger SET clock = clock - 100 * 86400")
     trained.run("forget", "-", stdin=message("birds", subject=WORD))
     with Ledger.open(load(trained.config)) as ledger:
+        History(ledger).set_limits(HistoryOptions(days=30))
         add_rows(ledger, row(time=time.time() - 40 * 86400), row(subject="recent"))
     assert trained.run("restore", scratch / "backup").stdout == "restored 80 reports\n"
     assert files_with(WORD, trained.state) == []

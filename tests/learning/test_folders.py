@@ -6,9 +6,8 @@ import time
 from collections import Counter
 from contextlib import closing
 
-import zstandard
-
 import pytest
+import zstandard
 
 from spamfilter.config import load
 from spamfilter.learning.collector import Collector
@@ -200,7 +199,7 @@ def test_a_teaching_folder_learns_what_was_forwarded_but_not_what_a_stranger_att
     ("client", "domains", "subjects"),
     [
         ("10.0.0.5", ["example.org"], ["You have won"]),
-        ("203.0.113.5", ["example.org"], ["Fwd: spam"]),  # a forgery, which we marked
+        ("203.0.113.5", ["example.org"], []),
         ("", ["example.org"], []),
         ("203.0.113.5", [], []),
     ],
@@ -213,6 +212,40 @@ def test_a_colleagues_covering_message_is_not_learned(trained, scratch, client, 
     (folder / "a").write_bytes(trained.deliver(to_crlf(content)))
     eventually(lambda: trained.metric("feedback_total") + trained.metric("feedback_skipped_total"))
     assert [report["subject"] for report in trained.reports()[80:]] == subjects
+
+
+def test_what_a_user_junks_at_one_address_of_their_catch_all_holds_at_the_next(trained, scratch):
+    for user in ("alice", "bob"):
+        create_maildir(scratch / "homes" / user)
+    trained.start({"feedback.maildirs": [f"{scratch}/homes/*"]})
+    first, second = (
+        to_crlf((ROOT / f"tests/learning/cases/catch-all-{n}.eml").read_bytes()) for n in "12"
+    )
+
+    def file(content, to, user, folder):
+        (scratch / "draft").write_bytes(trained.deliver(content, [to]))
+        path = (scratch / "draft").rename(scratch / "homes" / user / f"cur/{to}:2,F")
+        eventually(lambda: any(r["user"] == user for r in trained.reports()))
+        if folder:
+            path.rename(scratch / "homes" / user / folder / f"cur/{to}:2,")
+            eventually(lambda: trained.reports()[-1]["label"] == "spam")
+        eventually(lambda: trained.status()["model_is_current"])
+
+    def reasons(*recipients):
+        return [
+            "REPORTED_SPAM" in trained.check(second, "--user", to)["tests"] for to in recipients
+        ]
+
+    file(first, "shop1@example.org", "alice", ".Junk")
+    assert verdict(trained.deliver(second, ["shop2@example.org"])) == "spam"
+    assert reasons("shop2@example.org", "bob@example.org", "a@other.example") == [
+        True,
+        False,
+        False,
+    ]
+    # Once other users turn out to have aliases too, a new address may be anyone's.
+    file(ham(99, headers="Cc: sales@example.org\n"), "sales@example.org", "bob", "")
+    assert reasons("shop1@example.org", "shop3@example.org") == [True, False]
 
 
 def test_a_large_folder_is_read_in_parts_and_then_only_where_it_changes(scratch, monkeypatch):

@@ -68,9 +68,7 @@ class MailSite:
 
     def ledger_rows(self):
         with closing(sqlite3.connect(self.filter.state / "ledger.db")) as ledger:
-            return ledger.execute("SELECT COUNT(*) FROM reports WHERE label != 'alias'").fetchone()[
-                0
-            ]
+            return len(ledger.execute("SELECT 1 FROM reports WHERE label != '(alias)'").fetchall())
 
     def _stored(self):
         maildir = self.dovecot.homes / "example.org/alice/Maildir"

@@ -36,7 +36,7 @@ from spamfilter.learning.sources.maildir_layout import (
 from spamfilter.learning.sources.maildir_records import Departed, departed, next_uid
 from spamfilter.learning.sources.quick_moves import QuickMoves
 from spamfilter.learning.sources.reconcile import Listing, reconcile
-from spamfilter.learning.sources.safe_paths import SafePaths
+from spamfilter.learning.sources.safe_paths import WILDCARD, SafePaths
 from spamfilter.learning.sync_state import FolderVersion
 from spamfilter.mail.files.found import SKIP_TEXTS
 from spamfilter.model.report import IMPORT
@@ -85,8 +85,11 @@ class Maildirs(MailboxSource):
 
     def poll(self, collector: Collector) -> float:
         if time.monotonic() >= self._next_search:
-            started = time.thread_time()
+            started, known = time.thread_time(), self._mailboxes
             self._search()
+            if all(map(WILDCARD.search, self._patterns)):
+                found = self._mailboxes.items()
+                collector.note_mailboxes(box.user for root, box in found if root not in known)
             cost = time.thread_time() - started
             self._next_search = time.monotonic() + cost / _SEARCH_SHARE
         started = time.thread_time()
