@@ -24,7 +24,7 @@ samples:
 
 # Most tests wait for a server, so more of them run at once than there are cores.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 8
+	$(BIN)/pytest -n 12
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

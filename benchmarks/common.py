@@ -12,8 +12,8 @@ from pathlib import Path
 import psutil
 
 import spamfilter
-from spamfilter.mail.files import split_envelope_line
-from spamfilter.mail.lines import to_crlf
+from spamfilter.mail.message import to_crlf
+from spamfilter.mailboxes import split_envelope_line
 from tests.support.system import enter_private_network, open_directory
 
 

@@ -10,22 +10,17 @@ from msgspec.structs import replace
 
 from benchmarks.common import print_table
 from benchmarks.feedback import SEEDS, error_rates, messages_of, mixed_in, shuffled
+from spamfilter.checks.dns_lists import CLIENT_LISTED
 from spamfilter.config import Config
-from spamfilter.config.dns import DnsList
-from spamfilter.evaluation.replay import Outcome, Replay
+from spamfilter.evaluation.replay import Prediction, Replay
 from spamfilter.evaluation.users import SECONDS_PER_MESSAGE, Behaviour, Simulation
-from spamfilter.mail.received import read_received
-from spamfilter.model.example import prepare
-from spamfilter.model.model import ModelSpec
-from spamfilter.scan.checks.base import Findings
-from spamfilter.scan.checks.dns_lists import list_tests
+from spamfilter.ledger.model import ModelSpec
+from spamfilter.mail.envelope import read_received
 from spamfilter.scan.lessons import lesson
-from spamfilter.scan.policy import decide
 
 LISTED = {"spam": 0.6, "ham": 0.002}
 ANSWERED = 0.1
 FIRST = 1000  # messages
-LISTING = Findings(list_tests([DnsList("bl.example", "client")]))
 
 
 class SiteWithList(Replay):
@@ -37,16 +32,14 @@ class SiteWithList(Replay):
 
     def judge(self, position, recipients=()):
         path, report, _ = self._messages[position]
-        context = self.context(position, recipients)
-        if self._chance.random() < LISTED[report.label]:
-            client = read_received(context.example.sender.received).client
-            envelope = context.envelope._replace(client=client)
-            context = context._replace(findings=LISTING, envelope=envelope)
-        decision = decide(context)
-        if taught := lesson(context, decision, report.message, b""):
-            example = prepare(taught.extract, context.model.spec.options)
-            context.model.learn(replace(taught, time=position * SECONDS_PER_MESSAGE), example)
-        return Outcome(position, path, report.label, decision.score, decision.verdict)
+        client = read_received(self._messages[position].example.sender.received).client
+        is_listed = self._chance.random() < LISTED[report.label]
+        scan = self.scan(position, recipients, (CLIENT_LISTED,) if is_listed else ())
+        scan.envelope, scan.identity = scan.envelope._replace(client=client), report.message
+        decision = scan.decision
+        if taught := lesson(scan, b""):
+            scan.model.learn(replace(taught, time=position * SECONDS_PER_MESSAGE))
+        return Prediction(position, path, report.label, decision.score, decision.verdict)
 
 
 def simulated(messages, seed):

@@ -17,16 +17,15 @@ import msgspec
 import zstandard
 
 with atheris.instrument_imports(include=["spamfilter"]):
+    from spamfilter.classifier.features import prepare
     from spamfilter.config import Config
     from spamfilter.config.settings import ModelOptions
-    from spamfilter.learning.returned_mail import ReturnedMail
+    from spamfilter.feedback.returned_mail import ReturnedMail
     from spamfilter.logs import log
     from spamfilter.mail.extract import extract
-    from spamfilter.mail.files import read_stream
-    from spamfilter.mail.lines import to_crlf
-    from spamfilter.mail.message import Message
-    from spamfilter.mail.splicing import splice
-    from spamfilter.model.example import prepare
+    from spamfilter.mail.message import Message, to_crlf
+    from spamfilter.mail.stamp import splice
+    from spamfilter.mailboxes import read_stream
     from spamfilter.protocols.admission import ClientConnection, Refusal
     from spamfilter.protocols.milter import codec as milter
     from spamfilter.protocols.milter.session import Session

@@ -20,16 +20,15 @@ from benchmarks.common import (
     write_index,
 )
 from spamfilter.admin.inspection import Inspector
+from spamfilter.classifier.features import prepare
+from spamfilter.classifier.likeness import Fingerprint, Vocabulary
 from spamfilter.config import load as load_config
 from spamfilter.config.settings import ModelOptions
+from spamfilter.history.table import History, Query, search
+from spamfilter.ledger.database import batches
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.extract import Extract
-from spamfilter.mail.headers import first_values
-from spamfilter.model.example import prepare
-from spamfilter.model.likeness import Fingerprint, Vocabulary
-from spamfilter.store.database import batches
-from spamfilter.store.history import History
-from spamfilter.store.history_search import Query, search
-from spamfilter.store.ledger import Ledger
+from spamfilter.mail.message import first_values
 from tests.support.console import Console
 from tests.support.mail import extract_of
 from tests.support.product import COMMAND, Site

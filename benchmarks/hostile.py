@@ -12,7 +12,7 @@ import psutil
 
 from benchmarks import load
 from benchmarks.common import print_table, sandbox
-from spamfilter.mail.lines import to_crlf
+from spamfilter.mail.message import to_crlf
 from tests.support import hostile, hostile_html
 from tests.support.files import PACKERS, attachment, pdf, pdf_page
 from tests.support.mail import ham

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import print_table, read_index
-from spamfilter.model.learner import LEARNERS
+from spamfilter.classifier.learner import LEARNERS
 from tests.support.product import spamfilter
 
 UNCOUNTED = 1000

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from benchmarks.common import on_the_wire, print_table, read_index, sandbox
 from spamfilter.config import load as load_config
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.store import live_accuracy as live
-from spamfilter.store.database import BATCH
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger import live_accuracy as live
+from spamfilter.ledger.database import BATCH
+from spamfilter.ledger.ledger import Ledger
 from tests.support.mail import verdict
 from tests.support.product import Site
 from tests.support.servers import Postgresql

@@ -17,11 +17,11 @@ from pathlib import Path
 
 from benchmarks.common import on_the_wire, print_table, read_index
 from benchmarks.learning import UNCOUNTED
+from spamfilter.classifier.features import prepare
+from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Config
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.model.example import prepare
-from spamfilter.model.model import Model, ModelSpec
-from spamfilter.model.report import HAM, SPAM
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger.model import Model, ModelSpec
 from tests.support.mail import extract_of
 
 HELD_OUT_EVERY = 10

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from benchmarks.common import cpu_seconds, on_the_wire, print_table, read_index, sandbox, timed
 from spamfilter.config import load as load_config
-from spamfilter.learning.returned_mail import ReturnedMail
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger.database import batches
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
-from spamfilter.store.database import batches
-from spamfilter.store.ledger import Ledger
 from tests.support.mail import ham, verdict
 from tests.support.product import COMMAND, Site
 from tests.support.system import eventually

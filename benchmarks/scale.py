@@ -21,9 +21,9 @@ from benchmarks.common import (
     timed,
 )
 from spamfilter.config import load as load_config
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.store.database import BATCH
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger.database import BATCH
+from spamfilter.ledger.ledger import Ledger
 from tests.support.product import COMMAND
 from tests.support.system import eventually
 

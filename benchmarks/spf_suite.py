@@ -18,10 +18,10 @@ import dns.rrset
 import yaml
 
 from benchmarks.common import sandbox
+from spamfilter.auth import spf
+from spamfilter.auth.resolver import Queries, Resolver
 from spamfilter.config.dns import Dns
 from spamfilter.mail.envelope import Envelope
-from spamfilter.scan.dns import spf
-from spamfilter.scan.dns.resolver import Queries, Resolver
 
 TIMEOUT = "TIMEOUT"
 

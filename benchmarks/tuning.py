@@ -1,4 +1,4 @@
-"""Searches for the values in `spamfilter/model/tuning.py`, by coordinate descent.
+"""Searches for the values in `classifier/learner.py`, by coordinate descent.
 
 Give corpora of spam and ham for SPAM_TUNING, or corpora with other labels for CATEGORY_TUNING.
 Each message is scored and then learned. Starting from the values in use, the search multiplies one
@@ -24,18 +24,18 @@ import numpy as np
 
 from benchmarks.common import print_table, read_index
 from benchmarks.learning import UNCOUNTED
+from spamfilter.classifier.calibration import POINTS_PER_LOG_ODDS, SPAM_ODDS
+from spamfilter.classifier.features import prepare
+from spamfilter.classifier.learner import CATEGORY_TUNING, SPAM_TUNING
+from spamfilter.classifier.reports import CLASSES, SPAM
+from spamfilter.classifier.tokens import Group
 from spamfilter.config.settings import ModelOptions
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.model.calibration import POINTS_PER_LOG_ODDS, SPAM_ODDS
-from spamfilter.model.example import prepare
-from spamfilter.model.model import Model, ModelSpec
-from spamfilter.model.report import CLASSES, SPAM
-from spamfilter.model.tokens import Group
-from spamfilter.model.tuning import CATEGORY_TUNING, SPAM_TUNING
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger.model import Model, ModelSpec
 
 FACTORS = (1.5, 1 / 1.5)
 LEAST_GAIN = 0.02  # share of the loss; less is a message or two
-UNSEARCHED = ("group_lengths", "drift_allowed", "expects_salt")
+UNSEARCHED = ("group_lengths", "drift_allowed", "expects_padding")
 
 
 def read_corpus(index):
@@ -47,7 +47,7 @@ def read_corpus(index):
 
 
 def spam_loss(corpus, tuning):
-    with patch("spamfilter.model.model.SPAM_TUNING", tuning):
+    with patch("spamfilter.classifier.classifier.SPAM_TUNING", tuning):
         model = Model(ModelSpec())
     scored = [(report.label == SPAM, model.learn(report, example)) for report, example in corpus]
     # A message that was learned before has no points.
@@ -61,7 +61,7 @@ def spam_loss(corpus, tuning):
 def category_loss(corpus, tuning):
     """In a fixed shuffle, since these corpora are sorted by label. The second half is counted."""
     labels = tuple(sorted({report.label for report, _ in corpus}))
-    with patch("spamfilter.model.categories.CATEGORY_TUNING", tuning):
+    with patch("spamfilter.classifier.categories.CATEGORY_TUNING", tuning):
         categories = Model(ModelSpec(categories=labels)).categories
     wrong = []
     for position, (report, example) in enumerate(random.Random(0).sample(corpus, len(corpus))):

@@ -10,13 +10,15 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from spamfilter.admin.inputs import Labelled
+from spamfilter.classifier.features import example_of
+from spamfilter.classifier.reports import TRAIN
 from spamfilter.config import Config
 from spamfilter.evaluation.replay import LabelledMessage
-from spamfilter.learning.returned_mail import ReturnedMail
+from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.mail.extract import Extract
-from spamfilter.model.example import prepare
-from spamfilter.model.report import Report
 
 
 class _MessageFile(Sequence[LabelledMessage]):
@@ -55,11 +57,9 @@ def read_corpus(config: Config, entries: Iterable[Labelled], by_date: bool) -> C
                 skipped[found.skipped] += 1
                 continue
             message = ReturnedMail(found.content, None)  # a subject tag would give the label away
-            report = Report(message.identity, entry.label, message.extract)
+            report = replace(message.report(entry.label, TRAIN), time=0.0, verdict="", category="")
             messages.append(
-                LabelledMessage(
-                    entry.shown or found.name, report, prepare(message.extract, config.model)
-                )
+                LabelledMessage(entry.shown or found.name, report, example_of(report, config.model))
             )
             # The identity shuffles mail that has no date.
             dates.append((_received(message.extract) if by_date else 0.0, message.identity))

@@ -8,17 +8,15 @@ from typing import NamedTuple
 
 from spamfilter.config import Config
 from spamfilter.errors import Unavailable
-from spamfilter.learning import sync_state
-from spamfilter.learning.upkeep import forget_in_sources
-from spamfilter.learning.watcher import open_sync_state
-from spamfilter.model.aliases import id_of, in_any_domain
-from spamfilter.model.report import ALIAS
-from spamfilter.store import health
-from spamfilter.store.backup import damaged_files
-from spamfilter.store.forgotten import Forgotten
-from spamfilter.store.history import History
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.state import DAEMON_LOCK, is_locked
+from spamfilter.feedback import sync_state
+from spamfilter.feedback.upkeep import forget_in_sources
+from spamfilter.feedback.watcher import open_sync_state
+from spamfilter.history.table import History
+from spamfilter.ledger.backup import damaged_files
+from spamfilter.ledger.forgotten import Forgotten
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.state import DAEMON_LOCK, HEALTH_FILE, is_locked
+from spamfilter.reputation.aliases import Alias, id_of, in_any_domain
 
 
 class Erased(NamedTuple):
@@ -39,7 +37,7 @@ def forget_user(config: Config, ledger: Ledger, user: str) -> Erased:
     row_count = history.forget(rows, forgotten)
     is_running, watched = is_locked(state_dir / DAEMON_LOCK), []
     if not is_running:
-        (state_dir / health.FILE_NAME).unlink(missing_ok=True)
+        (state_dir / HEALTH_FILE).unlink(missing_ok=True)
     if (state_dir / sync_state.FILE_NAME).exists():
         with closing(open_sync_state(state_dir)) as state:
             watched = forget_in_sources(config, state, forgotten, is_running)
@@ -75,6 +73,6 @@ def _ids_of_user(config: Config, ledger: Ledger, user: str) -> set[bytes]:
     else:
         names = {user}  # an outsider's address, whose local part may be a user's login
     owners = defaultdict(set)
-    for alias in ledger.with_label(ALIAS):
+    for alias in ledger.with_label(Alias.label):
         owners[alias.message].add(alias.user)
     return {*map(id_of, names), *(alias for alias, users in owners.items() if users <= names)}

@@ -9,13 +9,13 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple, cast
 
+from spamfilter.classifier.reports import CLASSES, NO_CATEGORY
 from spamfilter.config.settings import CATEGORY_NAME, MAX_CATEGORIES
 from spamfilter.errors import InputProblem
-from spamfilter.learning.saved_mail import as_labelled
-from spamfilter.mail.files import read_file, read_stream
-from spamfilter.mail.files.folders import MailFile, mail_files
-from spamfilter.mail.files.found import Found, mail_fields
-from spamfilter.model.report import CLASSES, NO_CATEGORY
+from spamfilter.feedback.folders import as_labelled
+from spamfilter.mailboxes import read_file, read_stream
+from spamfilter.mailboxes.folders import MailFile, mail_files
+from spamfilter.mailboxes.messages import SavedMessage, mail_fields
 
 STDIN = "-"
 _FILES_SAMPLED = 50
@@ -29,7 +29,7 @@ class Labelled(NamedTuple):
     file: MailFile
     shown: str = ""  # the path as an index gave it
 
-    def messages(self, limit: int) -> Iterator[Found]:
+    def messages(self, limit: int) -> Iterator[SavedMessage]:
         return (as_labelled(found, self.label) for found in messages_in(self.file, limit))
 
 
@@ -58,7 +58,7 @@ def _is_folder_of_mail(files: Sequence[MailFile]) -> bool:
     return mail >= max(_LEAST_SHARE_OF_MAIL * len(headers), 1)
 
 
-def messages_in(file: MailFile, limit: int) -> Iterator[Found]:
+def messages_in(file: MailFile, limit: int) -> Iterator[SavedMessage]:
     if file.path == STDIN:
         return read_stream(cast(BufferedReader, sys.stdin.buffer), STDIN, limit, is_single=False)
     return read_file(file, limit)

@@ -1,38 +1,42 @@
 """Scores a message that is given to a command, as the daemon would now, and stores nothing."""
 
 import asyncio
+import re
 from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from spamfilter.admin.inputs import files_at, messages_in
 from spamfilter.config import Config
+from spamfilter.config.dns import Dns
 from spamfilter.errors import InputProblem
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.learning.updating import current_model
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.history.entries import Specimen, entry
+from spamfilter.history.row import HistoryRow
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.trainer import current_model
 from spamfilter.mail.attachments.reading import File
 from spamfilter.mail.envelope import Envelope
-from spamfilter.mail.files.found import SKIP_TEXTS
-from spamfilter.mail.lines import to_crlf
-from spamfilter.mail.message import Message
-from spamfilter.scan.checks.base import Context
-from spamfilter.scan.draft_row import scanned_row
-from spamfilter.scan.pipeline import Scanner
-from spamfilter.scan.policy import Decision, decide
-from spamfilter.store.history_row import HistoryRow
+from spamfilter.mail.message import Message, to_crlf
+from spamfilter.mailboxes.messages import SKIP_TEXTS
+from spamfilter.scan.recording import draft_row
+from spamfilter.scan.stages import Scan, Scanner
 
 
 class Inspection(NamedTuple):
     mail: ReturnedMail
-    context: Context
-    decision: Decision
+    scan: Scan
     row: HistoryRow  # as the history would have it
 
     @property
     def reading(self) -> dict[str, str]:
         """What was read of the message, under titles for people."""
-        found = self.context.extract
+        found = self.scan.extract
         texts = {
-            "subject": self.context.field("subject"),
+            "subject": self.scan.fields.get("subject", ""),
             "text": found.text,
             "hidden": found.hidden,
             "link hosts": " ".join(found.link_hosts),
@@ -53,12 +57,11 @@ class Inspector:
         self._runner.close()
 
     def inspect(self, content: bytes, recipient: str = "") -> Inspection:
-        message = Message(to_crlf(content))
-        reading = self._scanner.read_stored(Envelope(recipients=(recipient,)), [message])
-        (context,) = self._runner.run(reading)
-        mail, decision = ReturnedMail(content, self._scanner.model_file.stamp_key), decide(context)
-        row = scanned_row(context, decision, mail.identity, len(message.data)).finished()
-        return Inspection(mail, context, decision, row)
+        envelope, message = Envelope(recipients=(recipient,)), Message(to_crlf(content))
+        (scan,) = self._runner.run(self._scanner.scan_saved(envelope, [message]))
+        mail = ReturnedMail(content, scan.model.key)
+        scan.identity = mail.identity
+        return Inspection(mail, scan, draft_row(scan).finished())
 
 
 def messages_at(path: str, config: Config) -> Iterator[tuple[str, bytes]]:
@@ -80,3 +83,23 @@ def _described(file: File) -> str:
     if file.is_unread:
         notes.append("not read")
     return f"{file.name} ({', '.join(notes)})".lstrip()
+
+
+def row_number(argument: str) -> int | None:
+    """Where a command takes a path or a row's id. A file of that name comes first."""
+    is_number = re.fullmatch("[0-9]{1,15}", argument) and not Path(argument).exists()
+    return int(argument) if is_number else None
+
+
+def specimen_at(argument: str, config: Config, ledger: Ledger) -> Specimen:
+    if (number := row_number(argument)) is not None:
+        row = entry(ledger, number).row
+        if not row.fingerprint.whole:
+            raise InputProblem(f"row {number} was not scanned, so give the message as a file")
+        return Specimen(row, None)
+    (_, content), *others = islice(messages_at(argument, config), 2)
+    if others:
+        raise InputProblem(f"{argument} holds several messages, and --like takes one")
+    with Inspector(replace(config, dns=Dns())) as inspector:
+        inspection = inspector.inspect(content)
+    return Specimen(inspection.row, inspection.mail)

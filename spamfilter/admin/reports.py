@@ -4,13 +4,14 @@ import time
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from spamfilter.classifier.reports import EVERYONE, SPAM, Report
 from spamfilter.config import Config
-from spamfilter.learning.updating import current_model
-from spamfilter.mail.headers import first_values
-from spamfilter.model.report import CLASSES, EVERYONE, OBSERVATIONS, SPAM, Report
-from spamfilter.store import precedence
-from spamfilter.store.ledger import IN_FORCE, Ledger
-from spamfilter.store.precedence import StoredReport
+from spamfilter.ledger import precedence
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.rows import OBSERVATIONS
+from spamfilter.ledger.trainer import current_model
+from spamfilter.mail.message import first_values
 
 TEACHERS_DAYS = 30
 _LOW_WEIGHT = 0.5
@@ -40,11 +41,7 @@ def heading(report: Report) -> dict[str, str]:
 
 def teachers(config: Config, ledger: Ledger, since: float) -> list[Teacher]:
     """The users who stated labels, those who most contradict the rest first."""
-    stated = ledger.database.run(
-        "SELECT reporter, message, label FROM reports"
-        f" WHERE NOT weak AND time >= ? AND label IN {CLASSES} AND {IN_FORCE}",
-        (since,),
-    )
+    stated = ledger.stated_since(since)
     leads = Counter[bytes]()  # of spam over ham
     for _, message, label in stated:
         leads[message] += 1 if label == SPAM else -1

@@ -4,15 +4,14 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from spamfilter.classifier.reports import CHECK, CONSOLE, EVERYONE, Report, Sample
 from spamfilter.config import Config
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.learning.sources import mailbox_sources
-from spamfilter.learning.submission import submit
-from spamfilter.learning.sync_state import SyncState
-from spamfilter.model.report import CHECK, CONSOLE, EVERYONE, SENT, Report
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.feedback.sources import mailbox_sources
+from spamfilter.feedback.sync_state import SyncState
+from spamfilter.ledger.ledger import Ledger, submit
 
 _COPIES_TRIED = 5
 
@@ -43,8 +42,9 @@ def teach(ledger: Ledger, held: Report, label: str) -> str:
 
 
 def _stored(ledger: Ledger, message: bytes) -> Report | None:
-    entries = [r for r in ledger.stored_about([message])[message] if r.label != SENT]
-    return next(iter(ledger.fetch([entries[-1].seq])), None) if entries else None
+    entries = ledger.fetch([entry.seq for entry in ledger.stored_about([message])[message]])
+    held = next((each for each in reversed(entries) if isinstance(each, Report | Sample)), None)
+    return Report(label="", **asdict(held)) if isinstance(held, Sample) else held
 
 
 def _places(config: Config, message: bytes) -> list[tuple[str, str]]:

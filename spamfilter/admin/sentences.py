@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from spamfilter.admin.moments import short_time
-from spamfilter.model.aliases import id_of
-from spamfilter.model.overrides import Override
-from spamfilter.model.reasons import HEADINGS
-from spamfilter.model.report import CHECK, HAM, SPAM
-from spamfilter.scan.checks import describe, named_test
-from spamfilter.scan.checks.sender_lists import ALLOW_UNPROVEN
-from spamfilter.scan.policy import UNSCANNED
-from spamfilter.store.history_row import HistoryRow
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.precedence import StoredReport
+from spamfilter.admin.wording import short_time
+from spamfilter.checks import describe, named_test
+from spamfilter.checks.senders import ALLOW_UNPROVEN
+from spamfilter.classifier.explanation import HEADINGS
+from spamfilter.classifier.reports import CHECK, HAM, SPAM
+from spamfilter.history.row import HistoryRow
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.precedence import StoredReport
+from spamfilter.policy.decision import UNSCANNED
+from spamfilter.reputation.aliases import id_of
+from spamfilter.reputation.overrides import Override
 
 LABEL_WORDS = {SPAM: "spam", HAM: "good mail"}
 _LEAST_SCORE = 0.005  # about a twentieth of a point; a link that weighs less is not named

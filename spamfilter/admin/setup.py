@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spamfilter.admin.servers.dovecot import JUNK_RULE, fitted_junk_conf, installed_version
-from spamfilter.admin.servers.postconf import read_postfix
+from spamfilter.admin.servers.postfix import read_postfix
 from spamfilter.admin.servers.postfix_setup import (
     LISTEN_PORT,
     MILTER_PORT,

@@ -6,12 +6,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from spamfilter.config import Config
-from spamfilter.learning.updating import current_model
-from spamfilter.scan.policy import ham_missing_to_reject
-from spamfilter.store.health import Health, read_health
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.live_accuracy import WINDOW_DAYS, live_accuracy
-from spamfilter.store.state import DAEMON_LOCK, is_locked
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.live_accuracy import WINDOW_DAYS, live_accuracy
+from spamfilter.ledger.state import DAEMON_LOCK, Health, is_locked, read_health
+from spamfilter.ledger.trainer import current_model
+from spamfilter.policy.decision import ham_missing_to_reject
 
 
 class Status(Struct):
@@ -47,8 +46,8 @@ def read_status(config: Config) -> Status:
         ledger=name,
         learned=counts | {name: counts.get(name, 0) for name in config.categories},
         learner=file.model.spec.options.learner,
-        ready=not file.model.missing,
-        missing=file.model.missing,
+        ready=not file.model.classifier.missing,
+        missing=file.model.classifier.missing,
         model_is_current=file.position == position,
         rejecting="off"
         if config.policy.reject_score is None

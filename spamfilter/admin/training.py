@@ -7,15 +7,14 @@ from contextlib import closing
 from pathlib import Path
 
 from spamfilter.admin.inputs import Labelled, files_at, messages_in
+from spamfilter.classifier.reports import IMPORT, TRAIN, Report
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
-from spamfilter.learning.collector import Collector
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.learning.sources import mailbox_sources
-from spamfilter.learning.submission import Tally, submit
-from spamfilter.learning.sync_state import SyncState
-from spamfilter.model.report import IMPORT, TRAIN, Report
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.collector import Collector
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.feedback.sources import mailbox_sources
+from spamfilter.feedback.sync_state import SyncState
+from spamfilter.ledger.ledger import Ledger, Tally, submit
 
 
 def train(

@@ -9,16 +9,15 @@ import msgspec
 
 from spamfilter.admin.inputs import STDIN, files_at, messages_in
 from spamfilter.admin.wording import printable
+from spamfilter.classifier.reports import SPAM
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.errors import InputProblem
-from spamfilter.learning.updating import current_model
+from spamfilter.ledger.trainer import current_model
 from spamfilter.mail.envelope import Envelope
-from spamfilter.mail.files.found import SKIP_TEXTS, Found
-from spamfilter.mail.lines import to_crlf
-from spamfilter.mail.message import Message
-from spamfilter.model.report import SPAM
-from spamfilter.scan.pipeline import Scanner
-from spamfilter.scan.policy import Decision, decide
+from spamfilter.mail.message import Message, to_crlf
+from spamfilter.mailboxes.messages import SKIP_TEXTS, SavedMessage
+from spamfilter.policy.decision import Decision
+from spamfilter.scan.stages import Scanner
 
 _BATCH_BYTES = 1 << 18
 _LITTER = ("empty", "not-mail", "no-header", "deleted")
@@ -53,8 +52,8 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
                     codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
         readable = [message for message in batch if not message.skipped]
         parsed = [Message(to_crlf(message.content)) for message in readable]
-        reading = scanner.read_stored(Envelope(recipients=(user,)), parsed)
-        decisions = [decide(context) for context in loop.run_until_complete(reading)]
+        reading = scanner.scan_saved(Envelope(recipients=(user,)), parsed)
+        decisions = [scan.decision for scan in loop.run_until_complete(reading)]
         codes |= {int(decision.verdict == SPAM) for decision in decisions}
         names = (printable(message.name) for message in readable)
         sys.stdout.write("".join(map(_json_line if as_json else _line, names, decisions)))
@@ -63,7 +62,7 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
     return max(codes)
 
 
-def _batches(messages: Iterable[Found]) -> Iterator[list[Found]]:
+def _batches(messages: Iterable[SavedMessage]) -> Iterator[list[SavedMessage]]:
     batch, size = [], 0
     for message in messages:
         batch.append(message)
@@ -75,7 +74,7 @@ def _batches(messages: Iterable[Found]) -> Iterator[list[Found]]:
 
 
 def _json_line(name: str, decision: Decision) -> str:
-    fields = {"path": name, **decision._asdict(), "tests": decision.test_names}
+    fields = {"path": name, **decision.as_object()}
     return msgspec.json.encode(fields).decode() + "\n"
 
 

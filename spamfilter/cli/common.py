@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from spamfilter.admin.moments import parse_moment
-from spamfilter.admin.wording import printable
+from spamfilter.admin.wording import parse_moment, printable
 from spamfilter.config import Config, load
-from spamfilter.store.model_file import refuse_newer_model
-from spamfilter.store.state import create_state_dir
+from spamfilter.ledger.model_file import refuse_newer_model
+from spamfilter.ledger.state import create_state_dir
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -11,9 +11,9 @@ from rich.text import Text
 
 from spamfilter.admin.wording import printable
 from spamfilter.config import Config
-from spamfilter.learning.updating import bring_up_to_date
-from spamfilter.model.model import Model
-from spamfilter.store.ledger import Ledger
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.model import Model
+from spamfilter.ledger.trainer import bring_up_to_date
 
 T = TypeVar("T")
 

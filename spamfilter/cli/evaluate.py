@@ -8,18 +8,18 @@ import msgspec
 
 from spamfilter.admin.corpus import Corpus, read_corpus
 from spamfilter.admin.wording import printable
+from spamfilter.classifier.reports import CLASSES
 from spamfilter.cli.common import OUTPUT, command, complain, configured, json_option
 from spamfilter.cli.display import print_table, tracked
 from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.config.settings import LearnerName
 from spamfilter.errors import ConfigProblem, InputProblem
 from spamfilter.evaluation.measures import Measures, measure
-from spamfilter.evaluation.replay import Outcome, Replay, held_out, in_folds, in_order
+from spamfilter.evaluation.replay import Prediction, Replay, held_out, in_folds, in_order
 from spamfilter.evaluation.users import USERS, Behaviour, Simulation
-from spamfilter.mail.files.found import SKIP_TEXTS
-from spamfilter.model.model import ModelSpec
-from spamfilter.model.report import CLASSES
-from spamfilter.store.live_accuracy import LiveAccuracy
+from spamfilter.ledger.live_accuracy import LiveAccuracy
+from spamfilter.ledger.model import ModelSpec
+from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 _SHARE = click.FloatRange(0, 1)
 _FILTERING_TITLES = ("1-ROCA", "ham marked", "spam missed", "spam missed at 0.1% ham marked")
@@ -64,8 +64,8 @@ def evaluate_command(scores: Path | None, plot: Path | None, as_json: bool, **fl
     if simulation and spec.categories:
         raise InputProblem("--simulate-users takes only the labels spam and ham")
     replays = _run(corpus, partial(Replay, corpus.messages, spec, config), simulation, flags)
-    outcomes = list(tracked(replays, "Scoring", len(corpus.messages))) if labels else []
-    counted = outcomes if simulation else outcomes[flags["skip"] or 0 :]
+    predictions = list(tracked(replays, "Scoring", len(corpus.messages))) if labels else []
+    counted = predictions if simulation else predictions[flags["skip"] or 0 :]
     if not counted:
         hint = f"; the first {Behaviour().labelled} only teach, unless --skip gives another number"
         text = f"no message is left to count, of {len(corpus.messages)} read"
@@ -85,7 +85,8 @@ def evaluate_command(scores: Path | None, plot: Path | None, as_json: bool, **fl
         _print_measures(measures, live)
     if scores:
         lines = (
-            f"{printable(o.path)}\t{o.label}\t{o.score!r}\t{o.verdict}\n" for o in sorted(outcomes)
+            f"{printable(o.path)}\t{o.label}\t{o.score!r}\t{o.verdict}\n"
+            for o in sorted(predictions)
         )
         scores.write_text("".join(lines), encoding="utf-8")
     if draw:
@@ -101,7 +102,7 @@ def _check_flags(flags: dict[str, Any]) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --simulate-users.")
 
 
-def _plotter(file: Path | None) -> Callable[[list[Outcome], Measures, float], None] | None:
+def _plotter(file: Path | None) -> Callable[[list[Prediction], Measures, float], None] | None:
     """Fails now, not after a long run."""
     if not file:
         return None
@@ -135,7 +136,7 @@ def _run(
     new_replay: Callable[[], Replay],
     simulation: Simulation | None,
     flags: dict[str, Any],
-) -> Iterator[Outcome]:
+) -> Iterator[Prediction]:
     if flags["folds"]:
         labels = [message.report.label for message in corpus.messages]
         yield from in_folds(new_replay, labels, min(flags["folds"], len(labels)))

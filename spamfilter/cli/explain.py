@@ -7,20 +7,19 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.history import HistoryEntry, entry, row_number
-from spamfilter.admin.inspection import Inspection, Inspector, messages_at
-from spamfilter.admin.moments import short_time
+from spamfilter.admin.inspection import Inspection, Inspector, messages_at, row_number
 from spamfilter.admin.sentences import parts_of, reporter, sentences
-from spamfilter.admin.wording import printable
+from spamfilter.admin.wording import printable, short_time
+from spamfilter.checks import describe
+from spamfilter.classifier.explanation import explain
 from spamfilter.cli.common import command, json_option, with_state
 from spamfilter.cli.display import print_table
 from spamfilter.cli.history import as_object
 from spamfilter.errors import Problem
-from spamfilter.model.explanation import explain
-from spamfilter.scan.checks import describe
-from spamfilter.store.history import History
-from spamfilter.store.history_row import HistoryRow
-from spamfilter.store.ledger import Ledger
+from spamfilter.history.entries import HistoryEntry, entry
+from spamfilter.history.row import HistoryRow
+from spamfilter.history.table import History
+from spamfilter.ledger.ledger import Ledger
 
 _TOKENS_SHOWN = 12  # of each sign
 _CHARACTERS_SHOWN = 300  # of each thing that was read; --json has the rest
@@ -60,13 +59,12 @@ def explain_command(path: str, user: str, verbose: bool, as_json: bool, **flags:
 
 
 def _print_json(name: str, inspection: Inspection, ledger: Ledger | None) -> None:
-    decision, found = inspection.decision, inspection.context.extract
+    found = inspection.scan.extract
     fields = {
         "path": printable(name),
-        **decision._asdict(),
-        "tests": decision.test_names,
+        **inspection.scan.decision.as_object(),
         "why": " ".join(sentences(inspection.row, ledger)),
-        "subject": inspection.context.field("subject"),
+        "subject": inspection.scan.fields.get("subject", ""),
         "text": found.text,
         "hidden": found.hidden,
         "link_hosts": found.link_hosts,
@@ -104,7 +102,7 @@ def _print_entry(found: HistoryEntry, ledger: Ledger) -> None:
 def _print_inspection(
     name: str, inspection: Inspection, ledger: Ledger | None, verbose: bool
 ) -> None:
-    mail, context, _, row = inspection
+    mail, scan, row = inspection
     said = sentences(row, ledger)
     if mail.stamp:
         when = short_time(mail.stamp.time)
@@ -114,13 +112,13 @@ def _print_inspection(
     _print_verdict(printable(name), row, said)
     if ledger and (ids := History(ledger).ids_of(row.message)):
         print(f"`spamfilter explain {ids[-1]}` gives the reasons as they were when it arrived.")
-    if context.model.spec.categories:
+    if scan.model.spec.categories:
         print(f"Category: {row.category or 'none with confidence'}")
     reading = [(title, _start_of(text)) for title, text in inspection.reading.items()]
     _print_section(("read", ""), reading)
     _print_points(row)
     if verbose:
-        why = explain(context.model, context.extract, context.example, _TOKENS_SHOWN)
+        why = explain(scan.model.classifier, scan.extract, scan.example, _TOKENS_SHOWN)
         _print_weights("points", "learner", why.parts)
         _print_weights("points", "token", why.tokens)
         _print_weights("score", "category", why.categories)

@@ -3,11 +3,9 @@ from typing import Any
 
 import click
 
-from spamfilter.admin.history import IS_OFF, HistoryEntry, find, specimen_at
-from spamfilter.admin.moments import exact_time, short_time
+from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.sentences import reporter, sentences
-from spamfilter.admin.summary import VERDICTS
-from spamfilter.admin.wording import brief
+from spamfilter.admin.wording import brief, exact_time, short_time
 from spamfilter.cli.common import (
     command,
     complain,
@@ -17,8 +15,10 @@ from spamfilter.cli.common import (
     with_state,
 )
 from spamfilter.cli.display import print_table
-from spamfilter.store.history_search import Query
-from spamfilter.store.ledger import Ledger
+from spamfilter.history.entries import IS_OFF, HistoryEntry, find
+from spamfilter.history.summary import VERDICTS
+from spamfilter.history.table import Query
+from spamfilter.ledger.ledger import Ledger
 
 _CELL_CHARACTERS = 50
 _HEADS = ("id", "time", "verdict", "score", "from", "to", "subject", "outcome", "reports")

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from spamfilter.admin.inputs import Labelled, labelled_paths, read_index
+from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.cli.common import FILE, F
 from spamfilter.config import Config
-from spamfilter.model.report import HAM, SPAM
 
 
 def labelled_options(function: F) -> F:

@@ -2,17 +2,17 @@ from typing import Any
 
 import click
 
-from spamfilter.admin.history import IS_OFF, HistoryEntry, specimen_at
-from spamfilter.admin.moments import short_time
-from spamfilter.admin.recall import Copy, Recaller, as_delivered, campaign, imitated_domain
-from spamfilter.admin.servers.doveadm import DoveadmProblem
-from spamfilter.admin.wording import brief, counted
+from spamfilter.admin.inspection import specimen_at
+from spamfilter.admin.wording import brief, counted, short_time
 from spamfilter.cli.common import command, complain, repeated_flags, with_state
 from spamfilter.cli.display import print_table, update_model
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
-from spamfilter.store.history import History
-from spamfilter.store.ledger import Ledger
+from spamfilter.history.doveadm import DoveadmProblem
+from spamfilter.history.entries import IS_OFF, HistoryEntry
+from spamfilter.history.recall import Copy, Recaller, as_delivered, campaign, imitated_domain
+from spamfilter.history.table import History
+from spamfilter.ledger.ledger import Ledger
 
 _HEADS = ("id", "time", "from", "subject")
 

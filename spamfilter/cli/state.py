@@ -5,8 +5,8 @@ import click
 
 from spamfilter.cli.common import FILE, OUTPUT, clean_up_on_signals, command, configured, with_state
 from spamfilter.cli.display import update_model
-from spamfilter.store.backup import open_backup, restore_backup, write_backup
-from spamfilter.store.ledger import Ledger
+from spamfilter.ledger.backup import open_backup, restore_backup, write_backup
+from spamfilter.ledger.ledger import Ledger
 
 
 @command("backup", "/var/backups/spamfilter.db")

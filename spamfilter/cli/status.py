@@ -7,13 +7,13 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.moments import exact_time
 from spamfilter.admin.reports import heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
+from spamfilter.admin.wording import exact_time
+from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state
 from spamfilter.cli.display import print_table
-from spamfilter.model.report import Report, fold_user
-from spamfilter.store.ledger import Ledger
+from spamfilter.ledger.ledger import Ledger
 
 _UNREADABLE_SHOWN = 10
 _FIELD_SHOWN = 60

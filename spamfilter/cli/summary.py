@@ -4,8 +4,6 @@ from typing import Any
 
 import msgspec
 
-from spamfilter.admin.history import IS_OFF
-from spamfilter.admin.summary import TRIAL_CAVEAT, Summary, Totals, Trial, summarise
 from spamfilter.cli.common import (
     command,
     complain,
@@ -15,8 +13,10 @@ from spamfilter.cli.common import (
     with_state,
 )
 from spamfilter.cli.display import print_table
-from spamfilter.store.history_counts import Counts
-from spamfilter.store.ledger import Ledger
+from spamfilter.history.entries import IS_OFF
+from spamfilter.history.summary import TRIAL_CAVEAT, Summary, Totals, Trial, summarise
+from spamfilter.history.table import Counts
+from spamfilter.ledger.ledger import Ledger
 
 
 @command("summary", "--since 7d")

@@ -8,15 +8,14 @@ from spamfilter.admin.inputs import is_sorted_by_label
 from spamfilter.admin.status import in_words
 from spamfilter.admin.training import forget_mail, import_mailboxes, train
 from spamfilter.admin.wording import counted
+from spamfilter.classifier.reports import CLASSES, NO_CATEGORY, fold_user
 from spamfilter.cli.common import clean_up_on_signals, command, complain, since_option, with_state
 from spamfilter.cli.display import tracked, update_model
 from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.errors import InputProblem
-from spamfilter.learning.submission import Tally
-from spamfilter.mail.files.found import SKIP_TEXTS
-from spamfilter.model.model import Model
-from spamfilter.model.report import CLASSES, NO_CATEGORY, fold_user
-from spamfilter.store.ledger import Ledger
+from spamfilter.ledger.ledger import Ledger, Tally
+from spamfilter.ledger.model import Model
+from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 
 @command("train", "--spam sorted/spam --ham sorted/ham.mbox")
@@ -102,8 +101,10 @@ def forget_command(
 
 
 def _say_if_not_ready(model: Model) -> None:
-    if model.missing:
-        complain(f"nothing is marked as spam until {in_words(model.missing)} are learned")
+    if model.classifier.missing:
+        complain(
+            f"nothing is marked as spam until {in_words(model.classifier.missing)} are learned"
+        )
 
 
 def _print_tally(tally: Tally) -> None:

@@ -3,16 +3,15 @@
 from flask import Flask, render_template
 from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 
-from spamfilter.admin.moments import short_time
 from spamfilter.admin.sentences import LABEL_WORDS, reporter
-from spamfilter.admin.wording import brief, counted, printable
+from spamfilter.admin.wording import brief, counted, printable, short_time
+from spamfilter.checks import describe
 from spamfilter.config import Config
 from spamfilter.console import messages, overview, reports, trying
 from spamfilter.console.guard import guard
 from spamfilter.console.request_state import close_ledger
 from spamfilter.errors import InputProblem, Problem
 from spamfilter.logs import log, where
-from spamfilter.scan.checks import describe
 
 _FORM_BYTES = 64 * 1024  # around a message of the largest size
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from spamfilter.admin.summary import Totals
-from spamfilter.model.report import HAM, SPAM, UNSURE
-from spamfilter.scan.policy import UNSCANNED
+from spamfilter.classifier.reports import HAM, SPAM, UNSURE
+from spamfilter.history.summary import Totals
+from spamfilter.policy.decision import UNSCANNED
 
 
 class Mark(NamedTuple):

@@ -3,8 +3,8 @@
 import threading
 import time
 
+from spamfilter.admin.diagnosis import Diagnosis
 from spamfilter.admin.doctor import examine
-from spamfilter.admin.finding import Finding
 from spamfilter.admin.status import Status
 from spamfilter.config import Config
 from spamfilter.errors import Problem
@@ -15,7 +15,7 @@ _PATIENCE_SECONDS = 0.3
 
 class Checkup:
     def __init__(self) -> None:
-        self.findings: list[Finding] = []  # empty until the first run has ended
+        self.findings: list[Diagnosis] = []  # empty until the first run has ended
         self.time = 0.0
         self._state: object = None
         self._lock = threading.Lock()
@@ -46,5 +46,5 @@ class Checkup:
         try:
             self.findings = list(examine(config))
         except (Problem, OSError) as error:
-            self.findings = [Finding("failed", "doctor", f"{error}: run spamfilter doctor")]
+            self.findings = [Diagnosis("failed", "doctor", f"{error}: run spamfilter doctor")]
         self.time = time.time()

@@ -3,12 +3,12 @@
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from spamfilter.admin.history import entry, find
 from spamfilter.admin.retrieval import has_text, retrieve, teach
 from spamfilter.admin.sentences import parts_of, sentences
-from spamfilter.admin.summary import VERDICTS
 from spamfilter.console.request_state import PAGE_ROWS, config, label, ledger, moment, number, text
-from spamfilter.store.history_search import Query
+from spamfilter.history.entries import entry, find
+from spamfilter.history.summary import VERDICTS
+from spamfilter.history.table import Query
 
 _FILTERS = ("to", "from", "subject", "id", "since", "until", "verdict", "disagreed", "like")
 _NEAR_COPIES_SHOWN = 10

@@ -8,12 +8,12 @@ from flask import Blueprint, redirect, render_template
 from werkzeug import Response
 
 from spamfilter.admin.status import read_status
-from spamfilter.admin.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
 from spamfilter.console.charts import charts
 from spamfilter.console.checkup import Checkup
 from spamfilter.console.request_state import config, ledger, text
 from spamfilter.errors import Problem
-from spamfilter.store.history_counts import Counts
+from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
+from spamfilter.history.table import Counts
 
 
 class Period(NamedTuple):

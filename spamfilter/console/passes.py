@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from spamfilter.store.state import open_private
+from spamfilter.ledger.state import open_private
 
 LINK, SESSION = "link", "session"
 SECONDS = {LINK: 15 * 60, SESSION: 12 * 3600}

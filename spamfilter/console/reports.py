@@ -6,9 +6,9 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from spamfilter.admin.reports import TEACHERS_DAYS, Undo, heading, plan_undo, teachers
+from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
-from spamfilter.model.report import fold_user
-from spamfilter.store.history import History
+from spamfilter.history.table import History
 
 pages = Blueprint("reports", __name__)
 
@@ -40,7 +40,7 @@ def preview() -> str:
         "undo.html",
         undo=undo,
         user=fold_user(text("user")),
-        reports=[(report, heading(report)) for report in newest],
+        reports=[(report, heading(report)) for report in newest if isinstance(report, Report)],
     )
 
 

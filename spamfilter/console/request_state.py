@@ -4,10 +4,10 @@ import re
 
 from flask import abort, current_app, g, request
 
-from spamfilter.admin.moments import parse_moment
+from spamfilter.admin.wording import parse_moment
+from spamfilter.classifier.reports import CLASSES
 from spamfilter.config import Config
-from spamfilter.model.report import CLASSES
-from spamfilter.store.ledger import Ledger
+from spamfilter.ledger.ledger import Ledger
 
 PAGE_ROWS = 50
 

@@ -11,10 +11,10 @@ from werkzeug import Response
 from spamfilter.admin.inspection import Inspector
 from spamfilter.admin.retrieval import teach
 from spamfilter.admin.sentences import parts_of, sentences
+from spamfilter.classifier.reports import CONSOLE, Report
 from spamfilter.console.request_state import config, label, ledger, text
-from spamfilter.mail.files import read_stream
-from spamfilter.mail.files.found import SKIP_TEXTS
-from spamfilter.model.report import CONSOLE, Report
+from spamfilter.mailboxes import read_stream
+from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 MOST_HELD = 20  # messages that were tried last, and can still be taught
 

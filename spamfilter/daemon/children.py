@@ -7,9 +7,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from spamfilter import metrics
 from spamfilter.logs import log, where
 from spamfilter.mail import crash_guard
-from spamfilter.shared_memory import HeldCell, use_row
+from spamfilter.shared_memory import Cell, HeldCell, use_row
 
 SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD}
 _PR_SET_PDEATHSIG = 1
@@ -70,6 +71,20 @@ def is_told_to_stop(seconds: float) -> bool:
     return signal.sigtimedwait({signal.SIGTERM}, seconds) is not None
 
 
+def beat_and_wait(beat: Beat, seconds: float) -> bool:
+    beat()
+    return is_told_to_stop(seconds)
+
+
 def allow_termination() -> None:
     """A terminal's Ctrl-C and hang-up stay blocked: the supervisor decides what they mean."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+
+# Whether the daemon is fit to take mail: for the supervisor, /readyz and the metrics.
+
+HAS_MODEL = Cell()  # set by the learning process
+IS_SERVING = Cell()  # set by the supervisor
+
+metrics.MODEL_LOADED.show(HAS_MODEL)
+metrics.SERVING.show(IS_SERVING)

@@ -1,26 +1,28 @@
 """The process that learns: runs the feedback sources, follows the ledger, and does its upkeep."""
 
+import math
 import os
+import secrets
 import threading
 import time
 from pathlib import Path
 
 from spamfilter import metrics
+from spamfilter.classifier.reports import CLASSES
 from spamfilter.config import Config
-from spamfilter.daemon.children import Beat, is_told_to_stop
-from spamfilter.daemon.readiness import HAS_MODEL
-from spamfilter.daemon.traffic import TrafficRecorder, publish_live_accuracy
+from spamfilter.daemon.children import HAS_MODEL, Beat, is_told_to_stop
 from spamfilter.daemon.upkeep import keep_tidy
 from spamfilter.errors import Problem
-from spamfilter.learning.sources import all_sources
-from spamfilter.learning.trainer import Trainer
-from spamfilter.learning.watcher import Watcher
+from spamfilter.feedback.sources import all_sources
+from spamfilter.feedback.watcher import Watcher
+from spamfilter.ledger import live_accuracy as live
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.retention import advance_clock
+from spamfilter.ledger.state import WRITER_LOCK, Health, setting_digests, try_lock, write_health
+from spamfilter.ledger.trainer import Trainer
 from spamfilter.logs import RetriedFault, log
-from spamfilter.model.report import CLASSES
-from spamfilter.store.health import Health, setting_digests, write_health
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.retention import advance_clock
-from spamfilter.store.state import WRITER_LOCK, try_lock
+from spamfilter.scan.recording import MARKED, PASSED
+from spamfilter.shared_memory import Cell
 
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 1.0
@@ -106,13 +108,13 @@ class _Learning:
             )
             self._rebuild_reason = reason
         if file:
-            learned, missing = file.model.learned, file.model.missing
+            learned, missing = file.model.classifier.learned, file.model.classifier.missing
             for label in (*CLASSES, *self._config.categories):
                 metrics.LEARNED.set(label, to=learned.get(label, 0))
             for label in CLASSES:
                 metrics.MODEL_MISSING.set(label, to=missing.get(label, 0))
             metrics.LAST_LEARNED.set(to=file.position.time)
-        metrics.MODEL_READY.set(to=bool(file and not file.model.missing))
+        metrics.MODEL_READY.set(to=bool(file and not file.model.classifier.missing))
         HAS_MODEL.set(bool(file))
         metrics.LEDGER_UP.set(to=not self._fault.text)
         metrics.LEDGER_LAG.set(to=now - self._trainer.matched_at)
@@ -132,3 +134,41 @@ class _Learning:
         health = Health(next(filter(None, faults), ""), unreadable, self._settings)
         if health != self._health and write_health(Path(self._config.state_dir), health):
             self._health = health
+
+
+# Carries the workers' counts of verdicts to the ledger, and live accuracy to the metrics.
+
+# How much of those counts is in the ledger. It outlasts the learning process, so that one that is
+# started after a crash or a reload counts nothing twice.
+_STORED = (Cell(), Cell())
+
+
+class TrafficRecorder:
+    def __init__(self) -> None:
+        self._run = secrets.token_hex(8)
+        self._hour = live.hour_of(time.time())
+        self._at_start_of_hour = _stored()
+
+    def record(self, ledger: Ledger) -> None:
+        totals = [int(MARKED.total()), int(PASSED.total())]
+        if totals != _stored():
+            pairs = zip(totals, self._at_start_of_hour, strict=True)
+            marked, passed = (now - then for now, then in pairs)
+            live.record_traffic(ledger, self._run, self._hour, marked, passed)
+            for kind, cell, total in zip(("marked", "passed"), _STORED, totals, strict=True):
+                cell.set(total)
+                metrics.RECORDED.set(kind, to=total)
+        if (hour := live.hour_of(time.time())) != self._hour:
+            self._hour, self._at_start_of_hour = hour, totals
+
+
+def _stored() -> list[int]:
+    return [int(cell.total()) for cell in _STORED]
+
+
+def publish_live_accuracy(ledger: Ledger) -> None:
+    accuracy = live.live_accuracy(ledger, time.time())
+    for outcome, count in accuracy._asdict().items():
+        metrics.LIVE_MESSAGES.set(outcome, to=count)
+    for measure, ratio in accuracy.ratios.items():
+        metrics.LIVE_RATIO.set(measure, to=math.nan if ratio is None else ratio)

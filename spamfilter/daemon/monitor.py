@@ -5,8 +5,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from spamfilter.daemon.children import Beat, allow_termination
-from spamfilter.daemon.readiness import HAS_MODEL, IS_SERVING
+from spamfilter.daemon.children import HAS_MODEL, IS_SERVING, Beat, allow_termination
 from spamfilter.metrics.exposition import render
 
 

@@ -4,32 +4,41 @@ It has one thread and touches neither mail nor the model, so that it can always 
 reload starts new children with the new config while the old ones finish their messages.
 """
 
+import gc
 import os
 import resource
 import signal
+import socket
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from spamfilter import metrics, shared_memory
-from spamfilter.config import Config, parse_address
+from spamfilter.config import Address, Config, parse_address
 from spamfilter.config.addresses import OFF
-from spamfilter.daemon.children import SIGNALS, Beat, Child, spawn
-from spamfilter.daemon.history import run_history
+from spamfilter.daemon.children import (
+    HAS_MODEL,
+    IS_SERVING,
+    SIGNALS,
+    Beat,
+    Child,
+    beat_and_wait,
+    spawn,
+)
 from spamfilter.daemon.learning import run_learning
-from spamfilter.daemon.notify import notify
-from spamfilter.daemon.preloading import preload
-from spamfilter.daemon.readiness import HAS_MODEL, IS_SERVING
-from spamfilter.daemon.sockets import listen
 from spamfilter.daemon.worker import run_worker
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
+from spamfilter.history.queue import WAITING_ROWS, open_channel, run_writer
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.model_file import refuse_newer_model
+from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
 from spamfilter.logs import log, where
-from spamfilter.metrics.dns import declare_lists
+from spamfilter.mail.domains import registered_domain
+from spamfilter.metrics import declare_lists
 from spamfilter.protocols.smtp.setup import ProxySetup
-from spamfilter.scan.history_queue import WAITING_ROWS, open_channel
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.model_file import refuse_newer_model
-from spamfilter.store.state import DAEMON_LOCK, create_state_dir, try_lock
 
 AUTOMATIC_WORKERS = 8  # at most
 STUCK_SECONDS = {"worker": 20, "monitor": 20, "learning": 600, "history": 600, "console": 60}
@@ -119,7 +128,7 @@ class Supervisor:
             if role == "learning":
                 return run_learning(self._config, beat)
             if role == "history":
-                return run_history(self._config, self._history_channel, beat)
+                return run_writer(self._config, self._history_channel, partial(beat_and_wait, beat))
             if role == "console":
                 return self._run_console(self._config, beat)
             from spamfilter.daemon.monitor import run_monitor  # no other process needs it loaded
@@ -233,3 +242,55 @@ def _refuse_changes_that_need_a_restart(old: Config, new: Config) -> None:
     for key in ("state_dir", "ledger", "metrics", "listeners"):
         if getattr(old, key) != getattr(new, key):
             raise ConfigProblem(f"a change of {key} needs a restart")
+
+
+# Binds the listening sockets, before any process is forked.
+
+BACKLOG = 2048
+
+
+def listen(address: Address) -> socket.socket:
+    try:
+        if address.path:
+            return _listen_unix(Path(address.path))
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server(address[:2], family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+        raise Unavailable(f"cannot listen on {address}: {cause}") from None
+
+
+def _listen_unix(path: Path) -> socket.socket:
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe, suppress(BlockingIOError):
+            probe.setblocking(False)
+            try:
+                probe.connect(str(path))
+            except ConnectionRefusedError:
+                path.unlink()  # left by a run that is over
+    server = socket.socket(socket.AF_UNIX)
+    server.bind(str(path))
+    path.chmod(0o660)  # whoever connects may relay, so that is for our group alone
+    server.listen(BACKLOG)
+    return server
+
+
+# Tells systemd how we are: see sd_notify(3).
+
+
+def notify(*assignments: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
+            target = "\0" + address[1:] if address.startswith("@") else address
+            channel.sendto("\n".join(assignments).encode(), socket.MSG_DONTWAIT, target)
+
+
+# Loads what several children need before they are forked, so that they share its memory.
+
+
+def preload(config: Config) -> None:
+    registered_domain("example.org")  # loads the list of suffixes
+    if config.dns.resolver:
+        import_module("spamfilter.auth.authenticate")
+        import_module("spamfilter.auth.lists")
+    gc.freeze()  # or the children's collectors would copy every page that they share with us

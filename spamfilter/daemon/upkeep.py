@@ -5,14 +5,15 @@ from contextlib import closing
 from pathlib import Path
 
 from spamfilter.config import Config
-from spamfilter.learning import sync_state
-from spamfilter.learning.upkeep import drop_removed_mailboxes, forget_in_sources
-from spamfilter.learning.watcher import open_sync_state
+from spamfilter.feedback import sync_state
+from spamfilter.feedback.upkeep import drop_removed_mailboxes, forget_in_sources
+from spamfilter.feedback.watcher import open_sync_state
+from spamfilter.history.table import History
+from spamfilter.ledger.backup import damaged_files
+from spamfilter.ledger.forgotten import Forgotten
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.retention import apply_retention, seconds_between_runs, trusted_time
 from spamfilter.logs import RetriedFault, log
-from spamfilter.store.backup import damaged_files
-from spamfilter.store.forgotten import Forgotten
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.retention import apply_retention, seconds_between_runs, trusted_time
 
 DAMAGED_LEDGER_DAYS = 7  # for the postmaster to salvage it; retention cannot reach into it
 _POLL_SECONDS = 10
@@ -31,7 +32,10 @@ def keep_tidy(config: Config) -> None:
                     if erased := apply_retention(ledger, config, time.time()):
                         log.info("retention", erased=erased)
                         must_wipe = True
-                    _tidy_files(config, forgotten, trusted_time(ledger, time.time()))
+                    now = trusted_time(ledger, time.time())
+                    while History(ledger).trim(now):  # also after the history is turned off
+                        pass
+                    _tidy_files(config, forgotten, now)
                     next_run, last_seen = started + seconds_between_runs(config.retention), seen
                 # An erasure that met a reader has left its text in the write-ahead log.
                 ledger.database.scrub()

@@ -13,14 +13,14 @@ import uvloop
 
 from spamfilter.config import Config
 from spamfilter.daemon.children import Beat, allow_termination
-from spamfilter.daemon.sockets import BACKLOG
+from spamfilter.daemon.supervisor import BACKLOG
 from spamfilter.errors import StateProblem
+from spamfilter.history.queue import HistoryQueue
 from spamfilter.protocols.milter import session as milter
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.session import Session
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.protocols.spamd import session as spamd
-from spamfilter.scan.history_queue import HistoryQueue
 
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 1 << 19

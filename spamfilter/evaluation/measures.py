@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from spamfilter.evaluation.replay import Outcome
-from spamfilter.model.report import CLASSES, HAM, SPAM, UNSURE
+from spamfilter.classifier.reports import CLASSES, HAM, SPAM, UNSURE
+from spamfilter.evaluation.replay import Prediction
 
 Scores = NDArray[np.float64]
 
@@ -66,13 +66,15 @@ class Measures(Struct):
     thresholds: list[AtThreshold]  # needs both too
 
 
-def predicted(outcome: Outcome) -> str:
+def predicted(prediction: Prediction) -> str:
     """Unsure mail is delivered, as ham is."""
-    return HAM if outcome.verdict == UNSURE and outcome.label in CLASSES else outcome.verdict
+    return (
+        HAM if prediction.verdict == UNSURE and prediction.label in CLASSES else prediction.verdict
+    )
 
 
-def measure(outcomes: Sequence[Outcome]) -> Measures:
-    cells = Counter((outcome.label, predicted(outcome)) for outcome in outcomes)
+def measure(predictions: Sequence[Prediction]) -> Measures:
+    cells = Counter((prediction.label, predicted(prediction)) for prediction in predictions)
     labels = sorted({label for pair in cells for label in pair})
     confusion = {truth: {said: cells[truth, said] for said in labels} for truth in labels}
     classes = {
@@ -83,25 +85,25 @@ def measure(outcomes: Sequence[Outcome]) -> Measures:
         )
         for label in labels
     }
-    count, right = len(outcomes), sum(cells[label, label] for label in labels)
+    count, right = len(predictions), sum(cells[label, label] for label in labels)
     means = np.mean([(q.precision, q.recall, q.f1) for q in classes.values()], axis=0).tolist()
-    is_filtering = {outcome.label for outcome in outcomes} == set(CLASSES)
+    is_filtering = {prediction.label for prediction in predictions} == set(CLASSES)
     return Measures(
         count,
-        sum(predicted(outcome) != outcome.verdict for outcome in outcomes),
+        sum(predicted(prediction) != prediction.verdict for prediction in predictions),
         right / count,
         confusion,
         classes,
         _quality(right, count, count),
         Quality(means[0], means[1], means[2], count),
-        _filtering(outcomes, confusion) if is_filtering else None,
-        _worst(outcomes, by_class=set(labels) <= set(CLASSES)),
-        _at_thresholds(outcomes) if is_filtering else [],
+        _filtering(predictions, confusion) if is_filtering else None,
+        _worst(predictions, by_class=set(labels) <= set(CLASSES)),
+        _at_thresholds(predictions) if is_filtering else [],
     )
 
 
-def scores_of(outcomes: Sequence[Outcome], label: str) -> Scores:
-    return np.array([outcome.score for outcome in outcomes if outcome.label == label])
+def scores_of(predictions: Sequence[Prediction], label: str) -> Scores:
+    return np.array([prediction.score for prediction in predictions if prediction.label == label])
 
 
 def one_minus_roca(ham: Scores, spam: Scores) -> float:
@@ -128,8 +130,10 @@ def _quality(right: int, said: int, present: int) -> Quality:
     )
 
 
-def _filtering(outcomes: Sequence[Outcome], confusion: dict[str, dict[str, int]]) -> Filtering:
-    ham, spam = scores_of(outcomes, HAM), scores_of(outcomes, SPAM)
+def _filtering(
+    predictions: Sequence[Prediction], confusion: dict[str, dict[str, int]]
+) -> Filtering:
+    ham, spam = scores_of(predictions, HAM), scores_of(predictions, SPAM)
     return Filtering(
         _bootstrap(one_minus_roca, ham, spam),
         wilson(confusion[HAM][SPAM], len(ham)),
@@ -138,9 +142,9 @@ def _filtering(outcomes: Sequence[Outcome], confusion: dict[str, dict[str, int]]
     )
 
 
-def _at_thresholds(outcomes: Sequence[Outcome]) -> list[AtThreshold]:
+def _at_thresholds(predictions: Sequence[Prediction]) -> list[AtThreshold]:
     """Mail that came before the model was ready passes at any threshold."""
-    held = [o._replace(score=-math.inf) if o.verdict == UNSURE else o for o in outcomes]
+    held = [o._replace(score=-math.inf) if o.verdict == UNSURE else o for o in predictions]
     ham, spam = scores_of(held, HAM), scores_of(held, SPAM)
     return [AtThreshold(t, float((ham >= t).mean()), float((spam < t).mean())) for t in THRESHOLDS]
 
@@ -152,11 +156,11 @@ def _bootstrap(figure: Callable[[Scores, Scores], float], ham: Scores, spam: Sco
     return Estimate(figure(ham, spam), low, high)
 
 
-def _worst(outcomes: Sequence[Outcome], by_class: bool) -> list[Mistake]:
+def _worst(predictions: Sequence[Prediction], by_class: bool) -> list[Mistake]:
     """The surest wrong verdicts. With spam and ham, half of each kind."""
-    wrong = sorted((o for o in outcomes if predicted(o) != o.label), key=lambda o: -o.score)
+    wrong = sorted((o for o in predictions if predicted(o) != o.label), key=lambda o: -o.score)
     if by_class:
-        marked = [outcome for outcome in wrong if outcome.label == HAM]
-        missed = [outcome for outcome in reversed(wrong) if outcome.label == SPAM]
+        marked = [prediction for prediction in wrong if prediction.label == HAM]
+        missed = [prediction for prediction in reversed(wrong) if prediction.label == SPAM]
         wrong = marked[: WORST_SHOWN // 2] + missed[: WORST_SHOWN // 2]
-    return [Mistake(*outcome[1:]) for outcome in wrong[:WORST_SHOWN]]
+    return [Mistake(*prediction[1:]) for prediction in wrong[:WORST_SHOWN]]

@@ -7,22 +7,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.evaluation.measures import Filtering, Measures, Scores, predicted, scores_of
-from spamfilter.evaluation.replay import Outcome
-from spamfilter.model.report import HAM, SPAM
+from spamfilter.evaluation.replay import Prediction
 
 _COLOURS = {HAM: "#0072b2", SPAM: "#d55e00"}
 _TICKS = (0.0001, 0.001, 0.01, 0.1, 0.5, 0.9)
 _SHOWN_POINTS = 30
 
 
-def plot(outcomes: Sequence[Outcome], measures: Measures, threshold: float, file: Path) -> None:
+def plot(
+    predictions: Sequence[Prediction], measures: Measures, threshold: float, file: Path
+) -> None:
     if measures.filtering:
         figure = Figure(figsize=(15, 4.8), layout="constrained")
         roc, curve, spread = (figure.add_subplot(1, 3, index) for index in (1, 2, 3))
-        ham, spam = scores_of(outcomes, HAM), scores_of(outcomes, SPAM)
+        ham, spam = scores_of(predictions, HAM), scores_of(predictions, SPAM)
         _roc(roc, ham, spam, measures.filtering)
-        _learning_curve(curve, outcomes)
+        _learning_curve(curve, predictions)
         _distributions(spread, ham, spam, threshold)
     else:
         side = 4 + 0.35 * len(measures.confusion)
@@ -49,9 +51,11 @@ def _roc(axes: Axes, ham: Scores, spam: Scores, figures: Filtering) -> None:
     axes.legend(loc="lower right")
 
 
-def _learning_curve(axes: Axes, outcomes: Sequence[Outcome]) -> None:
+def _learning_curve(axes: Axes, predictions: Sequence[Prediction]) -> None:
     for label, name in ((HAM, "ham marked"), (SPAM, "spam missed")):
-        rows = [(n, predicted(o) != label) for n, o in enumerate(outcomes, 1) if o.label == label]
+        rows = [
+            (n, predicted(o) != label) for n, o in enumerate(predictions, 1) if o.label == label
+        ]
         counted, wrong = np.array(rows).T
         share = 100 * wrong.cumsum() / np.arange(1, len(wrong) + 1)
         axes.plot(counted, share, color=_COLOURS[label], label=name)

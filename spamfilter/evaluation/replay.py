@@ -4,13 +4,16 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from spamfilter.checks.base import Test
+from spamfilter.classifier.features import Example
+from spamfilter.classifier.reports import Report, Sample
 from spamfilter.config import Config
+from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
-from spamfilter.model.example import Example
-from spamfilter.model.model import Model, ModelSpec
-from spamfilter.model.report import Report
-from spamfilter.scan.checks.base import Context
-from spamfilter.scan.policy import decide
+from spamfilter.mail.message import Message
+from spamfilter.scan import stages
+
+_NO_MESSAGE = Message(b"")
 
 
 class LabelledMessage(NamedTuple):
@@ -19,7 +22,7 @@ class LabelledMessage(NamedTuple):
     example: Example
 
 
-class Outcome(NamedTuple):
+class Prediction(NamedTuple):
     position: int  # among the messages
     path: str
     label: str
@@ -37,37 +40,48 @@ class Replay:
         self._config = config
         self._model = Model(spec)
 
-    def learn(self, position: int, report: Report | None = None) -> None:
+    def learn(self, position: int, report: Report | Sample | None = None) -> None:
         message = self._messages[position]
         if self._model.spec.categories:
-            self._model.categories.learn(message.example.features, message.report.label, 1.0)
+            self._model.classifier.categories.learn(
+                message.example.features, message.report.label, 1.0
+            )
         else:
             self._model.learn(report or message.report, message.example)
 
-    def judge(self, position: int, recipients: Sequence[str] = ()) -> Outcome:
+    def judge(self, position: int, recipients: Sequence[str] = ()) -> Prediction:
         path, report, example = self._messages[position]
         if self._model.spec.categories:
-            score, verdict = self._model.categories.ranked(example.features)[0]
+            score, verdict = self._model.classifier.categories.ranked(example.features)[0]
         else:
-            verdict, score, *_ = decide(self.context(position, recipients))
-        return Outcome(position, path, report.label, score, verdict)
+            verdict, score, *_ = self.scan(position, recipients).decision
+        return Prediction(position, path, report.label, score, verdict)
 
-    def context(self, position: int, recipients: Sequence[str]) -> Context:
+    def scan(
+        self, position: int, recipients: Sequence[str], gathered: tuple[Test, ...] = ()
+    ) -> stages.Scan:
+        """From the score to the decision: the message has been read, and no server is asked."""
         _, report, example = self._messages[position]
-        envelope = Envelope(recipients=tuple(recipients))
-        return Context.of(envelope, report.extract, example, self._model, self._config)
+        scan = stages.Scan(
+            self._config, Envelope(recipients=tuple(recipients)), _NO_MESSAGE, gathered=gathered
+        )
+        stages.note_reading(scan, self._model, report.extract)
+        stages.score(scan, example)
+        stages.check(scan)
+        stages.decide(scan)
+        return scan
 
 
 NewReplay = Callable[[], Replay]
 
 
-def in_order(replay: Replay, order: Sequence[int]) -> Iterator[Outcome]:
+def in_order(replay: Replay, order: Sequence[int]) -> Iterator[Prediction]:
     for position in order:
         yield replay.judge(position)
         replay.learn(position)
 
 
-def held_out(replay: Replay, order: Sequence[int], share: float) -> Iterator[Outcome]:
+def held_out(replay: Replay, order: Sequence[int], share: float) -> Iterator[Prediction]:
     """Learns the start, and scores the last `share` without learning it."""
     cut = len(order) - max(1, round(share * len(order)))
     for position in order[:cut]:
@@ -75,7 +89,7 @@ def held_out(replay: Replay, order: Sequence[int], share: float) -> Iterator[Out
     return map(replay.judge, order[cut:])
 
 
-def in_folds(new_replay: NewReplay, labels: Sequence[str], folds: int) -> Iterator[Outcome]:
+def in_folds(new_replay: NewReplay, labels: Sequence[str], folds: int) -> Iterator[Prediction]:
     """Stratified cross-validation, with a fixed shuffle."""
     order = list(range(len(labels)))
     random.Random(0).shuffle(order)

@@ -7,15 +7,15 @@ and the machines do is turned into mailbox events, and the daemon's own table sa
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from spamfilter.evaluation.replay import LabelledMessage, Outcome, Replay
-from spamfilter.learning.folder_roles import Folder, Role
-from spamfilter.learning.meaning import SEEN, Change, DeliveryState, Label, MailboxEvent, interpret
-from spamfilter.model.report import HAM, SPAM, UNLABELLED
-from spamfilter.store.live_accuracy import LiveAccuracy
+from spamfilter.classifier.reports import HAM, SPAM, Sample
+from spamfilter.evaluation.replay import LabelledMessage, Prediction, Replay
+from spamfilter.feedback.folders import Folder, Role
+from spamfilter.feedback.meaning import SEEN, Change, DeliveryState, Label, MailboxEvent, interpret
+from spamfilter.ledger.live_accuracy import LiveAccuracy
 
 USERS = 20
 CORRECTION_DELAY = 50  # messages
@@ -66,47 +66,51 @@ class Simulation:
         marked = self._verdicts.count(SPAM)
         return LiveAccuracy.of(marked, len(self._verdicts) - marked, self._corrections)
 
-    def run(self, replay: Replay, order: Sequence[int]) -> Iterator[Outcome]:
-        """Yields the outcomes after the labelled start, except for contrary users' mail."""
+    def run(self, replay: Replay, order: Sequence[int]) -> Iterator[Prediction]:
+        """Yields the predictions after the labelled start, except for contrary users' mail."""
         behaviour = self._behaviour
-        due: defaultdict[int, list[tuple[Outcome, str, Label]]] = defaultdict(list)
+        due: defaultdict[int, list[tuple[Prediction, str, Label]]] = defaultdict(list)
         for position in order[: behaviour.labelled]:
             replay.learn(position)
         for step, position in enumerate(order[behaviour.labelled :]):
-            for outcome, user, label in due.pop(step, []):
-                self._teach(replay, outcome, user, label, step * SECONDS_PER_MESSAGE)
+            for prediction, user, label in due.pop(step, []):
+                self._teach(replay, prediction, user, label, step * SECONDS_PER_MESSAGE)
             # The same draws for every message, so that runs with one seed can be compared.
             number, *draws = self._chance.randrange(USERS), *(self._chance.random() for _ in "123")
-            outcome = replay.judge(position, [f"user{number}"])
-            self._verdicts.append(outcome.verdict)
+            prediction = replay.judge(position, [f"user{number}"])
+            self._verdicts.append(prediction.verdict)
             if number >= behaviour.contrary_users:
-                yield outcome
-            for recipient, delay, label in self._reactions(outcome, number, *draws):
-                due[step + delay].append((outcome, f"user{recipient}", label))
+                yield prediction
+            for recipient, delay, label in self._reactions(prediction, number, *draws):
+                due[step + delay].append((prediction, f"user{recipient}", label))
 
-    def _teach(self, replay: Replay, outcome: Outcome, user: str, label: Label, time: int) -> None:
+    def _teach(
+        self, replay: Replay, prediction: Prediction, user: str, label: Label, time: int
+    ) -> None:
         if not label.inferred:
-            self._corrections.append((outcome.verdict, label.name))
-        report = replace(
-            self._messages[outcome.position].report,
-            label=label.name,
-            inferred=label.inferred,
-            user=user,
-            source="simulation",
-            time=time,
-            verdict=outcome.verdict,
-        )
-        replay.learn(outcome.position, report)
+            self._corrections.append((prediction.verdict, label.name))
+        origin: dict[str, Any] = {
+            "user": user,
+            "source": "simulation",
+            "time": time,
+            "verdict": prediction.verdict,
+        }
+        report = self._messages[prediction.position].report
+        if label.name == Sample.label:
+            replay.learn(prediction.position, Sample(report.message, report.extract, **origin))
+        else:
+            given = replace(report, label=label.name, inferred=label.inferred, **origin)
+            replay.learn(prediction.position, given)
 
     def _reactions(
-        self, outcome: Outcome, user: int, correcting: float, keeping: float, erring: float
+        self, prediction: Prediction, user: int, correcting: float, keeping: float, erring: float
     ) -> Iterator[tuple[int, int, Label]]:
         """The recipient, the delay and the label of each report on a message."""
-        behaviour, truth, is_marked = self._behaviour, outcome.label, outcome.verdict == SPAM
+        behaviour, truth, is_marked = self._behaviour, prediction.label, prediction.verdict == SPAM
         if user < behaviour.contrary_users:
             yield user, CORRECTION_DELAY, Label(_OPPOSITE[truth])
             return
-        chance = random.Random(behaviour.seed << 32 | outcome.position)
+        chance = random.Random(behaviour.seed << 32 | prediction.position)
         is_filed = is_marked or (truth == HAM and chance.random() < MISFILED)
         story = _delivery(is_filed, has_thunderbird=user >= USERS - THUNDERBIRD_USERS)
         if is_filed != (truth == SPAM) and correcting < behaviour.corrected:
@@ -123,7 +127,7 @@ class Simulation:
             yield user, delay, Label(_OPPOSITE[label.name]) if is_wrong else label
         has_left = any(event.change is Change.LEFT for _, event in story)
         if not labels and not has_left and chance.random() >= DELETED_EARLY:
-            yield user, KEEPING_DELAY, Label(UNLABELLED, inferred=True)
+            yield user, KEEPING_DELAY, Label(Sample.label, inferred=True)
         is_campaign = truth == SPAM and not is_marked and chance.random() < CAMPAIGNS
         if is_campaign and not behaviour.only_corrections:
             for other in chance.choices(range(behaviour.contrary_users, USERS), k=CAMPAIGN_COPIES):

@@ -1,1 +1,1 @@
-"""Reading and marking messages. Pure: bytes in, values out, bounded work."""
+"""Reads a message within fixed budgets, and marks it. Only PDF and TNEF files need a process."""

@@ -1,9 +1,11 @@
-"""Registered domains, by the public suffix list that the library ships. Nothing is fetched."""
+"""Domain names, and their registered domains by the public suffix list that a library ships."""
 
 import re
 from functools import cache, lru_cache
 
 from publicsuffixlist import PublicSuffixList
+
+from spamfilter.mail.links import split_url
 
 _PUNYCODE_LABEL = re.compile(r"(?<![^.])xn--([a-z0-9-]{1,59})(?![^.])")
 
@@ -18,6 +20,15 @@ def _decoded(label: re.Match[str]) -> str:
         return label[1].encode().decode("punycode").encode().decode()  # no lone surrogate
     except UnicodeError:
         return label[0]
+
+
+def is_within(domain: str, parent: str) -> bool:
+    return domain == parent or domain.endswith(f".{parent}")
+
+
+def is_aligned(one: str, other: str, is_strict: bool = False) -> bool:
+    """RFC 7489, section 3.1."""
+    return one == other if is_strict else registered_domain(one) == registered_domain(other)
 
 
 def is_ip_address(host: str) -> bool:
@@ -38,3 +49,20 @@ def registered_domain(host: str) -> str:
 def _suffixes() -> PublicSuffixList:
     # To list the punycode forms too would take three times as long as all the rest.
     return PublicSuffixList(accept_encoded_idn=False)
+
+
+# Domain names from a message, made fit for a query.
+
+NAME_CHARACTERS = 253  # RFC 1035, section 2.3.4, without the lengths at both ends
+_DOMAIN = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
+_URL_SYNTAX = re.compile(r"[^\w.\x80-\U0010ffff-]")
+
+
+def domain_name(text: str) -> str:
+    """In lower case and punycode, with no final dot. Empty if the text is no domain."""
+    if len(text) > NAME_CHARACTERS:
+        return ""
+    if not text.isascii():
+        text = "" if _URL_SYNTAX.search(text) else split_url(f"http://{text}")[1]
+    name = text.lower().removesuffix(".")
+    return name if _DOMAIN.fullmatch(name) else ""

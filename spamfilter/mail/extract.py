@@ -1,26 +1,33 @@
 """The bounded, decoded view of a message: all that is scored, and all that the ledger stores."""
 
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
 from spamfilter.mail import budgets, links, mime
 from spamfilter.mail.attachments.reading import Attachments, File
 from spamfilter.mail.crash_guard import GuardedHtml
-from spamfilter.mail.decoding import Body, raw_bytes
-from spamfilter.mail.fields import kept_fields
-from spamfilter.mail.headers import Fields, parse_raw_fields
-from spamfilter.mail.inline import read_inline
-from spamfilter.mail.message import Header, Message
-from spamfilter.mail.part import Part
-from spamfilter.mail.text import squeezed, within
+from spamfilter.mail.decoding import Body, decode_field, raw_bytes
+from spamfilter.mail.message import (
+    MAIL_FIELDS,
+    Fields,
+    Header,
+    Message,
+    first_values,
+    parse_raw_fields,
+)
+from spamfilter.mail.mime import Part
+from spamfilter.mail.sender import decode_mailbox
+from spamfilter.mail.text import read_inline, squeezed, within
 
 _MIME_FIELDS = ("content-type", "content-transfer-encoding")
 _TAG_CHARACTERS = 100  # so that one tag cannot fill the budget for markup
 
 
 class Extract(Struct, frozen=True):
-    """Stored in ledgers: a field may be added, with a default, but never renamed or dropped."""
+    """Stored in ledgers: a field may be added, with a default, but never renamed."""
 
     headers: list[tuple[str, str]] = []
     text: str = ""  # what is shown, and then a little of what is attached
@@ -33,8 +40,6 @@ class Extract(Struct, frozen=True):
     redirects: list[str] = []  # the links inside the links
     files: list[File] = []  # what is known of each attachment
     attachments_digest: str = ""  # of the content of them all
-    tests: list[tuple[str, float]] = []  # what the checks found at the scan, and starting weights
-    facts: list[bytes] = []  # of mail that a user sent, which leaves nothing else
     is_unstyled: bool = False  # HTML that is shown was too complex to tell which text is hidden
 
     @property
@@ -117,3 +122,48 @@ def _raw_header(message: Message, header: Header) -> tuple[Fields, str]:
 
 def _distinct(items: Iterable[str], limit: int) -> list[str]:
     return list(dict.fromkeys(items))[:limit]
+
+
+# Which of a message's header fields are scored and stored, and their decoded values.
+
+# Servers write these, and quote a sender's text in them, which decoding would turn into syntax.
+_SERVER_FIELDS = ("authentication-results", "received")
+_MAILBOX_FIELDS = ("from", "reply-to", "sender")
+_ENCODED_CHARACTERS = 4 * budgets.FIELD_CHARACTERS  # encoded words are longer than their text
+# Another filter's verdict, or ours, would be learned in place of the mail. What is added at
+# delivery, or dropped there, is not the same when a message is scanned and when it is reported.
+_IGNORED_FIELD = re.compile(
+    r".*(?:spam|bogosity|rspamd|crm114|virus|junk|mailscanner|phish).*"
+    r"|x-(?:amavis|barracuda|proofpoint|mimecast|forefront|microsoft-antispam|pyzor|razor|dcc"
+    r"|scanned|sieve|mozilla|evolution|gmail-labels|gm-thrid|ms-exchange-organization|imap).*"
+    r"|return-path|(?:x-)?(?:delivered|envelope|original)-to|x-envelope-from|delivery-date"
+    r"|(?:x-)?status|x-keywords|x-uidl?|x-label|content-length|lines|(?:resent-)?bcc"
+)
+
+
+def kept_fields(fields: Fields, charset: str) -> list[tuple[str, str]]:
+    """`charset` is that of the body, in which old programs also write the header."""
+    kept = [field for field in fields if not _is_ignored(field[0])]
+    if len(kept) > budgets.HEADER_FIELDS:
+        essential = [field for field in first_values(kept).items() if field[0] in MAIL_FIELDS]
+        kept = essential + kept[: budgets.HEADER_FIELDS - len(essential)]
+    cut = budgets.FIELD_CHARACTERS
+    return [
+        (name, value[:cut])
+        if value.isascii() and "=?" not in value
+        else (name, _decoded(name, value[:_ENCODED_CHARACTERS], charset))
+        for name, value in kept
+    ]
+
+
+def _decoded(name: str, value: str, charset: str) -> str:
+    if name in _SERVER_FIELDS:
+        return raw_bytes(value).decode(errors="replace")[: budgets.FIELD_CHARACTERS]
+    if name in _MAILBOX_FIELDS:
+        return decode_mailbox(value, charset)
+    return decode_field(value, charset)[: budgets.FIELD_CHARACTERS]
+
+
+@lru_cache(maxsize=4096)
+def _is_ignored(name: str) -> bool:
+    return _IGNORED_FIELD.fullmatch(name) is not None

@@ -1,13 +1,16 @@
-"""Who a message says it is from, and what a trusted server found out about that."""
+"""Who a message says it is from, and what we and trusted servers found out about that."""
 
 import re
 from collections.abc import Collection
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from spamfilter.mail.budgets import FIELD_CHARACTERS
 from spamfilter.mail.decoding import decode_field
-from spamfilter.mail.headers import Fields
+from spamfilter.mail.domains import is_within
+from spamfilter.mail.message import Fields
 
 _ADDRESS_CHARACTERS = 256  # RFC 5321, section 4.5.3.1.3
 _ANGLE_ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
@@ -21,13 +24,58 @@ _VOUCHED_FOR = {
 }
 
 
+# "none" is known to be neither a pass nor a failure. Only SPF has "softfail".
+Result = Literal["pass", "fail", "softfail", "none", "unknown"]
+# A pass, or else what the From domain's policy asks for; "fail" if it asks for nothing.
+DmarcResult = Literal["none", "pass", "fail", "quarantine", "reject"]
+
+
+class Authentication(Struct, frozen=True, omit_defaults=True):
+    """What our own DNS checks found. Stored in ledgers, under the same rule as `Extract`."""
+
+    author: Result = "none"  # whether SPF or DKIM confirms the From domain
+    spf: Result = "none"
+    dkim: Result = "none"
+    arc: Result = "none"
+    dmarc: DmarcResult = "none"
+    signers: tuple[str, ...] = ()  # the domains of the valid DKIM signatures
+
+    @classmethod
+    def from_older_format(cls, test_names: Collection[str]) -> "Authentication":
+        """Stamps and reports up to ledger format 3 recorded only the names of the tests."""
+        results: dict[str, Any] = {}
+        for name, (field, result) in _OLDER_FORMAT.items():
+            if name in test_names:
+                results[field] = result
+        return cls(**results)
+
+
+UNCHECKED = Authentication()
+_OLDER_FORMAT = {
+    "SENDER_VERIFIED": ("author", "pass"),
+    "SENDER_UNKNOWN": ("author", "unknown"),
+    "SPF_PASS": ("spf", "pass"),
+    "SPF_FAIL": ("spf", "fail"),
+    "SPF_SOFTFAIL": ("spf", "softfail"),
+    "DKIM_VALID": ("dkim", "pass"),
+    "DKIM_INVALID": ("dkim", "fail"),
+    "ARC_SEALED": ("arc", "pass"),
+    "DMARC_PASS": ("dmarc", "pass"),
+    "DMARC_FAIL": ("dmarc", "fail"),
+    "DMARC_QUARANTINE": ("dmarc", "quarantine"),
+    "DMARC_REJECT": ("dmarc", "reject"),
+}
+
+
 class Sender(NamedTuple):
     name: str
     address: str
     results: list[str]  # such as "dkim=pass", from trusted servers only
     is_authenticated: bool
     received: str  # the topmost Received field, which names the host that sent the message
-    signers: tuple[str, ...] = ()  # the domains of signatures that a trusted server found valid
+    signers: tuple[
+        str, ...
+    ] = ()  # the domains of signatures that we or a trusted server found valid
 
     @property
     def domain(self) -> str:
@@ -35,20 +83,20 @@ class Sender(NamedTuple):
 
 
 def read_sender(
-    fields: Fields, trusted_servers: Collection[str], is_verified: bool = False
+    fields: Fields, trusted_servers: Collection[str], ours: Authentication = UNCHECKED
 ) -> Sender:
-    """`is_verified` says that our own DNS checks have confirmed the From domain."""
+    is_verified = ours.author == "pass"
     authors = [value for name, value in fields if name == "from"]
     name, address = split_mailbox(authors[0] if authors else "")
     received = next((value for field, value in fields if field == "received"), "")
     if not trusted_servers and not is_verified:
-        return Sender(name, address, [], False, received)
+        return Sender(name, address, [], False, received, ours.signers)
     results, vouched = _trusted_results(fields, {server.lower() for server in trusted_servers})
     domain = address.rpartition("@")[2]
     # With two authors, a reader may be shown the one that nobody vouched for.
     is_sole_author = set(addresses_in(" ".join(authors))) == {address}
     is_sole_author &= all(len(author) < FIELD_CHARACTERS for author in authors)  # not cut short
-    signers = tuple(other for method, other in vouched if method == "dkim")
+    signers = (*ours.signers, *(other for method, other in vouched if method == "dkim"))
     is_vouched_for = any(is_within(domain, other) for _, other in vouched if "." in other)
     return Sender(
         name,
@@ -84,10 +132,6 @@ def decode_mailbox(value: str, charset: str) -> str:
         return decoded[:FIELD_CHARACTERS]
     ending = f" <{address}>"
     return decoded[: FIELD_CHARACTERS - len(ending)] + ending
-
-
-def is_within(domain: str, parent: str) -> bool:
-    return domain == parent or domain.endswith(f".{parent}")
 
 
 def _read_results(value: str) -> tuple[str, list[str]]:

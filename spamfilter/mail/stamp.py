@@ -13,25 +13,27 @@ proves nothing, but what it claims is still a reason not to learn: see `read_mar
 import hashlib
 import hmac
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from spamfilter.mail.message import CHANGED_IN_DELIVERY, Header, Message, lasting_bytes
-from spamfilter.mail.splicing import as_scanned, without_subject_tag
+from spamfilter.mail.message import CHANGED_IN_DELIVERY, Fields, Header, Message, lasting_bytes
+from spamfilter.mail.sender import UNCHECKED, Authentication
 
 _HEADING_FIELDS = ("message-id", "date", "from", "to")
 _STAMP_FIELD = re.compile(rb"^X-Spam-Stamp:((?:.*+\n)(?:[ \t].*+\n)*+)", re.I | re.M)
 _STAMP = re.compile(
     rb"(v=1 verdict=([a-z]+) score=(-?\d{1,4}\.\d) time=(\d{1,12})"
     rb" category=([\w.-]{0,64}) tag=(\d\d?) pass=(\d\d?) id=([0-9a-f]{32})(?: to=([0-9a-f]{16}))?"
-    rb"(?: hops=(\d{1,9}))?(?: tests=([\w:,.-]{1,700}))?( shadow=1)?)"
+    rb"(?: hops=(\d{1,9}))?(?: auth=([a-z.]{1,60}))?(?: tests=([\w:,.-]{1,700}))?( shadow=1)?)"
     rb" sig=([0-9a-f]{32})\.([0-9a-f]{32})"
 )
 _STAMP_BYTES = 2000
-_TESTS_CHARACTERS = 700  # so that no server folds the line, as they do at 998
+_TESTS_CHARACTERS = 600  # so that no server folds the line, as they do at 998
 _STAMPS_TRIED = 5
-_SHADOW = " shadow=1"
+_RESULTS = ("author", "spf", "dkim", "arc", "dmarc")  # of `Authentication`
+_TRIAL = " shadow=1"
 _TEST = re.compile(r"(\w+):(-?\d+\.\d)")
 _CLAIM = re.compile(r"\b(verdict|time|category)=([\w.-]{1,64})")
 
@@ -46,7 +48,8 @@ class Stamp(NamedTuple):
     identity: bytes
     recipient: bytes = b""  # a hash of the envelope recipient, if there was only one
     tests: Sequence[tuple[str, float]] = ()  # what the checks found, with the starting weights
-    is_shadow: bool = False  # the verdict was given in a trial, and nothing was filed by it
+    authentication: Authentication = UNCHECKED
+    is_trial: bool = False  # the verdict was given in a trial, and nothing was filed by it
     hops: int | None = None  # Received fields at the scan; `sign` counts them, and 0.1.0 did not
 
 
@@ -56,7 +59,7 @@ class Marking(NamedTuple):
     verdict: str = ""
     time: str = ""
     category: str = ""
-    is_shadow: bool = False
+    is_trial: bool = False
 
 
 def identity(message: Message) -> bytes:
@@ -81,12 +84,14 @@ def sign(stamp: Stamp, message: Message, key: bytes) -> str:
     if stamp.recipient:
         text += f" to={stamp.recipient.hex()}"
     text += f" hops={sum(name == 'received' for name, _ in message.strict_header.fields)}"
+    if stamp.authentication != UNCHECKED:
+        text += f" auth={'.'.join(getattr(stamp.authentication, name) for name in _RESULTS)}"
     if tests := [f"{name}:{points:.1f}" for name, points in stamp.tests]:
         while len(",".join(tests)) > _TESTS_CHARACTERS:
             tests.pop()
         text += f" tests={','.join(tests)}"
-    if stamp.is_shadow:
-        text += _SHADOW
+    if stamp.is_trial:
+        text += _TRIAL
     # The strict header stays the same when Postfix puts an empty line behind it.
     return f"{text} sig={'.'.join(_signatures(text.encode(), message.strict_header, key))}"
 
@@ -117,14 +122,14 @@ def read_marking(message: Message) -> Marking:
     """Mail rules file by these headers without a key, so such filing is ours and no user's."""
     fields = message.header.fields
     stamps = [value for name, value in fields if name == "x-spam-stamp"]
-    is_shadow = bool(stamps) and all(_SHADOW in value for value in stamps)
+    is_trial = bool(stamps) and all(_TRIAL in value for value in stamps)
     # In a trial the status is not removed, so it is the other filter's, or the sender's.
-    statuses = [] if is_shadow else [value for name, value in fields if name == "x-spam-status"]
+    statuses = [] if is_trial else [value for name, value in fields if name == "x-spam-status"]
     claims: dict[str, str] = {}
     for item, claim in _CLAIM.findall(" ".join(stamps + statuses)):
         if item not in claims or (item, claim) == ("verdict", "spam"):
             claims[item] = claim
-    return Marking(**claims, is_shadow=is_shadow)
+    return Marking(**claims, is_trial=is_trial)
 
 
 def _verified(message: Message, key: bytes | None) -> tuple[Stamp, re.Match[bytes], Header] | None:
@@ -143,7 +148,7 @@ def _verified(message: Message, key: bytes | None) -> tuple[Stamp, re.Match[byte
 
 
 def _stamp_of(line: re.Match[bytes]) -> Stamp:
-    verdict, score, time, category, tag, passes, *hashes, hops, tests, shadow = map(
+    verdict, score, time, category, tag, passes, *hashes, hops, results, tests, trial = map(
         bytes.decode, line.groups(b"")[1:-2]
     )
     known_as, recipient = map(bytes.fromhex, hashes)
@@ -158,7 +163,10 @@ def _stamp_of(line: re.Match[bytes]) -> Stamp:
         known_as,
         recipient,
         weighed,
-        bool(shadow),
+        Authentication(**dict(zip(_RESULTS, results.split("."), strict=False)))  # type: ignore[arg-type]
+        if results
+        else Authentication.from_older_format(dict(weighed)),
+        bool(trial),
         int(hops) if hops else None,
     )
 
@@ -175,3 +183,112 @@ def _signatures(text: bytes, header: Header, key: bytes) -> list[str]:
 def _joined(header: Header, names: tuple[str, ...]) -> bytes:
     text = "\1".join([header.values.get(name, "") for name in names])
     return text.encode().translate(None, CHANGED_IN_DELIVERY)
+
+
+# The only changes made to a message, and their undoing: our headers, and the subject's tag.
+
+STAMP = "X-Spam-Stamp"
+OUR_HEADERS = (
+    "X-Spam-Flag",
+    "X-Spam-Status",
+    "X-Spam-Score",
+    "X-Spam-Level",
+    "X-Spam-Category",
+    STAMP,
+)
+_BLOCK_BYTES = 1 << 16
+_SUBJECT = re.compile(rb"^subject[ \t]*:[ \t]?", re.I | re.M)
+_REST_OF_FIELD = rb":.*+\n(?:[ \t].*+\n)*+"
+_RECEIVED = re.compile(rb"^received[ \t]*%b" % _REST_OF_FIELD, re.I | re.M)
+# Not Subject, which we add to spam that has none.
+_AUTHORS_FIELD = re.compile(rb"^(?:from|to|date|message-id|content-type):", re.I | re.M)
+# By us, by delivery, and by Haraka, whose Precedence would give our verdict away.
+_ADDED_AROUND_STAMP = re.compile(
+    rb"^(?:%b|return-path|delivered-to|precedence(?=: junk\r\nX-Spam-))%b"
+    % ("|".join(OUR_HEADERS).encode(), _REST_OF_FIELD),
+    re.I | re.M,
+)
+
+
+def removed_headers(is_trial: bool) -> tuple[str, ...]:
+    """Of incoming mail. In a trial, all but the stamp may be the other filter's."""
+    return (STAMP,) if is_trial else OUR_HEADERS
+
+
+def splice(
+    message: Message, headers: Fields, subject_tag: str = "", removed: tuple[str, ...] = OUR_HEADERS
+) -> Iterator[bytes]:
+    """The changed message in blocks, so that a large one is never in memory twice."""
+    data = memoryview(message.data)
+    block = bytearray("".join(f"{name}: {value}\r\n" for name, value in headers).encode())
+    tag_at = _subject_start(message, message.strict_header) if subject_tag else None
+    if subject_tag and tag_at is None:
+        block[:0] = f"Subject: {subject_tag}\r\n".encode()
+    if headers and message.data.startswith((b" ", b"\t")):
+        block += b"\r\n"  # or the sender's first line would continue our last header
+    for start, end in _kept_spans(message, removed):
+        if tag_at is not None and start < tag_at <= end:
+            pieces = [data[start:tag_at], memoryview(f"{subject_tag} ".encode()), data[tag_at:end]]
+        else:
+            pieces = [data[start:end]]
+        for piece in pieces:
+            for offset in range(0, len(piece), _BLOCK_BYTES):
+                if len(block) >= _BLOCK_BYTES:
+                    yield bytes(block)
+                    block.clear()
+                block += piece[offset : offset + _BLOCK_BYTES]
+    yield bytes(block)
+
+
+def as_scanned(message: Message, stamp: tuple[int, int], hops: int | None) -> bytes:
+    """Without our headers, and those that later servers put on top. `stamp` is that field's span.
+
+    Whatever lies above a Received field that came after the scan came after it too.
+    """
+    data, end = message.data, message.header.end
+    received = [field.end() for field in _RECEIVED.finditer(data, 0, end)]
+    later = [at for at in received[: max(len(received) - (hops or 0), 0)] if at <= stamp[0]]
+    start = later[-1] if later else 0
+    is_on_top = not _AUTHORS_FIELD.search(data, 0, stamp[0])
+    if is_on_top and not any(start < at <= stamp[0] for at in received):
+        return data[stamp[1] :]
+    if hops is None:
+        start = 0
+    return _ADDED_AROUND_STAMP.sub(b"", data[start : stamp[0]]) + data[stamp[1] :]
+
+
+def without_subject_tag(message: Message, header: Header, length: int) -> bytes:
+    """The message, less the tag that `splice` put in front of its subject."""
+    tag_at = _subject_start(message, header)
+    if tag_at is None:
+        return message.data
+    return message.data[:tag_at] + message.data[tag_at + length :].removeprefix(b" ")
+
+
+def _subject_start(message: Message, header: Header) -> int | None:
+    subject = _SUBJECT.search(message.data, 0, header.end)
+    return subject.end() if subject else None
+
+
+@cache
+def _patterns(names: tuple[str, ...]) -> list[re.Pattern[bytes]]:
+    """For a field of these names, the line end before one, and the line end before any other."""
+    # Readers accept space before the colon (RFC 5322 section 4.5), even folded.
+    name = rb"(?:%b)[ \t\r\n]*+:" % "|".join(names).encode()
+    return [re.compile(form % name, re.I) for form in (b"%b", rb"\n(?=%b)", rb"\n(?![ \t]|%b)")]
+
+
+def _kept_spans(message: Message, removed: tuple[str, ...]) -> Iterator[tuple[int, int]]:
+    """All but the fields with these names, as far down as any reader takes for the header."""
+    data, end = message.data, message.header.end
+    ours, before_ours, before_another = _patterns(removed)
+
+    def after(pattern: re.Pattern[bytes], start: int) -> int:
+        found = pattern.search(data, start, end)
+        return found.end() if found else end
+
+    start = after(before_another, 0) if ours.match(data, 0, end) else 0
+    while (forged := after(before_ours, start)) < end:
+        yield start, forged
+        start = after(before_another, forged)
+    yield start, len(data)

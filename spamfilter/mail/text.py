@@ -1,12 +1,14 @@
 """Turns the content of parts into text and links, and fits text to a budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
+from typing import NamedTuple
 
 from spamfilter.mail import budgets
 from spamfilter.mail.decoding import to_text, unflowed, without_invisible
-from spamfilter.mail.html import Page
+from spamfilter.mail.html import Page, budget_shares
 from spamfilter.mail.links import split_text
-from spamfilter.mail.part import Part
+from spamfilter.mail.mime import BODY_TYPES, Alternative, Part
 
 HtmlReader = Callable[[str], Page]
 SharingHtmlReader = Callable[[str, float], Page]  # also takes its share of the budget for HTML
@@ -59,3 +61,87 @@ def within(texts: Sequence[str], budget: int) -> str:
         return "\n".join(filter(None, texts))
     share = budgets.fair_share([len(text) for text in texts], budget)
     return "\n".join(piece for text in texts if text for piece in budgets.both_ends(text, share))
+
+
+# The text that a client shows when a message is opened, and the alternatives that it does not.
+#
+# Of the children of a multipart/alternative, a client shows the last that it can (RFC 2046, section
+# 5.1.4). We take that to be the last which holds plain text or HTML that is not blank. Whether HTML
+# is blank is known only once it is read, so the choice is made twice. The first choice, by type,
+# gives the likely parts the budget for text, and the others a small one, so that they cannot crowd
+# the likely ones out. The second choice leaves out the parts that were blank.
+#
+# Some clients show HTML wherever it stands. So where plain text comes after it, both count as
+# shown.
+#
+# An alternative that is not shown is usually the same text in another form, and is dropped. One
+# that says something else is a decoy, and its text counts as hidden.
+
+_COMPARED_WORDS = 40  # enough to tell a twin from a decoy; each costs a search of the shown text
+
+
+class InlineText(NamedTuple):
+    pages: list[Page]  # HTML first
+    decoys: list[str]
+
+
+def read_inline(parts: Sequence[Part], read_html: SharingHtmlReader) -> InlineText:
+    if len(parts) == 1:  # as in most mail, which leaves nothing to choose
+        return InlineText([page for _, page in _read(parts, budgets.TEXT_BYTES, 1, read_html)], [])
+    likely, others = _shown_and_not(parts, parts)
+    read = _read(likely, budgets.TEXT_BYTES, 1, read_html)
+    read += _read(others, budgets.UNSHOWN_BYTES, budgets.UNSHOWN_HTML_SHARE, read_html)
+    filled = {id(part) for part, page in read if page.text or page.images or page.links}
+    shown = set(map(id, _shown_and_not(parts, [p for p in parts if id(p) in filled])[0]))
+    pages = [page for part, page in read if id(part) in shown]
+    unshown = [page.text or page.hidden for part, page in read if id(part) not in shown]
+    text = " ".join(page.text for page in pages)[: budgets.TEXT_CHARACTERS]
+    return InlineText(pages, [other for other in unshown if not _is_twin(other, text)])
+
+
+def _read(
+    parts: Sequence[Part], budget: int, html_share: float, read_html: SharingHtmlReader
+) -> list[tuple[Part, Page]]:
+    """A part that is too long gives a page for each of its ends."""
+    parts = sorted(parts, key=lambda part: part.media_type != "text/html")
+    read = zip(parts, contents(parts, budget), strict=True)
+    pieces = [(part, piece) for part, ends in read for piece in ends]
+    shares = budget_shares([len(piece) for part, piece in pieces if part.media_type == "text/html"])
+    return [
+        (part, read_text(part, piece, with_share(read_html, html_share * share)))
+        for (part, piece), share in zip(pieces, chain(shares, repeat(0.0)), strict=False)
+    ]
+
+
+def _shown_and_not(
+    parts: Sequence[Part], candidates: Iterable[Part]
+) -> tuple[list[Part], list[Part]]:
+    """Divides the parts. Of alternatives with no candidate that can be shown, all count."""
+    bodies = [part for part in candidates if part.media_type in BODY_TYPES and not part.is_stray]
+    last = _last_alternatives(bodies)
+    last_html = _last_alternatives([part for part in bodies if part.media_type == "text/html"])
+    shown: list[Part] = []
+    unshown: list[Part] = []
+    for part in parts:
+        inner = part.place.alternative
+        while inner and inner in (last.get(inner.multipart, inner), last_html.get(inner.multipart)):
+            inner = inner.outer
+        (unshown if inner else shown).append(part)
+    return shown, unshown
+
+
+def _last_alternatives(parts: Sequence[Part]) -> dict[object, Alternative]:
+    """For each multipart, the last of its children that holds one of these parts."""
+    last: dict[object, Alternative] = {}
+    for part in parts:
+        inner = part.place.alternative
+        while inner and last.get(inner.multipart) is not inner:
+            last[inner.multipart] = inner
+            inner = inner.outer
+    return last
+
+
+def _is_twin(other: str, shown: str) -> bool:
+    """Whether at least half of the first words of the other text are shown too."""
+    words = list(filter(str.isalpha, other.split(None, _COMPARED_WORDS)[:_COMPARED_WORDS]))
+    return 2 * sum(word in shown for word in words) >= len(words)

@@ -1,6 +1,6 @@
 """Every metric that the daemon exports."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from spamfilter.metrics.kinds import Counter, Gauge, HeldGauge, Histogram
 
@@ -136,3 +136,20 @@ def declare_categories(names: Collection[str]) -> None:
     CATEGORISED.declare(names)
     LEARNED.declare(names)
     FEEDBACK.declare(names, _OUTCOMES)
+
+
+# The metrics of the DNS checks.
+
+QUERIES = Counter(
+    "dns_queries_total",
+    "DNS lookups, by what became of them.",
+    outcome=("cached", "answered", "failed", "dropped"),
+)
+LIST_UNUSABLE = HeldGauge(
+    "dns_list_unusable", "Workers that leave a DNS list out, as it fails its test entries.", list=()
+)
+
+
+def declare_lists(labels: Iterable[str]) -> None:
+    """Takes the `label` of each configured list. Call it before the workers are forked."""
+    LIST_UNUSABLE.declare(labels)

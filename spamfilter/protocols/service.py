@@ -1,20 +1,22 @@
 """What a worker does with a message, whichever protocol brought it."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from spamfilter.config import Config
 from spamfilter.errors import Problem
-from spamfilter.learning.background_writer import BackgroundWriter
+from spamfilter.feedback.background_writer import BackgroundWriter
+from spamfilter.feedback.report_addresses import reported_label, take_report
+from spamfilter.history.queue import HistoryQueue
+from spamfilter.logs import log, where
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
+from spamfilter.policy.decision import Actions
 from spamfilter.protocols.admission import Connections, Refusal
-from spamfilter.scan.history_queue import HistoryQueue
-from spamfilter.scan.lessons import learns_from_scans
-from spamfilter.scan.pipeline import Scanner
-from spamfilter.scan.recording import record, record_login
-from spamfilter.scan.report_addresses import reported_label, take_report
-from spamfilter.scan.result import Result
+from spamfilter.scan.lessons import learns_from_scans, lesson
+from spamfilter.scan.recording import draft_row, record, record_login
+from spamfilter.scan.stages import Scan, Scanner
 
 
 class Service:
@@ -33,7 +35,9 @@ class Service:
         self._writer = BackgroundWriter(config)
         self._history = history
 
-    async def scan(self, envelope: Envelope, message: Message, is_exempt: bool = False) -> Result:
+    async def scan(
+        self, envelope: Envelope, message: Message, actions: Actions, is_exempt: bool = False
+    ) -> Scan:
         """`is_exempt` passes the mail of a user who logged in. May raise a `Refusal`."""
         # Many scans may be ready at once, and no timer runs between them. A worker that is
         # working through them is not stuck.
@@ -51,27 +55,30 @@ class Service:
         if is_exempt and not learns_from_scans(self.config):
             return self.scanner.skip(envelope, message, "authenticated")
         # Exempt mail is still scored: whom a login writes to counts only while it sends no spam.
-        result = await self.scanner.scan(envelope, message)
-        if result.lesson:
-            self._writer.add(result.lesson)
-        record_login(result)
+        scan = await self.scanner.scan(envelope, message, actions)
+        if scan.is_scanned and learns_from_scans(self.config):
+            with _only_logged("lesson failed"):
+                if taught := lesson(scan, scan.model.key):
+                    self._writer.add(taught)
+        record_login(scan)
         if is_exempt:
             return self.scanner.skip(envelope, message, "authenticated")
-        return result._replace(lesson=None)
+        return scan
 
     def record(
         self,
-        result: Result,
+        scan: Scan,
         protocol: str,
-        action: str,
+        fate: str,
         peer: str,
         replies: Sequence[str] = (),
         **details: object,
     ) -> None:
         """Leaves the message's log line, counts and row. `replies` are those of the next hop."""
-        record(result, protocol, action, peer, **details)
-        if self._history and result.draft:
-            self._history.add(result.draft, action, replies)
+        record(scan, protocol, fate, peer, **details)
+        if self._history and self.config.history.days:
+            with _only_logged("history failed"):
+                self._history.add(draft_row(scan), fate, replies)
 
     async def stop(self) -> None:
         """Waits for the messages under way, and for what they leave to be stored."""
@@ -79,3 +86,12 @@ class Service:
         if self._history:
             self._history.flush()
         await asyncio.to_thread(self._writer.flush)
+
+
+@contextmanager
+def _only_logged(event: str) -> Iterator[None]:
+    """For work beside the mail, whose faults must not reach a client."""
+    try:
+        yield
+    except Exception as error:
+        log.error(event, fault=where(error))

@@ -1,1 +1,1 @@
-"""From an envelope and a message to a result."""
+"""The stages of a scan, and the record that goes down them."""

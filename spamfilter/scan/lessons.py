@@ -4,16 +4,14 @@ import time
 
 from msgspec.structs import replace
 
+from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
 from spamfilter.config import Config
-from spamfilter.learning.returned_mail import sent_report
+from spamfilter.mail.envelope import network_around
 from spamfilter.mail.extract import Extract
-from spamfilter.mail.received import network_around
-from spamfilter.model.aliases import recipient_ids
-from spamfilter.model.report import CHECK, HAM, SPAM, Report
-from spamfilter.scan.checks.base import Context
-from spamfilter.scan.checks.replies import CORRESPONDENT, REPLY
-from spamfilter.scan.checks.traps import TRAP
-from spamfilter.scan.policy import Decision
+from spamfilter.policy.decision import weight_of
+from spamfilter.reputation.aliases import recipient_ids
+from spamfilter.reputation.correspondents import SentMail, sent_mail
+from spamfilter.scan.stages import Scan
 
 _UNKNOWN_NETWORK = "unknown"  # such clients share one quota
 _THREAD_FIELDS = ("in-reply-to", "references")
@@ -24,41 +22,41 @@ def learns_from_scans(config: Config) -> bool:
     return bool(config.site.domains or config.dns.resolver or config.feedback.traps)
 
 
-def lesson(context: Context, decision: Decision, identity: bytes, key: bytes) -> Report | None:
-    envelope = context.envelope
+def lesson(scan: Scan, key: bytes) -> Report | SentMail | None:
+    envelope, now = scan.envelope, time.time()
     if envelope.login:
-        sent = sent_report(identity, context.extract, envelope.login, key, envelope.recipients)
-        return sent and replace(sent, source=CHECK, verdict=decision.verdict)
-    if not (label := _inferred_label(context, decision)):
+        sent = sent_mail(scan.identity, scan.extract, envelope.login, key, envelope.recipients)
+        return sent and replace(sent, source=CHECK, time=now, verdict=scan.decision.verdict)
+    if not (label := _inferred_label(scan)):
         return None
     report = Report(
-        identity,
+        scan.identity,
         label,
-        _without_the_evidence(context.extract),
+        _without_the_evidence(scan.extract),
         source=CHECK,
-        time=time.time(),
+        time=now,
         inferred=True,
         recipients=recipient_ids(envelope.recipients),
         network=network_around(envelope.client) or (_UNKNOWN_NETWORK if label == SPAM else ""),
     )
     # What the model would not take is not stored, and leaves the day's room to other senders.
-    return report if context.model.has_quota_for(report, context.example.sender) else None
+    return report if scan.model.has_quota_for(report, scan.sender) else None
 
 
-def _inferred_label(context: Context, decision: Decision) -> str | None:
+def _inferred_label(scan: Scan) -> str | None:
     """Only from evidence that does not depend on the text, and only if nothing speaks against it.
 
     Forgeries and dangerous attachments give no label: their text is often copied from good mail.
     """
-    tests, weights = decision.tests, context.model.weights
-    is_vouched_for = REPLY in tests or CORRESPONDENT in tests
+    decision = scan.decision
     if decision.verdict == HAM and decision.reason != "model":
         return None
-    if is_vouched_for:
+    if any(test.teaches == HAM for test in decision.tests):
         return None if decision.verdict == SPAM else HAM
-    listings = [test for test in tests if test.name.startswith("CLIENT_LISTED")]
-    listed = sum(weights.of(test.name, test.points) for test in listings)
-    return SPAM if TRAP in tests or listed >= context.config.policy.spam_score else None
+    against = [test for test in decision.tests if test.teaches == SPAM]
+    # A test without points, such as a trap, is not weighed.
+    is_enough = sum(weight_of(test, scan.model) for test in against) >= decision.threshold
+    return SPAM if is_enough or any(not test.points for test in against) else None
 
 
 def _without_the_evidence(extract: Extract) -> Extract:
@@ -67,4 +65,4 @@ def _without_the_evidence(extract: Extract) -> Extract:
     if connection := next((field for field in headers if field[0] == "received"), None):
         # What stays is the client's HELO name, and nothing below it passes for our server's word.
         headers[headers.index(connection)] = ("received", " ".join(connection[1].split()[:2]))
-    return replace(extract, headers=headers, tests=[])
+    return replace(extract, headers=headers)

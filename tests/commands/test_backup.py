@@ -10,11 +10,11 @@ from contextlib import closing
 
 import pytest
 
+from spamfilter.classifier.reports import Report
 from spamfilter.config import Config
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.extract import Extract
-from spamfilter.model.report import Report
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
-from spamfilter.store.ledger import Ledger
 from tests.support.mail import ham, message, spam, write_folder
 from tests.support.product import COMMAND, Site
 from tests.support.system import eventually

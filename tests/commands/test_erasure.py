@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 
 from spamfilter.admin.retrieval import teach
 from spamfilter.config import load
-from spamfilter.config.history import HistoryOptions
-from spamfilter.learning import upkeep
-from spamfilter.learning.returned_mail import ReturnedMail
-from spamfilter.learning.sync_state import FolderVersion, SyncState
+from spamfilter.config.settings import HistoryOptions
+from spamfilter.feedback import upkeep
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.feedback.sync_state import FolderVersion, SyncState
+from spamfilter.history.table import History
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
-from spamfilter.store.history import History
-from spamfilter.store.ledger import Ledger
 from tests.support.history import add_rows, row
 from tests.support.mail import forwarding, ham, message, spam, write_folder
 from tests.support.product import Site

@@ -5,7 +5,7 @@ import pytest
 from sklearn import metrics
 
 from spamfilter.evaluation.measures import measure, missed_at_strict_threshold, wilson
-from spamfilter.evaluation.replay import Outcome
+from spamfilter.evaluation.replay import Prediction
 from tests.support.mail import ham, mbox, message, spam, write_folder
 
 
@@ -22,7 +22,7 @@ def test_measures_agree_with_scikit_learn():
     truth = chance.choice(["ham", "spam"], 500, p=[0.7, 0.3])
     scores = np.round(chance.normal(8 * (truth == "spam"), 3))
     said = np.where(scores >= 5, "spam", "ham")
-    found = measure([Outcome(0, "", *row) for row in zip(truth, scores, said, strict=True)])
+    found = measure([Prediction(0, "", *row) for row in zip(truth, scores, said, strict=True)])
     assert found.accuracy == metrics.accuracy_score(truth, said)
     assert [[*row.values()] for row in found.confusion.values()] == metrics.confusion_matrix(
         truth, said

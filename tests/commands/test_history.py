@@ -8,13 +8,12 @@ import pytest
 
 from spamfilter.admin.sentences import sentences
 from spamfilter.config import Config
-from spamfilter.config.history import HistoryOptions
-from spamfilter.store import recalls
-from spamfilter.store.history import History
-from spamfilter.store.history_row import TestResult as Weighed
-from spamfilter.store.history_search import Query, search
-from spamfilter.store.ledger import Ledger
-from spamfilter.store.retention import apply_retention
+from spamfilter.config.settings import HistoryOptions
+from spamfilter.history.row import TestResult as Weighed
+from spamfilter.history.table import History, Query, search
+from spamfilter.ledger import recalls
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.retention import apply_retention
 from tests.support.files import attachment, mixed
 from tests.support.history import add_rows, row
 from tests.support.mail import gtube, ham, phish, spam

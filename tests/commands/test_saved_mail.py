@@ -7,8 +7,8 @@ import shutil
 
 import pytest
 
-from spamfilter.mail.files import read_stream
-from spamfilter.mail.lines import to_crlf
+from spamfilter.mail.message import to_crlf
+from spamfilter.mailboxes import read_stream
 from tests.support.files import zip_of
 from tests.support.mail import ham, mbox, spam, write_folder
 from tests.support.system import ROOT

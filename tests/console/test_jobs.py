@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from spamfilter.config import load
-from spamfilter.learning.sync_state import SyncState
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.sync_state import SyncState
+from spamfilter.ledger.ledger import Ledger
 from tests.support.browser import DESKTOP, PHONE, chromium
 from tests.support.history import add_rows, row
 from tests.support.mail import ham, phish, spam

@@ -10,16 +10,15 @@ from compressed_rtf import compress
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spamfilter.classifier.features import prepare
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions
 from spamfilter.mail import budgets
-from spamfilter.mail.attachments.archives import zip_names
+from spamfilter.mail.attachments.formats import zip_names
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
-from spamfilter.mail.lines import to_crlf
-from spamfilter.mail.message import Message
-from spamfilter.model.example import prepare
-from spamfilter.scan.pipeline import Scanner
+from spamfilter.mail.message import Message, to_crlf
+from spamfilter.scan.stages import Scanner
 from tests.support.files import attachment, mixed, pdf, pdf_page, tnef, zip_of
 from tests.support.hostile import pdf_of_forms
 from tests.support.mail import GTUBE, extract_of, ham

@@ -12,7 +12,7 @@ import zlib
 import pytest
 import zstandard
 
-from spamfilter.mail.files import read_stream
+from spamfilter.mailboxes import read_stream
 from tests.support.files import PACKERS, zip_of
 from tests.support.mail import ham, mbox, spam, write_folder
 from tests.support.system import eventually

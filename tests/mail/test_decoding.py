@@ -1,7 +1,6 @@
 import pytest
 
-from spamfilter.mail.headers import parameters
-from spamfilter.mail.message import Message
+from spamfilter.mail.message import Message, parameters
 from spamfilter.mail.sender import read_sender
 from tests.support.mail import extract_of
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spamfilter.classifier.features import prepare
 from spamfilter.config.settings import ModelOptions
 from spamfilter.mail import budgets
-from spamfilter.model.example import prepare
 from tests.support.hostile import SHAPES
 from tests.support.mail import extract_of
 

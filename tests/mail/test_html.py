@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spamfilter.mail.html import budget_shares, read_html
-from spamfilter.mail.html.budget import Budget, Memo
 from spamfilter.mail.html.page import ALT_CHARACTERS
+from spamfilter.mail.html.tree import Budget, Memo
 from tests.support.hostile_html import SHAPES, WORD
 
 JUNK = "<i></i>" * 40_000

@@ -2,11 +2,11 @@ from urllib.parse import quote
 
 import pytest
 
+from spamfilter.classifier.tokens import link_tokens
+from spamfilter.classifier.words import plain
 from spamfilter.mail import budgets
 from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.links import split_url
-from spamfilter.model.traits import link_tokens
-from spamfilter.model.words import plain
 from tests.support.mail import extract_of
 
 

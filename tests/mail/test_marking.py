@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spamfilter.learning.returned_mail import ReturnedMail
+from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.mail import stamp
-from spamfilter.mail.lines import to_crlf
-from spamfilter.mail.message import Message
-from spamfilter.mail.received import read_received
+from spamfilter.mail.envelope import read_received
+from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.sender import read_sender
-from spamfilter.mail.splicing import OUR_HEADERS, splice
+from spamfilter.mail.stamp import OUR_HEADERS, splice
 from tests.support.mail import extract_of, ham
 
 KEY = b"k" * 32

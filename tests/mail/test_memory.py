@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spamfilter.mail import decoding
-from spamfilter.mail.attachments.sniffing import PDF, ZIP
+from spamfilter.mail.attachments.formats import PDF, ZIP
 from spamfilter.mail.extract import extract
-from spamfilter.mail.lines import to_crlf
-from spamfilter.mail.message import Message
+from spamfilter.mail.message import Message, to_crlf
 
 MEBIBYTE = 1 << 20
 LARGE = 24 * MEBIBYTE

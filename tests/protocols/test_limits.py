@@ -11,10 +11,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from spamfilter.classifier.words import plain
 from spamfilter.config import Config
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.model.words import plain
+from spamfilter.policy.decision import ALL_ACTIONS
 from spamfilter.protocols.service import Service
 from tests.support.mail import ham, verdict
 from tests.support.milter import MilterClient, packet
@@ -153,7 +154,9 @@ def test_each_scan_shows_that_the_worker_is_alive(taught):
     service = Service(Config(state_dir=str(taught.state)), lambda: beats.append(1))
 
     async def burst():
-        await asyncio.gather(*(service.scan(Envelope(), Message(ham(n))) for n in range(80)))
+        await asyncio.gather(
+            *(service.scan(Envelope(), Message(ham(n)), ALL_ACTIONS) for n in range(80))
+        )
 
     asyncio.run(burst())
     assert len(beats) == 80

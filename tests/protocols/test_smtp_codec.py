@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spamfilter.config.settings import Limits
-from spamfilter.mail.lines import to_crlf
+from spamfilter.mail.message import to_crlf
 from spamfilter.protocols.admission import MessageBuffer
 from spamfilter.protocols.smtp.codec import (
     DataReader,

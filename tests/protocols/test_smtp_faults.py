@@ -15,9 +15,7 @@ from spamfilter.mail.message import Message
 from spamfilter.protocols.smtp import setup
 from spamfilter.protocols.smtp.codec import EnvelopePath
 from spamfilter.protocols.smtp.hop import HopFailure
-from spamfilter.scan.pipeline import Scanner
-from spamfilter.scan.policy import UNSCANNED, Decision
-from spamfilter.scan.result import Result
+from spamfilter.scan.stages import Scanner
 from tests.support.mail import ham, verdict, write_folder
 from tests.support.smtp import HANG_UP, STALL, Client
 from tests.support.system import eventually, free_port, run
@@ -159,9 +157,7 @@ def test_only_before_the_queue_is_the_wait_for_the_final_reply_short(
         asyncio.get_running_loop().call_later(1.5, hop.go_on.set)
         try:
             return (
-                await relay.data(
-                    Result(Envelope(), Message(ham()), Decision(UNSCANNED, 0.0, ""), 5)
-                )
+                await relay.data(Scanner(Config()).skip(Envelope(), Message(ham()), "no-model"))
             )[0]
         except HopFailure as failure:
             return failure.report()

@@ -9,8 +9,8 @@ from email.message import EmailMessage
 
 import pytest
 
-from tests.scan.dns import zone
-from tests.scan.dns.zone import FRIEND, SPAMMER, SPAMMER_6, STRANGER, sealed, signed
+from tests.auth import zone
+from tests.auth.zone import FRIEND, SPAMMER, SPAMMER_6, STRANGER, sealed, signed
 from tests.support.dns import DnsServer
 from tests.support.mail import ham, header, spam, verdict
 from tests.support.postfix import POSITIONS, SETTINGS

@@ -8,11 +8,11 @@ from contextlib import closing
 import pytest
 
 from spamfilter.config import load
-from spamfilter.learning.collector import Collector
-from spamfilter.learning.sources import imap
-from spamfilter.learning.sources.imap import contents
-from spamfilter.learning.sync_state import SyncState
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.collector import Collector
+from spamfilter.feedback.sources import imap
+from spamfilter.feedback.sources.imap import contents
+from spamfilter.feedback.sync_state import SyncState
+from spamfilter.ledger.ledger import Ledger
 from tests.support.dovecot import Dovecot
 from tests.support.gmail import Gmail
 from tests.support.mail import ham, spam

@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 
 from spamfilter.config import load
-from spamfilter.learning.collector import Collector
-from spamfilter.learning.sources import quick_moves
-from spamfilter.learning.sources.imap import Imap
-from spamfilter.learning.sources.maildirs import Maildirs
-from spamfilter.learning.sync_state import SyncState
-from spamfilter.store.ledger import Ledger
+from spamfilter.feedback.collector import Collector
+from spamfilter.feedback.sources import quick_moves
+from spamfilter.feedback.sources.imap import Imap
+from spamfilter.feedback.sources.maildirs import Maildirs
+from spamfilter.feedback.sync_state import SyncState
+from spamfilter.ledger.ledger import Ledger
 from tests.support.dovecot import Dovecot
 from tests.support.mail import ham, spam
 from tests.support.mailbox import USER

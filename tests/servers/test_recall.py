@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from spamfilter.config import load
-from spamfilter.store.ledger import Ledger
+from spamfilter.ledger.ledger import Ledger
 from tests.servers.test_tickets import ALICE, BOB, lessons, move, subjects
 from tests.support.dns import DnsServer
 from tests.support.dovecot import Dovecot

@@ -1,16 +1,17 @@
-"""The model and the policy, in memory."""
+"""The model, the checks and the policy, in memory."""
 
 from msgspec.structs import replace
 
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions, Policy
-from spamfilter.learning.returned_mail import ReturnedMail
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
-from spamfilter.model.example import prepare
-from spamfilter.model.model import Model, ModelSpec
-from spamfilter.scan.checks.base import Context
-from spamfilter.scan.policy import decide
-from tests.support.mail import extract_of, ham, spam
+from spamfilter.mail.extract import extract
+from spamfilter.mail.message import Message, to_crlf
+from spamfilter.mail.sender import UNCHECKED
+from spamfilter.scan import stages
+from tests.support.mail import ham, spam
 
 OPTIONS = ModelOptions(trusted_servers=("mx.example.org",))
 PASSED = "Authentication-Results: mx.example.org; dkim=pass header.d=shop.example\n"
@@ -24,12 +25,21 @@ class Filter:
             self.teach("spam", spam(number))
 
     def teach(self, label, content, user="", inferred=False, **fields):
-        report = replace(ReturnedMail(content, b"").report(label, "test", user, inferred), **fields)
-        self.model.learn(report, prepare(report.extract, OPTIONS))
+        report = ReturnedMail(content, b"").report(label, "test", user, inferred)
+        self.model.learn(replace(report, **fields))
+
+    def sample(self, content, user, **fields):
+        self.model.learn(replace(ReturnedMail(content, b"").sample("test", user), **fields))
+
+    def scan(self, content, config, envelope, authentication=UNCHECKED, gathered=()):
+        """With what the servers would have said."""
+        message = Message(to_crlf(content))
+        scan = stages.Scan(config, envelope, message, authentication, gathered)
+        stages.note_reading(scan, self.model, extract(message))
+        for stage in (stages.score, stages.check, stages.decide):
+            stage(scan)
+        return scan
 
     def decide(self, content, *recipients, **policy):
-        found, config = extract_of(content), Config(policy=Policy(**policy))
-        example = prepare(found, OPTIONS)
-        return decide(
-            Context.of(Envelope(recipients=recipients), found, example, self.model, config)
-        )
+        config = Config(policy=Policy(**policy))
+        return self.scan(content, config, Envelope(recipients=recipients)).decision

@@ -4,10 +4,10 @@ import time
 
 import msgspec
 
+from spamfilter.history.row import HistoryRow
+from spamfilter.history.table import History
 from spamfilter.mail.message import Message
 from spamfilter.mail.stamp import identity
-from spamfilter.store.history import History
-from spamfilter.store.history_row import HistoryRow
 
 
 def row(content=b"", **fields):

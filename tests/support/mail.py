@@ -4,8 +4,7 @@ import email
 import random
 
 from spamfilter.mail.extract import extract
-from spamfilter.mail.lines import to_crlf
-from spamfilter.mail.message import Message
+from spamfilter.mail.message import Message, to_crlf
 
 GTUBE = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 _COMMON = "the a to and of you for this is with we on your it"

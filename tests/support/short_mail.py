@@ -3,9 +3,9 @@
 import random
 from itertools import combinations
 
+from spamfilter.classifier.features import prepare
+from spamfilter.classifier.likeness import Fingerprint, Vocabulary
 from spamfilter.config.settings import ModelOptions
-from spamfilter.model.example import prepare
-from spamfilter.model.likeness import Fingerprint, Vocabulary
 from tests.support.mail import extract_of
 
 FOR_A_MILLION_PAIRS = 1415  # messages

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spamfilter.admin.finding import Finding
+from spamfilter.admin.diagnosis import Diagnosis
 from spamfilter.config import Config
-from spamfilter.learning.sources.doveconf import read_doveconf
+from spamfilter.feedback.sources.doveconf import read_doveconf
 
 VERSIONS = ("2.3", "2.4")
 JUNK_RULE = "/etc/dovecot/sieve/junk.sieve"
@@ -37,7 +37,7 @@ def fitted_junk_conf(snippet: str) -> str:
     return snippet.replace("sieve_after", free)
 
 
-def examine_dovecot(config: Config) -> Iterator[Finding]:
+def examine_dovecot(config: Config) -> Iterator[Diagnosis]:
     is_embedded = list(config.listeners) == ["smtp"] and config.smtp.next_hop.startswith("maildir:")
     settings = read_doveconf(config.feedback.dovecot_config)
     if not settings:
@@ -45,19 +45,19 @@ def examine_dovecot(config: Config) -> Iterator[Finding]:
     if config.listeners and not is_embedded and not config.policy.shadow:
         yield _junk_rule(settings)
     if config.feedback.spool and not re.search(_PLUGIN.format("imap_sieve"), settings, re.M):
-        yield Finding("failed", _SUBJECT, "imap_sieve is off: install imapsieve.conf, and reload")
+        yield Diagnosis("failed", _SUBJECT, "imap_sieve is off: install imapsieve.conf, and reload")
 
 
-def _junk_rule(settings: str) -> Finding:
+def _junk_rule(settings: str) -> Diagnosis:
     advice = "add the lines that init prints, and reload"
     if not re.search(_PLUGIN.format("sieve"), settings, re.M):
-        return Finding("warning", _SUBJECT, f"Sieve is off, so spam is not filed: {advice}")
+        return Diagnosis("warning", _SUBJECT, f"Sieve is off, so spam is not filed: {advice}")
     for path in map(Path, _SCRIPT.findall(settings)):
         try:
             files = sorted(path.glob("*.sieve")) if path.is_dir() else [path]
             if any(_FILES_SPAM.search(file.read_text(errors="replace")) for file in files):
-                return Finding("ok", _SUBJECT, f"{path} files spam")
+                return Diagnosis("ok", _SUBJECT, f"{path} files spam")
         except OSError as error:
             if path.name == Path(JUNK_RULE).name:
-                return Finding("failed", _SUBJECT, f"{path}: {error.strerror}: {advice}")
-    return Finding("warning", _SUBJECT, f"no Sieve rule for all users files spam: {advice}")
+                return Diagnosis("failed", _SUBJECT, f"{path}: {error.strerror}: {advice}")
+    return Diagnosis("warning", _SUBJECT, f"no Sieve rule for all users files spam: {advice}")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from spamfilter.admin.servers.postconf import Postfix, Service, items, leads_to, parse_services
+from spamfilter.admin.servers.postfix import Postfix, Service, items, leads_to, parse_services
 from spamfilter.config import Address
 
 Step = tuple[str, str]  # what to do with a text, and the text

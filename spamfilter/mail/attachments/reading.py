@@ -17,9 +17,7 @@ from xxhash import xxh3_128
 
 from spamfilter.mail import budgets
 from spamfilter.mail.attachments import helper
-from spamfilter.mail.attachments.archives import varied, zip_names
-from spamfilter.mail.attachments.invitations import read_invitation
-from spamfilter.mail.attachments.sniffing import (
+from spamfilter.mail.attachments.formats import (
     CALENDAR,
     HTML,
     PDF,
@@ -27,12 +25,15 @@ from spamfilter.mail.attachments.sniffing import (
     TNEF,
     ZIP,
     ending,
+    read_invitation,
     type_by_content,
     type_by_name,
+    varied,
+    zip_names,
 )
 from spamfilter.mail.decoding import Body
 from spamfilter.mail.html import Page
-from spamfilter.mail.part import Part
+from spamfilter.mail.mime import Part
 from spamfilter.mail.text import (
     HtmlReader,
     SharingHtmlReader,

@@ -11,14 +11,20 @@ from collections import defaultdict
 
 from turbohtml import DocumentFragment, Element, Namespace
 
-from spamfilter.mail.html import defaults
-from spamfilter.mail.html.budget import Budget, Memo
-from spamfilter.mail.html.declarations import BLOCK_READERS, longhands
+from spamfilter.mail.html.css import (
+    BLOCK_READERS,
+    CACHED_CHARACTERS,
+    FONT_SIZES,
+    cached,
+    legacy_color,
+    longhands,
+    media_applies,
+    rules,
+    special_steps,
+)
 from spamfilter.mail.html.selectors import Matcher, Specificity
-from spamfilter.mail.html.sheets import media_applies, rules, special_steps
 from spamfilter.mail.html.style import Style, child_style
-from spamfilter.mail.html.tree import Tree
-from spamfilter.mail.html.values import CACHED_CHARACTERS, cached
+from spamfilter.mail.html.tree import BLOCKS, Budget, Memo, Tree
 
 _STEPS_PER_STYLE = 15
 _STEPS_PER_DECLARATION = 4
@@ -28,13 +34,10 @@ _VARIABLE_DEPTH = 16  # of variables that name other variables; it also ends a c
 
 _VARIABLE = re.compile(r"var\( ?(--[\w-]*+) ?(?:,((?:[^()]++|\([^()]*+\))*+))?\)")
 _ARGUMENTS = re.compile(r"\((?<!url\()[^)]*+")
-_WITH_OLD_ATTRIBUTES = ",".join(
-    f"[{name}]" for name in sorted({*sum(defaults.OLD_ATTRIBUTES.values(), ())})
-)
 
 Blocks = tuple[str, ...]
 _STYLES: Memo[Style] = Memo(4096)  # a bulk mail has about 50, so this holds many templates
-_old_attribute = cached(lambda pair: defaults.old_attribute(*pair.split("=", 1)))
+_old_attribute = cached(lambda pair: old_attribute(*pair.split("=", 1)))
 
 
 class Cascade:
@@ -79,11 +82,11 @@ class Cascade:
         body = document.select_one("body")
         link = body and _old_attribute(f"link={body.attr('link') or ''}")
         blocks: dict[Element, Blocks] = dict.fromkeys(
-            document.select("a[href]"), (link or f"color:{defaults.LINK_COLOR}",)
+            document.select("a[href]"), (link or f"color:{LINK_COLOR}",)
         )
         for element in document.select(_WITH_OLD_ATTRIBUTES):
             found = []
-            for name in defaults.OLD_ATTRIBUTES.get(element.tag, ()):
+            for name in OLD_ATTRIBUTES.get(element.tag, ()):
                 if value := element.attr(name):
                     self._budget.spend(_STEPS_PER_DECLARATION + len(value) / 2)
                     found.append(_old_attribute(f"{name}={value}"))
@@ -95,11 +98,11 @@ class Cascade:
 
     def _unshown_elements(self) -> list[Element]:
         document = self._tree.document
-        unshown = document.select(defaults.HIDDEN_ELEMENTS)
+        unshown = document.select(HIDDEN_ELEMENTS)
         if document.select_one("svg,math"):
-            foreign = document.select(defaults.FOREIGN_NOTES)
+            foreign = document.select(FOREIGN_NOTES)
             if not document.select_one("use"):
-                foreign += document.select(defaults.FOREIGN_DEFINITIONS)
+                foreign += document.select(FOREIGN_DEFINITIONS)
             unshown += [element for element in foreign if element.namespace != Namespace.HTML]
         return unshown
 
@@ -130,7 +133,7 @@ class Cascade:
 
 
 def _style(budget: Budget, parent: Style, tag: str, blocks: Blocks, has_quirks: bool) -> Style:
-    declared = dict(defaults.DEFAULTS.get(tag, ()))
+    declared = dict(DEFAULTS.get(tag, ()))
     important: dict[str, str] = {}
     budget.spend(_STEPS_PER_STYLE)
     for css in blocks:
@@ -184,3 +187,65 @@ def _steps_to_read(css: str) -> float:
         + arguments * 2
         + special_steps(css) * 3
     )
+
+
+# The style that an element has before any CSS: the client's own, and that of old attributes.
+
+_UNSHOWN = ("head", "title", "style", "script", "template", "datalist", "noembed", "noframes", "rp")
+DEFAULTS = {
+    **{tag: {"display": "block"} for tag in (*BLOCKS, "caption")},
+    **{tag: {"display": "none"} for tag in _UNSHOWN},
+    **{tag: {"display": "table-row"} for tag in ("tr", "tbody", "thead", "tfoot")},
+    **{tag: {"display": "table-cell"} for tag in ("td", "th")},
+    **{tag: {"font-size": "83%"} for tag in ("small", "sub", "sup")},
+    **{
+        tag: {"display": "inline-block", "padding-left": "2px", "font-size": "13px",
+              "color": "black", "background-color": "white", "text-indent": "0"}
+        for tag in ("button", "input", "select", "textarea")
+    },
+    "table": {"display": "table", "text-indent": "0"},
+    "marquee": {"display": "inline-block", "overflow-x": "hidden", "overflow-y": "hidden"},
+    # SVG draws only the text of some elements, over shapes whose colour is not known.
+    "svg": {"draws-text": "no", "background-image": "url(shapes)"},
+    "text": {"draws-text": "yes"},
+    "foreignObject": {"draws-text": "yes"},
+    "mark": {"color": "black", "background-color": "yellow"},
+    "big": {"font-size": "120%"},
+    "h1": {"display": "block", "font-size": "2em"},
+    "h2": {"display": "block", "font-size": "1.5em"},
+}  # fmt: skip
+LINK_COLOR = "#0000ee"
+HIDDEN_ELEMENTS = "[hidden],[popover],dialog:not([open])"
+# In SVG and MathML only. What <defs> and <symbol> hold is drawn if a <use> names it.
+FOREIGN_NOTES = "desc,metadata,annotation,annotation-xml"
+FOREIGN_DEFINITIONS = "defs,symbol"
+
+_SVG_PROPERTIES = ("display", "visibility", "opacity", "font-size")
+OLD_ATTRIBUTES = {
+    "font": ("color", "size"),
+    "body": ("bgcolor", "background", "text"),
+    **dict.fromkeys(
+        ("table", "thead", "tbody", "tfoot", "tr", "td", "th", "marquee"), ("bgcolor", "background")
+    ),
+    **dict.fromkeys(("svg", "g", "text", "tspan"), _SVG_PROPERTIES),
+}
+_WITH_OLD_ATTRIBUTES = ",".join(f"[{name}]" for name in sorted({*sum(OLD_ATTRIBUTES.values(), ())}))
+_OLD_FONT_SIZES = [*FONT_SIZES.values()][1:8]  # <font size=1> to <font size=7>
+_OLD_FONT_SIZE = re.compile(r"([+-]?)0*(\d{1,2})", re.A)
+
+
+def old_attribute(name: str, value: str) -> str:
+    """The CSS declaration that the attribute stands for, if any."""
+    value = value.strip().lower()
+    if name == "background":
+        return "background-image:url(image)" if value else ""
+    if name == "size":
+        if not (size := _OLD_FONT_SIZE.match(value)):
+            return ""
+        number = int(size[1] + size[2]) + (3 if size[1] else 0)
+        return f"font-size:{_OLD_FONT_SIZES[max(1, min(7, number)) - 1]}"
+    if name in _SVG_PROPERTIES:
+        unit = "px" if name == "font-size" and value.isdigit() else ""
+        return f"{name}:{value.partition(';')[0]}{unit}"
+    found = legacy_color(value)
+    return f"{'background-color' if name == 'bgcolor' else 'color'}:{found}" if found else ""

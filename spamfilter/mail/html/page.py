@@ -8,11 +8,10 @@ from urllib.parse import urljoin
 from turbohtml import DocumentFragment, Element, Namespace, Node, Text
 
 from spamfilter.mail.html.boxes import SLIT
-from spamfilter.mail.html.budget import OverBudgetError
 from spamfilter.mail.html.cascade import Cascade
+from spamfilter.mail.html.css import pixels
 from spamfilter.mail.html.style import REMOVED, Style
-from spamfilter.mail.html.tree import Tree
-from spamfilter.mail.html.values import pixels
+from spamfilter.mail.html.tree import OverBudgetError, Tree
 
 # Below the 512 at which turbohtml stops nesting, and so stops agreeing with browsers, and far
 # enough below Python's limit on recursion. The deepest real mail that was measured has about 100.

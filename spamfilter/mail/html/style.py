@@ -10,8 +10,7 @@ import re
 from msgspec import Struct
 
 from spamfilter.mail.html import boxes
-from spamfilter.mail.html.declarations import words
-from spamfilter.mail.html.values import FONT_SIZE, HEIGHT, WIDTH, Color, color, pixels
+from spamfilter.mail.html.css import FONT_SIZE, HEIGHT, WIDTH, Color, color, pixels, words
 
 # Letters under 4 px high are specks. Honest small print is 8 px or more.
 SMALLEST_FONT = 4

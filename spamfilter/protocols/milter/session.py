@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.mail.splicing import removed_headers
+from spamfilter.mail.stamp import removed_headers
+from spamfilter.policy.decision import ALL_ACTIONS, Action
+from spamfilter.policy.trial import is_trial
 from spamfilter.protocols.admission import (
     REJECTION,
     SMTP_REPLIES,
@@ -18,7 +20,7 @@ from spamfilter.protocols.milter import codec
 from spamfilter.protocols.milter.codec import Packet
 from spamfilter.protocols.milter.received import Landmark, received_field
 from spamfilter.protocols.service import Service
-from spamfilter.scan.result import Result
+from spamfilter.scan.stages import Scan
 
 # Postfix takes quadratic time to delete fields, and crashes at about 11,000. Mail that has passed
 # other filters brings a handful of ours.
@@ -49,7 +51,7 @@ class Session:
     def __init__(self, service: Service, client: ClientConnection) -> None:
         self._service = service
         self._client = client
-        self._removed = {n.lower().encode() for n in removed_headers(service.config.policy.shadow)}
+        self._removed = {n.lower().encode() for n in removed_headers(is_trial(service.config))}
         self._options: int | None = None
         self._server_name = self._remote_address = self._helo = ""
         self._remote_name = b""
@@ -166,16 +168,17 @@ class Session:
         message = Message(self._client.buffer.content())
         is_exempt = bool(mail.login) and not service.config.milter.scan_authenticated
         try:
-            result = await service.scan(envelope, message, is_exempt)
+            scan = await service.scan(envelope, message, ALL_ACTIONS, is_exempt)
         except Refusal as refusal:
             return self._refuse(refusal)
-        action = "rejected" if result.decision.reject else "accepted"
-        service.record(result, "milter", action, self._client.peer)
-        if result.decision.reject:
+        is_rejected = scan.decision.action is Action.REJECT
+        fate = "rejected" if is_rejected else "accepted"
+        service.record(scan, "milter", fate, self._client.peer)
+        if is_rejected:
             return [codec.smtp_reply(REJECTION)]
-        return [*self._changes(result), codec.CONTINUE]
+        return [*self._changes(scan), codec.CONTINUE]
 
-    def _changes(self, result: Result) -> list[Packet]:
+    def _changes(self, scan: Scan) -> list[Packet]:
         mail, space = self._mail, self._space
         # From the last, since a deletion renumbers those after it.
         changes = [
@@ -183,11 +186,14 @@ class Session:
             for name, count in mail.forged.items()
             for occurrence in range(count, 0, -1)
         ]
-        headers = result.headers
-        if result.subject_tag and mail.subject is None:
-            headers.insert(0, ("Subject", result.subject_tag))
-        elif result.subject_tag and mail.subject is not None:
-            tagged = b"%b %b" % (result.subject_tag.encode(), mail.subject.removeprefix(space))
+        headers = scan.headers
+        if scan.decision.subject_tag and mail.subject is None:
+            headers.insert(0, ("Subject", scan.decision.subject_tag))
+        elif scan.decision.subject_tag and mail.subject is not None:
+            tagged = b"%b %b" % (
+                scan.decision.subject_tag.encode(),
+                mail.subject.removeprefix(space),
+            )
             changes.append(codec.change_header(b"Subject", 1, space + tagged))
         for name, value in reversed(headers):
             changes.append(codec.insert_header(name.encode(), space + value.encode()))

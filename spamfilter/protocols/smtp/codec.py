@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from spamfilter.mail.lines import find_dot_line
+from spamfilter.mail.message import find_dot_line
 
 _END = b"\r\n.\r\n"
 _REPLY_LINE = re.compile(rb"([2-5]\d\d)(?:([ -])(.*))?", re.S)

@@ -6,7 +6,7 @@ from typing import Protocol
 from spamfilter import metrics
 from spamfilter.logs import log
 from spamfilter.protocols.smtp.codec import EnvelopePath, Reply
-from spamfilter.scan.result import Result
+from spamfilter.scan.stages import Scan
 
 Extensions = dict[str, str]  # an EHLO keyword, and the rest of its line
 LOOP = Reply.of("451 4.4.6 Mail loop: the filter's next hop leads back to the filter")
@@ -46,7 +46,7 @@ class Hop(Protocol):
 
     async def rcpt(self, recipient: EnvelopePath) -> Reply: ...
 
-    async def data(self, result: Result) -> Sequence[Reply]:
+    async def data(self, scan: Scan) -> Sequence[Reply]:
         """Passes on the marked message. Returns one reply for each accepted recipient."""
 
     def close(self) -> None: ...

@@ -7,10 +7,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from spamfilter.ledger.state import sync_directory
+from spamfilter.policy.decision import Action
 from spamfilter.protocols.smtp.codec import EnvelopePath, Reply
 from spamfilter.protocols.smtp.hop import Extensions, HopFailure
-from spamfilter.scan.result import Result
-from spamfilter.store.state import sync_directory
+from spamfilter.scan.stages import Scan
 
 _OK = Reply.of("250 2.1.0 Ok")
 
@@ -34,9 +35,9 @@ class MaildirHop:
         self._recipients += 1
         return _OK
 
-    async def data(self, result: Result) -> Sequence[Reply]:
+    async def data(self, scan: Scan) -> Sequence[Reply]:
         try:
-            name = await asyncio.to_thread(self._deliver, result)
+            name = await asyncio.to_thread(self._deliver, scan)
         except OSError as error:
             raise HopFailure("disk", f"{self._root}: {error.strerror}") from None
         return [Reply.of(f"250 2.0.0 Delivered as {name}")] * self._recipients
@@ -44,15 +45,15 @@ class MaildirHop:
     def close(self) -> None:
         """Holds nothing open."""
 
-    def _deliver(self, result: Result) -> str:
-        folder = self._root / ".Junk" if result.is_marked else self._root
+    def _deliver(self, scan: Scan) -> str:
+        folder = self._root / ".Junk" if scan.decision.action is Action.JUNK else self._root
         if not (folder / "tmp").is_dir():
             create_maildir(self._root)
         name = f"{int(time.time())}.P{os.getpid()}R{secrets.token_hex(8)}.spamfilter"
         draft = folder / "tmp" / name
         try:
             with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.writelines(block.replace(b"\r", b"") for block in result.marked_message())
+                file.writelines(block.replace(b"\r", b"") for block in scan.marked_message())
                 file.flush()
                 os.fsync(file.fileno())
             draft.rename(folder / "new" / name)

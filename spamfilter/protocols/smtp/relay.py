@@ -3,18 +3,20 @@
 It never converts a message, so what the next hop cannot take unconverted is refused.
 """
 
+import asyncio
 import re
 import secrets
 import socket
 import ssl
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Self, cast
 
-from spamfilter.config import NextHop
+from spamfilter.config import Address, NextHop
 from spamfilter.mail.message import Message
-from spamfilter.protocols.smtp.channel import Channel
-from spamfilter.protocols.smtp.codec import EnvelopePath, Reply, framed
+from spamfilter.protocols.smtp.codec import EnvelopePath, ProtocolError, Reply, ReplyParser, framed
 from spamfilter.protocols.smtp.hop import Extensions, HopFailure
-from spamfilter.scan.result import Result
+from spamfilter.scan.stages import Scan
 
 HOSTNAME = socket.gethostname()
 # The same in all workers of one daemon. Seen in a next hop's greeting, it means a loop.
@@ -74,16 +76,16 @@ class Relay:
         self._accepted += reply.is_ok
         return reply
 
-    async def data(self, result: Result) -> Sequence[Reply]:
+    async def data(self, scan: Scan) -> Sequence[Reply]:
         assert self._channel
-        if refusal := self._unfit(result.message):
+        if refusal := self._unfit(scan.message):
             return [refusal] * self._accepted
         reply = await self._channel.ask("DATA")
         if reply.code >= 400:
             return [self._final(reply)] * self._accepted
         if reply.code != 354:
             raise self._channel.fail("protocol", f"the next hop answered DATA with {reply.code}")
-        await self._channel.stream(framed(result.marked_message()))
+        await self._channel.stream(framed(scan.marked_message()))
         self._sender = None
         replies = [self._final(await self._channel.reply(self._final_seconds))]
         if self._target.protocol == "smtp":
@@ -214,3 +216,138 @@ class Relay:
         is_utf8 = "SMTPUTF8" not in self.extensions and self._sender.value("SMTPUTF8") is not None
         is_unfit = is_utf8 and _NOT_ASCII.search(message.data, 0, message.header.end)
         return _NO_UTF8_HEADER if is_unfit else None
+
+
+# A client connection that sends bytes and awaits replies, each step under a time limit.
+
+_UNREAD_REPLIES = 100_000
+
+
+class Channel(asyncio.Protocol):
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._parser = ReplyParser()
+        self._replies: deque[Reply] = deque()
+        self._news: asyncio.Future[None] | None = None
+        self._failure: HopFailure | None = None
+        self._is_congested = False
+        self._transport: asyncio.Transport
+
+    @classmethod
+    async def open(cls, address: Address, seconds: float) -> Self:
+        loop = asyncio.get_running_loop()
+        channel = cls(seconds)
+        try:
+            async with asyncio.timeout(seconds):
+                if address.path:
+                    await loop.create_unix_connection(lambda: channel, address.path)
+                else:
+                    await loop.create_connection(lambda: channel, address.host, address.port)
+        except OSError as error:
+            cause = error.strerror or "no answer"
+            raise HopFailure("connect", f"cannot connect to {address}: {cause}") from None
+        return channel
+
+    @property
+    def is_idle(self) -> bool:
+        """Open, and with no stray reply that the next command would take for its own."""
+        return not self._failure and not self._replies
+
+    def send(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+    async def ask(self, *commands: str) -> Reply:
+        """Sends the commands in one write. Returns the first reply, and `reply` gives the rest."""
+        if self._replies:
+            raise self.fail("protocol", "the next hop spoke out of turn")
+        self.send("\r\n".join(commands).encode(errors="surrogateescape") + b"\r\n")
+        return await self.reply()
+
+    async def stream(self, blocks: Iterable[bytes]) -> None:
+        """Sends no faster than the next hop reads, so that unsent blocks take no memory.
+
+        A next hop that replies before the end has given up on the message.
+        """
+        for block in blocks:
+            while self._is_congested and self.is_idle:
+                await self._wait()
+            if not self.is_idle:
+                self.fail("protocol", "the next hop spoke out of turn")
+                if self._replies and self._replies[0].is_ok:
+                    self._replies.clear()  # it cannot have accepted what was not sent
+                return
+            self.send(block)
+
+    async def reply(self, seconds: float | None = None) -> Reply:
+        while self.is_idle:
+            await self._wait(seconds)
+        if self._replies:
+            return self._replies.popleft()
+        assert self._failure
+        raise self._failure
+
+    async def start_tls(self, context: ssl.SSLContext, host: str) -> None:
+        try:
+            secured = await self._loop.start_tls(
+                self._transport,
+                self,
+                context,
+                server_hostname=host,
+                ssl_handshake_timeout=self._seconds,
+            )
+        except OSError as error:
+            raise self.fail("tls", f"TLS with the next hop failed: {error}") from None
+        self._transport = cast(asyncio.Transport, secured)
+        # Nothing that came in the clear may pass for a reply under TLS.
+        self._parser = ReplyParser()
+        self._replies.clear()
+
+    def fail(self, reason: str, detail: str) -> HopFailure:
+        """Drops the connection, unsent bytes and all."""
+        self._failure = self._failure or HopFailure(reason, detail)
+        self._transport.abort()
+        self._wake()
+        return self._failure
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._replies += self._parser.feed(data)
+            if len(self._replies) > _UNREAD_REPLIES:
+                raise ProtocolError("too many replies")
+        except ProtocolError as error:
+            self.fail("protocol", f"the next hop does not speak SMTP: {error}")
+        if self._replies:
+            self._wake()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._failure = self._failure or HopFailure("disconnect", "the next hop hung up")
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._is_congested = True
+
+    def resume_writing(self) -> None:
+        self._is_congested = False
+        self._wake()
+
+    async def _wait(self, seconds: float | None = None) -> None:
+        """Until a reply, a failure, or room to write."""
+        self._news = self._loop.create_future()
+        text = "the next hop did not answer in time"
+        timer = self._loop.call_later(seconds or self._seconds, self.fail, "timeout", text)
+        try:
+            await self._news
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)

@@ -4,15 +4,20 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
+from spamfilter.classifier.reports import CLASSES, fold_user
+from spamfilter.config import Config
+from spamfilter.errors import Problem
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.mail.envelope import Envelope
-from spamfilter.mail.files import ENVELOPE_LINE_BYTES, split_envelope_line
 from spamfilter.mail.message import Message
+from spamfilter.mailboxes import ENVELOPE_LINE_BYTES, split_envelope_line
+from spamfilter.policy.decision import MARKING_ACTIONS, Action
 from spamfilter.protocols.admission import ClientConnection, Refusal, serve_stream
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.spamd import codec
-from spamfilter.protocols.spamd.codec import Request
-from spamfilter.protocols.spamd.tell import tell
-from spamfilter.scan.result import Result
+from spamfilter.protocols.spamd.codec import Request, response_head
+from spamfilter.scan.stages import Scan
 
 _READ_BYTES = 1 << 16
 
@@ -38,9 +43,9 @@ async def serve(
             ]
         else:
             envelope = Envelope(recipients=(request.headers.get("user", ""),))
-            result = await service.scan(envelope, message)
-            service.record(result, "spamd", "accepted", client.peer, verb=request.verb)
-            reply = _reply(request, result, upload)
+            scan = await service.scan(envelope, message, MARKING_ACTIONS)
+            service.record(scan, "spamd", "accepted", client.peer, verb=request.verb)
+            reply = _reply(request, scan, upload)
         await _send(writer, client, reply)
 
     await serve_stream(service.connections, "spamd", reader, writer, converse, codec.error_response)
@@ -106,38 +111,40 @@ async def _read_request(reader: asyncio.StreamReader) -> Request | None:
     return codec.parse_request(lines) if line else None
 
 
-def _reply(request: Request, result: Result, upload: _Upload) -> Iterable[bytes]:
+def _reply(request: Request, scan: Scan, upload: _Upload) -> Iterable[bytes]:
     # Clients file and reject by the score too, so a trial shows them none.
-    score = 0.0 if result.is_shadow else result.decision.shown_score
-    status = [f"Spam: {result.is_marked} ; {score:.1f} / {result.threshold:.1f}"]
+    score = 0.0 if scan.decision.is_trial else scan.decision.shown_score
+    status = [
+        f"Spam: {scan.decision.action is Action.JUNK} ; {score:.1f} / {scan.decision.threshold:.1f}"
+    ]
     if request.verb == "CHECK":
         return [codec.response_head(request, status)]
-    body = _body_maker(request.verb, result, upload)
+    body = _body_maker(request.verb, scan, upload)
     # Made twice, first for its length, since keeping it would be a second copy of the message.
     return chain([codec.response_head(request, status, sum(map(len, body())))], body())
 
 
-def _body_maker(verb: str, result: Result, upload: _Upload) -> Callable[[], Iterable[bytes]]:
-    decision = result.decision
+def _body_maker(verb: str, scan: Scan, upload: _Upload) -> Callable[[], Iterable[bytes]]:
+    decision = scan.decision
     if verb in ("PROCESS", "HEADERS"):
-        return lambda: _marked_message(result, upload, is_header_only=verb == "HEADERS")
+        return lambda: _marked_message(scan, upload, is_header_only=verb == "HEADERS")
     if verb == "SYMBOLS":
-        symbols = "shadow" if result.is_shadow else f"{decision.verdict},{decision.reason}"
+        symbols = "shadow" if scan.decision.is_trial else f"{decision.verdict},{decision.reason}"
         text = symbols.upper().replace("-", "_")
-    elif verb == "REPORT" or result.is_marked:
+    elif verb == "REPORT" or scan.decision.action is Action.JUNK:
         # The report is our headers, so that a client that adds it to the message also stamps it.
-        text = "".join(f"{name}: {value}\n" for name, value in result.headers)
+        text = "".join(f"{name}: {value}\n" for name, value in scan.headers)
     else:
         text = ""
     return lambda: [text.encode()]
 
 
-def _marked_message(result: Result, upload: _Upload, is_header_only: bool) -> Iterator[bytes]:
-    message = result.message
+def _marked_message(scan: Scan, upload: _Upload, is_header_only: bool) -> Iterator[bytes]:
+    message = scan.message
     if is_header_only:
-        result = result._replace(message=Message(message.data[: message.header.end + 2]))
+        scan.message = Message(message.data[: message.header.end + 2])
     yield upload.envelope_line
-    for block in result.marked_message():
+    for block in scan.marked_message():
         yield block if upload.has_crlf else block.replace(b"\r", b"")
 
 
@@ -151,3 +158,31 @@ async def _send(
         async with asyncio.timeout(client.deadline.remaining):
             await writer.drain()
         client.deadline.extend(len(block))
+
+
+# TELL: a spamd client teaches a message, or takes a report back, in a user's name.
+
+_NO_USER = "nobody"
+
+
+def tell(config: Config, request: Request, message: Message) -> bytes:
+    """Waits for the ledger, so it must run in a thread. Returns the reply."""
+    if not config.spamd.allow_tell:
+        raise Refusal("not-permitted", "TELL needs spamd.allow_tell")
+    headers = request.headers
+    sets, removes = ("local" in headers.get(name, "").lower() for name in ("set", "remove"))
+    label = headers.get("message-class", "").lower()
+    # An empty name would speak for the whole site, and could erase the postmaster's reports.
+    user = fold_user(headers.get("user", "")) or _NO_USER
+    if sets == removes or (sets and label not in CLASSES):
+        raise Refusal("malformed", "TELL needs Set: local with a Message-class, or Remove: local")
+    try:
+        with Ledger.open(config) as ledger:
+            mail = ReturnedMail(message.data, ledger.stamp_key())
+            if removes:
+                changed = ledger.forget_messages([mail.identity], user) > 0
+            else:
+                changed = not submit(ledger, [mail.report(label, "spamd", user)])[label, "known"]
+    except (Problem, OSError) as problem:
+        raise Refusal("internal-error", str(problem)) from None
+    return response_head(request, [f"Did{'Set' if sets else 'Remove'}: local"] if changed else [])

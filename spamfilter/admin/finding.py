@@ -1,9 +1,0 @@
-"""One line of what `doctor` says."""
-
-from typing import Literal, NamedTuple
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "failed"]
-    subject: str
-    text: str

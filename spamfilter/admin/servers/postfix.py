@@ -1,0 +1,199 @@
+"""Postfix's settings, as `postconf` gives them. MAIL_CONFIG names another instance."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from spamfilter.admin.diagnosis import Diagnosis
+from spamfilter.config import Address, Config, parse_address, parse_next_hop
+
+_SECONDS = 10
+_SEARCH_PATH = "/usr/sbin:/usr/local/sbin"  # an ordinary user's PATH lacks these
+_ITEM = re.compile(r"\{[^{}]*\}|[^\s,]+")
+_ARGUMENT = re.compile(r"\{[^{}]*\}|\S+")
+_COLUMNS = 8
+_ANY_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class Service(NamedTuple):
+    """An entry of master.cf."""
+
+    columns: list[str]
+    options: dict[str, str]  # its -o arguments
+    flags: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.columns[0]
+
+    @property
+    def command(self) -> str:
+        return self.columns[-1]
+
+    @property
+    def port(self) -> int:
+        """0 unless it listens on a TCP port that is given by number, or as smtp."""
+        port = self.name.rpartition(":")[2].replace("smtp", "25")
+        return int(port) if self.columns[1] == "inet" and port.isdecimal() else 0
+
+    def __str__(self) -> str:
+        lines = [" ".join(self.columns + self.flags)]
+        for name, value in self.options.items():
+            lines.append(f"  -o {{ {name} = {value} }}" if " " in value else f"  -o {name}={value}")
+        return "".join(f"{line}\n" for line in lines)
+
+
+class Postfix(NamedTuple):
+    written: dict[str, str]  # what main.cf sets, with its $names
+    settings: dict[str, str]  # all of them, expanded
+    services: list[Service]
+
+    @property
+    def incoming(self) -> list[Service]:
+        """The smtpd entries that get mail from port 25, directly or through postscreen."""
+        on_25 = [service for service in self.services if service.port == 25]
+        screened = {self.value("smtpd_service_name", s) for s in on_25 if s.command == "postscreen"}
+        passed = [s for s in self.services if s.columns[1] == "pass" and s.name in screened]
+        return [service for service in on_25 + passed if service.command == "smtpd"]
+
+    @property
+    def is_running(self) -> bool:
+        try:
+            pid = Path(self.value("queue_directory"), "pid/master.pid").read_text()
+            os.kill(int(pid), 0)
+        except (OSError, ValueError) as error:
+            return isinstance(error, PermissionError)
+        return True
+
+    def value(self, name: str, service: Service | None = None) -> str:
+        if not service or name not in service.options:
+            return self.settings.get(name, "")
+        value = service.options[name]
+        return re.sub(r"\$[{(]?(\w+)[})]?", lambda found: self.value(found[1]), value)
+
+
+def read_postfix() -> Postfix | None:
+    """None if it is not installed, or has no config."""
+    program = shutil.which("postconf") or shutil.which("postconf", path=_SEARCH_PATH)
+
+    def output(*flags: str) -> str:
+        command = [program or "postconf", *flags]
+        return os.fsdecode(
+            subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS).stdout
+        )
+
+    def settings(*flags: str) -> dict[str, str]:
+        pairs = (line.partition("=") for line in output(*flags).splitlines())
+        return {name.strip(): value.strip() for name, _, value in pairs}
+
+    try:
+        return Postfix(settings("-n"), settings("-x"), parse_services(output("-M")))
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def parse_services(text: str) -> list[Service]:
+    services = []
+    for line in re.sub(r"\n[ \t]+", " ", re.sub(r"(?m)^#.*\n", "", text)).splitlines():
+        words = _ARGUMENT.findall(line)
+        service, arguments = Service(words[:_COLUMNS], {}, []), iter(words[_COLUMNS:])
+        for argument in arguments:
+            if argument == "-o":
+                option = next(arguments, "")
+                name, _, value = (option[1:-1] if option[:1] == "{" else option).partition("=")
+                service.options[name.strip()] = value.strip()
+            else:
+                service.flags.append(argument)
+        services.append(service)
+    return services
+
+
+def items(value: str) -> list[str]:
+    """Of a list, such as smtpd_milters."""
+    return _ITEM.findall(value)
+
+
+def leads_to(destination: str, address: Address) -> bool:
+    """Whether a milter, a filter or a transport's next hop is this listener."""
+    first = next(iter(items(destination.strip("{} "))), "")
+    if address.path:  # a chrooted Postfix has another way to the socket
+        return (
+            "unix:" in first and Path(first.partition("unix:")[2]).name == Path(address.path).name
+        )
+    host, _, port = first.rpartition(":")
+    is_same_host = not address.is_local or host.rstrip("]").endswith((*_ANY_LOOPBACK, address.host))
+    return port == str(address.port) and is_same_host
+
+
+# Checks that the Postfix on this host hands its mail to the filter, in the way we expect.
+
+_SUBJECT = "postfix"
+_FILTERS = {"content_filter": "after-queue", "smtpd_proxy_filter": "before-queue"}
+_TRANSPORTS = ("virtual_transport", "mailbox_transport", "local_transport", "relay_transport")
+
+
+def examine_postfix(config: Config) -> Iterator[Diagnosis]:
+    is_embedded = parse_next_hop(config.smtp.next_hop).protocol == "maildir"
+    listeners = config.listeners.keys() - {"spamd", "smtp" if is_embedded else ""}
+    if not listeners or not (postfix := read_postfix()):
+        return
+    entries: list[Service | None] = [*postfix.incoming] or [None]
+    used = [(entry, _position(postfix, entry, config)) for entry in entries]
+    for entry, position in used:
+        name = f"its {' '.join(entry.columns[:2])} entry" if entry else "it"
+        if not position:
+            # The filter may be meant for a Postfix on another host, or on another address.
+            is_local = all(parse_address(config.listeners[n]).is_local for n in listeners)
+            is_meant = postfix.is_running and is_local and not any(found for _, found in used)
+            text = f"{name} does not use the filter: add the lines that init prints, and reload"
+            yield Diagnosis("failed" if is_meant else "warning", _SUBJECT, text)
+        elif position not in ("milter", config.smtp.position):
+            text = f'{name} has the filter {position}: set smtp.position = "{position}"'
+            yield Diagnosis("failed", _SUBJECT, text)
+        else:
+            yield Diagnosis("ok", _SUBJECT, f"{name} uses the filter ({position})")
+            yield from _side_effects(postfix, entry, position, config)
+    if any(position in _FILTERS.values() for _, position in used):
+        yield from _loop(postfix, config)
+
+
+def _position(postfix: Postfix, entry: Service | None, config: Config) -> str:
+    if _our_milter(postfix, entry, config):
+        return "milter"
+    if "smtp" not in config.listeners:
+        return ""
+    ways = _FILTERS | dict.fromkeys(_TRANSPORTS, "delivery")
+    ours = parse_address(config.smtp.listen)
+    return next((way for key, way in ways.items() if leads_to(postfix.value(key, entry), ours)), "")
+
+
+def _our_milter(postfix: Postfix, entry: Service | None, config: Config) -> str:
+    milters = items(postfix.value("smtpd_milters", entry)) if "milter" in config.listeners else []
+    return next((m for m in milters if leads_to(m, parse_address(config.milter.listen))), "")
+
+
+def _side_effects(
+    postfix: Postfix, entry: Service | None, position: str, config: Config
+) -> Iterator[Diagnosis]:
+    if postfix.value("smtpd_milters", entry) and postfix.value("smtpd_proxy_filter", entry):
+        text = "beside smtpd_proxy_filter its milters see no message: use the filter as a milter"
+        yield Diagnosis("failed", _SUBJECT, text)
+    if position == "milter":
+        own = _our_milter(postfix, entry, config).replace(" ", "").partition("default_action=")[2]
+        if (own or postfix.value("milter_default_action", entry)).startswith("accept"):
+            text = "mail passes unscanned while the filter is down: set its default_action=tempfail"
+            yield Diagnosis("warning", _SUBJECT, text)
+
+
+def _loop(postfix: Postfix, config: Config) -> Iterator[Diagnosis]:
+    hop, ours = parse_next_hop(config.smtp.next_hop).address, parse_address(config.smtp.listen)
+    for service in postfix.services:
+        is_way_back = hop.is_local and hop.port and service.port == hop.port
+        for key in _FILTERS:
+            if is_way_back and leads_to(postfix.value(key, service), ours):
+                text = f"mail loop: {service.name} filters again: give it -o {key}="
+                yield Diagnosis("failed", _SUBJECT, text)

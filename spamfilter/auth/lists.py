@@ -1,0 +1,157 @@
+"""Asks a DNS block list about addresses and domains (RFC 5782).
+
+A list that has shut down may answer "listed" to everything, and one that refuses our resolver
+answers with a refusal code or not at all. So a list is used only while its test entries are right:
+one that it must hold, and one that it must not. IPv4 addresses, IPv6 addresses and domains each
+have their own pair, and a list is asked only about the kinds whose pair is right. The first
+message that needs a pair waits for it. Later checks of it run in the background.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address
+from typing import Literal, NamedTuple
+
+from spamfilter.auth import limits
+from spamfilter.auth.resolver import Queries, Resolver, together
+from spamfilter.config.dns import RETURN_CODES, DnsList
+from spamfilter.logs import log
+from spamfilter.mail.domains import domain_name, is_ip_address, registered_domain
+from spamfilter.mail.extract import Extract
+from spamfilter.metrics import LIST_UNUSABLE
+
+Kind = Literal["IPv4 addresses", "IPv6 addresses", "domains"]
+NO_ANSWER = "it does not answer"
+
+# Spamhaus refuses a query with the first, and URIBL and SURBL with the second.
+_REFUSALS = (IPv4Network("127.255.255.0/24"), IPv4Network("127.0.0.1/32"))
+# Links to these say nothing of the sender, and 127.0.0.2 is on every list as a test.
+_LOCAL = tuple(map(IPv4Network, ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
+
+
+class Entry(NamedTuple):
+    """Something that a list may hold."""
+
+    kind: Kind
+    name: str  # as it stands in front of the zone
+
+    @classmethod
+    def of(cls, address: IPv4Address | IPv6Address) -> "Entry":
+        if isinstance(address, IPv4Address):
+            return cls("IPv4 addresses", ".".join(map(str, reversed(address.packed))))
+        return cls("IPv6 addresses", ".".join(reversed(address.packed.hex())))
+
+
+# RFC 5782, section 5: the entry that a list must hold, and the one that it must not.
+_TEST_ENTRIES: dict[Kind, list[str]] = {
+    "IPv4 addresses": [Entry.of(IPv4Address(f"127.0.0.{n}")).name for n in (2, 1)],
+    "IPv6 addresses": [Entry.of(IPv6Address(f"::ffff:7f00:{n}")).name for n in (2, 1)],
+    "domains": ["test", "invalid"],
+}
+
+
+def client_entries(client: str) -> list[Entry]:
+    address = _address(client)
+    return [Entry.of(address)] if address else []
+
+
+def link_entries(hosts: Iterable[str]) -> list[Entry]:
+    """Past the limit, those at both ends of the message, so that padding must be on both sides."""
+    entries = list(dict.fromkeys(filter(None, map(_link_entry, hosts))))
+    half = limits.LINK_DOMAINS // 2
+    return entries[:half] + entries[half:][-half:]
+
+
+def _link_entry(host: str) -> Entry | None:
+    if not is_ip_address(host):
+        domain = domain_name(registered_domain(host))
+        return Entry("domains", domain) if "." in domain else None
+    address = _address(host.strip("[]"))
+    if address is None or any(address in network for network in _LOCAL):
+        return None
+    return Entry.of(address)
+
+
+def _address(text: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        return None
+    return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+
+
+def _listings(records: Iterable[str]) -> list[IPv4Address]:
+    return [
+        code
+        for code in map(IPv4Address, records)
+        if code in RETURN_CODES and not any(code in refusal for refusal in _REFUSALS)
+    ]
+
+
+class BlockList:
+    def __init__(self, settings: DnsList, resolver: Resolver) -> None:
+        self.settings = settings
+        self.main_kind: Kind = "IPv4 addresses" if settings.of == "client" else "domains"
+        self._resolver = resolver
+        self._codes = [IPv4Network(code) for code in settings.codes] or [RETURN_CODES]
+        self._faults: dict[Kind, str] = {}  # of the kinds whose test entries have been answered
+        self._due: dict[Kind, float] = {}
+        self._checks: dict[Kind, asyncio.Task[str]] = {}
+
+    async def holds_any(self, entries: Iterable[Entry]) -> bool:
+        queries = Queries(self._resolver)
+        return any(await together(self._holds(queries, entry) for entry in entries))
+
+    async def check(self, kind: Kind) -> str:
+        """What is wrong with the test entries of this kind. Empty if nothing is."""
+        fault = await self._find_fault(kind)
+        # Silence says nothing about the list, so its last answers stand, and it is asked again.
+        if fault != NO_ANSWER:
+            self._due[kind] = time.monotonic() + limits.LIST_TEST_SECONDS
+            if kind == self.main_kind and fault and fault != self._faults.get(kind):
+                log.warning("dns list left out", list=self.settings.label, cause=fault)
+            self._faults[kind] = fault
+        if kind == self.main_kind and LIST_UNUSABLE.is_declared(self.settings.label):
+            LIST_UNUSABLE.set(self.settings.label, to=self._faults.get(kind) != "")
+        return fault
+
+    async def _holds(self, queries: Queries, entry: Entry) -> bool:
+        if not await self._is_usable(queries, entry.kind):
+            return False
+        codes = _listings(await self._lookup(queries, entry.name) or ())
+        return any(code in network for code in codes for network in self._codes)
+
+    async def _is_usable(self, queries: Queries, kind: Kind) -> bool:
+        check = self._checks.get(kind)
+        if check is None or (check.done() and time.monotonic() >= self._due.get(kind, 0)):
+            check = self._checks[kind] = asyncio.create_task(self.check(kind))
+        if kind not in self._faults:
+            await asyncio.wait([check], timeout=max(queries.seconds_left, 0))
+        return self._faults.get(kind) == ""
+
+    async def _find_fault(self, kind: Kind) -> str:
+        queries = Queries(self._resolver)
+        present, absent = await asyncio.gather(
+            *(self._lookup(queries, name) for name in _TEST_ENTRIES[kind])
+        )
+        if present is None or absent is None:
+            return NO_ANSWER
+        if not _listings(present):
+            if present:
+                return f"it refuses this resolver, with the answer {present[0]}"
+            return "it lacks the test entry that every list must hold"
+        return "it holds the test entry that no list may hold" if _listings(absent) else ""
+
+    async def _lookup(self, queries: Queries, name: str) -> tuple[str, ...] | None:
+        is_urgent = self.settings.of == "client"
+        return await queries.lookup(f"{name}.{self.settings.zone}", "A", is_urgent)
+
+
+async def lists_that_hold(lists: list[BlockList], client: str, extract: Extract) -> list[DnsList]:
+    """The settings of each list that has the client, or the host of a link."""
+    entries = {"client": client_entries(client)}
+    if any(each.settings.of == "link" for each in lists):
+        entries["link"] = link_entries(extract.link_hosts)
+    hits = await together(each.holds_any(entries[each.settings.of]) for each in lists)
+    return [each.settings for each, is_hit in zip(lists, hits, strict=True) if is_hit]

@@ -1,0 +1,82 @@
+"""SPF (RFC 7208), evaluated by spftrace over our resolver."""
+
+import re
+from itertools import takewhile
+
+from spftrace import BaseResolver, Evaluator, Limits, SpfPermError
+
+from spamfilter.auth import limits
+from spamfilter.auth.resolver import Queries
+from spamfilter.auth.results import Identity
+from spamfilter.mail.domains import NAME_CHARACTERS, domain_name
+from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.message import Message
+from spamfilter.mail.sender import Result
+
+_RESULTS: dict[str, Result] = {
+    "pass": "pass",
+    "fail": "fail",
+    "softfail": "softfail",
+    "temperror": "unknown",
+}
+_SENDER_FIELDS = ("return-path", "x-envelope-from")
+_LONG_TERM = re.compile(rf"(?<![^ ])[^ ]{{{limits.SPF_TERM_CHARACTERS + 1}}}")
+_LIBRARY_SECONDS = 60  # above any dns.seconds, since the message's deadline is the one that counts
+
+
+async def check_spf(queries: Queries, envelope: Envelope, message: Message) -> Identity:
+    sender = _recorded_sender(message) if envelope.mail_from is None else envelope.mail_from
+    if sender is None or not envelope.outside_client:
+        # The sender of local mail is no evidence against it, whichever domain it names.
+        return Identity(None, "unknown")
+    domain, result = await evaluate(queries, envelope._replace(mail_from=sender))
+    return Identity(domain, _RESULTS.get(result, "none"))
+
+
+async def evaluate(queries: Queries, envelope: Envelope) -> tuple[str, str]:
+    """The domain that was checked, and one of the results in RFC 7208, section 2.6."""
+    local_part, _, domain = (envelope.mail_from or envelope.helo).rpartition("@")
+    domain, source = domain_name(domain), _Source(queries)
+    evaluator = Evaluator(source, Limits(time_limit=_LIBRARY_SECONDS, max_queries=None))
+    sender, helo = f"{local_part[:NAME_CHARACTERS]}@{domain}", envelope.helo[:NAME_CHARACTERS]
+    result = (await evaluator.evaluate(envelope.client, sender, helo)).verdict
+    # The RFC reads on after a failed lookup for "ptr", which might have been the one to match.
+    return domain, "temperror" if source.missed_a_host and result != "pass" else result
+
+
+def _recorded_sender(message: Message) -> str | None:
+    """The envelope sender, if our server wrote it down: only that can write above its Received."""
+    header = message.strict_header
+    if "received" in header.values:
+        for name, value in takewhile(lambda field: field[0] != "received", header.fields):
+            if name in _SENDER_FIELDS:
+                return value.removeprefix("<").removesuffix(">")
+    return None
+
+
+class _Source(BaseResolver):
+    """The DNS as one evaluation sees it. The library itself takes records of any size."""
+
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
+        self._asked = self._bytes = self._macros = 0
+        self.missed_a_host = False
+
+    async def _lookup(self, name: str, rtype: str) -> tuple[str, list[str]]:
+        self._asked += 1
+        is_allowed = self._asked <= limits.SPF_QUERIES
+        records = await self._queries.lookup(name, rtype) if is_allowed else None
+        if records is None:
+            self.missed_a_host |= rtype != "TXT"
+            return "SERVFAIL", []
+        return "NOERROR", list(map(self._policy, records) if rtype == "TXT" else records)
+
+    def _policy(self, record: str) -> str:
+        if record[:6].lower() != "v=spf1":
+            return ""  # or the library would expand the macros of an explanation that nobody reads
+        self._bytes += len(record)
+        self._macros += record.count("%")
+        is_too_much = self._bytes > limits.SPF_BYTES or self._macros > limits.SPF_MACROS
+        if is_too_much or _LONG_TERM.search(record):
+            raise SpfPermError("the records are too large")
+        return record

@@ -1,0 +1,48 @@
+"""The registry of all checks and their tests. docs/architecture.md says how to add one."""
+
+from collections.abc import Iterable
+
+from spamfilter.checks import (
+    attachments,
+    authentication,
+    content,
+    dns_lists,
+    impersonation,
+    senders,
+)
+from spamfilter.checks.base import Test
+
+# Of two tests that would each settle the verdict, the one from the earlier check does.
+CHECKS = (
+    content.CHECK,
+    senders.CHECK,
+    authentication.CHECK,
+    dns_lists.CHECK,
+    impersonation.CHECK,
+    attachments.CHECK,
+)
+TESTS = {test.name: test for check in CHECKS for test in check.tests}
+_GATHERED = {
+    test for check in CHECKS if check.prepare and not check.find_for for test in check.tests
+}
+
+
+def named_test(name: str) -> Test | None:
+    """For a name that a stamp or the history has stored. None if this version has no such test."""
+    named_lists = (test for test in dns_lists.CHECK.tests if name.startswith(f"{test.name}_"))
+    return TESTS.get(name) or next(named_lists, None)
+
+
+def describe(name: str) -> str:
+    test = named_test(name)
+    return test.description if test else ""
+
+
+def gathered_earlier(recorded: Iterable[tuple[str, float]]) -> tuple[Test, ...]:
+    """Of the tests in a stamp, those that a server was asked for. It need not be asked again."""
+    found = ((named_test(name), name, points) for name, points in recorded)
+    return tuple(
+        test._replace(name=name, points=test.points if test.reason else points)
+        for test, name, points in found
+        if test and test in _GATHERED
+    )

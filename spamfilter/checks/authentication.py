@@ -1,0 +1,66 @@
+"""The tests of SPF, DKIM, DMARC and ARC."""
+
+from collections.abc import Iterator
+
+from spamfilter.checks.base import Ask, Check, Evidence, Recipient, Servers, Test
+
+# Spammers pass these with domains of their own, so a pass earns no points.
+SENDER_VERIFIED = Test("SENDER_VERIFIED", "SPF or DKIM confirms the domain of the From address.")
+SENDER_UNKNOWN = Test("SENDER_UNKNOWN", "The sender could not be checked, as when DNS is down.")
+SPF_PASS = Test("SPF_PASS", "The envelope sender's domain allows the host that sent the message.")
+DKIM_VALID = Test("DKIM_VALID", "The message has a valid DKIM signature.")
+DMARC_PASS = Test("DMARC_PASS", "The message meets the DMARC policy of its From domain.")
+ARC_SEALED = Test("ARC_SEALED", "The message has a valid chain of ARC seals from its forwarders.")
+# Forwarders and mailing lists cause these in good mail, so together they stay under spam_score.
+SPF_FAIL = Test("SPF_FAIL", "The envelope sender's domain forbids the host that sent this.", 1.0)
+SPF_SOFTFAIL = Test("SPF_SOFTFAIL", "The envelope sender's domain doubts the sending host.", 0.5)
+DKIM_INVALID = Test("DKIM_INVALID", "The message has DKIM signatures, and none is valid.", 0.5)
+DMARC_FAIL = Test("DMARC_FAIL", "The From domain uses DMARC, and nothing confirms it.", 1.0)
+# These come on top of DMARC_FAIL. Only "reject" then reaches the default spam_score by itself.
+DMARC_QUARANTINE = Test("DMARC_QUARANTINE", "The From domain asks to quarantine such mail.", 2.0)
+DMARC_REJECT = Test(
+    "DMARC_REJECT", "The From domain asks to reject such mail.", 5.0, is_strong=True
+)
+
+# For each field of `Authentication`, the tests of each result.
+_TESTS_OF = {
+    "spf": {"pass": [SPF_PASS], "fail": [SPF_FAIL], "softfail": [SPF_SOFTFAIL]},
+    "dkim": {"pass": [DKIM_VALID], "fail": [DKIM_INVALID]},
+    "arc": {"pass": [ARC_SEALED]},
+    "author": {"pass": [SENDER_VERIFIED], "unknown": [SENDER_UNKNOWN]},
+    "dmarc": {
+        "pass": [DMARC_PASS],
+        "fail": [DMARC_FAIL],
+        "quarantine": [DMARC_FAIL, DMARC_QUARANTINE],
+        "reject": [DMARC_FAIL, DMARC_REJECT],
+    },
+}
+
+
+def _prepare(servers: Servers) -> Ask | None:
+    if not servers.config.dns.resolver:
+        return None
+    from spamfilter.auth.authenticate import authenticate
+
+    async def ask(mail: Evidence) -> list[Test]:
+        """Other checks need the result too, so it goes into the record."""
+        if not mail.envelope.login:
+            asked = mail.envelope, mail.message, mail.extract
+            mail.authentication = await authenticate(servers.resolver, *asked)
+        return []
+
+    return ask
+
+
+def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
+    for name, by_result in _TESTS_OF.items():
+        for test in by_result.get(getattr(mail.authentication, name), ()):
+            # A list that adds a footer breaks signatures, so there a failure is only weighed.
+            is_policy = test in (DMARC_REJECT, DMARC_QUARANTINE)
+            list_id = mail.fields.get("list-id", "")
+            if not (is_policy and mail.model.correspondents.reads_list(recipient.users, list_id)):
+                yield test
+
+
+_TESTS = (test for by_result in _TESTS_OF.values() for some in by_result.values() for test in some)
+CHECK = Check(tuple(dict.fromkeys(_TESTS)), find_for=_find_for, prepare=_prepare)

@@ -1,0 +1,87 @@
+"""What a check is given, and what it gives."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from spamfilter.classifier.features import Example
+from spamfilter.classifier.learner import Weighing
+from spamfilter.config import Config
+from spamfilter.ledger.model import Model
+from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.extract import Extract
+from spamfilter.mail.message import Message
+from spamfilter.mail.sender import UNCHECKED, Authentication, Sender
+from spamfilter.reputation.overrides import Override
+
+if TYPE_CHECKING:
+    from spamfilter.auth.resolver import Resolver
+
+CERTAIN_POINTS = 100.0  # the highest score, and the lowest is its negative
+
+
+class Test(NamedTuple):
+    """Something that a check can find in a message."""
+
+    name: str  # shown in X-Spam-Status, where mail rules look for "yes", so it must not hold that
+    description: str  # one sentence for people
+    points: float = 0.0  # its starting weight, which the site's labels adjust; positive is spam
+    # A test with a reason settles the verdict alone, and its points are the whole score.
+    reason: str = ""
+    # With a strong test, nothing in the message's favour counts: the sender wrote that too.
+    is_strong: bool = False
+    teaches: str = ""  # the label that it speaks for, if it does not depend on the text
+
+
+@dataclass(slots=True)
+class Evidence:
+    """The part of a scan's record that the checks read. Each stage fills in its own fields."""
+
+    config: Config
+    envelope: Envelope
+    message: Message
+    # Read
+    model: Model = field(init=False)
+    extract: Extract = field(init=False)  # the header fields, text, links and attachments
+    fields: dict[str, str] = field(init=False)  # the first header field of each lower-case name
+    # Gather
+    authentication: Authentication = UNCHECKED
+    gathered: tuple[Test, ...] = ()  # what the checks that wait have found
+    # Score
+    example: Example = field(init=False)  # the classifier's view of the message
+    sender: Sender = field(init=False)
+    weighing: Weighing = field(init=False)
+    points: float = field(init=False)  # what the classifier gave the message
+
+
+class Recipient(NamedTuple):
+    address: str  # empty if the protocol names none
+    users: list[bytes]  # the ids of the users whom the address may stand for
+    override: Override | None  # what their reports settle about this message
+
+
+class Servers:
+    """What the checks of one process share to reach other servers."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    @cached_property
+    def resolver(self) -> "Resolver":
+        from spamfilter.auth.resolver import Resolver  # its libraries take time and memory
+
+        return Resolver(self.config.dns)
+
+
+Ask = Callable[[Evidence], Awaitable[Iterable[Test]]]
+
+
+class Check(NamedTuple):
+    """Some tests, and one or more ways to find them."""
+
+    tests: tuple[Test, ...]
+    find: Callable[[Evidence], Iterable[Test]] | None = None
+    find_for: Callable[[Evidence, Recipient], Iterable[Test]] | None = None
+    # For a check that waits. Called once in each process; gives None if the check is turned off.
+    prepare: Callable[[Servers], Ask | None] | None = None

@@ -1,0 +1,44 @@
+"""The tests of the DNS block lists.
+
+The lists are asked beside the other lookups, with queries of their own. So nothing that a sender
+puts into a message, or into a zone of their own, can delay a client list's answer.
+"""
+
+from spamfilter.checks.base import Ask, Check, Evidence, Servers, Test
+from spamfilter.classifier.reports import SPAM
+from spamfilter.config.dns import CLIENT_POINTS, LINK_POINTS, DnsList
+
+CLIENT_LISTED = Test(
+    "CLIENT_LISTED",
+    "The host that sent the message is on a DNS block list.",
+    CLIENT_POINTS,
+    teaches=SPAM,
+)
+LINK_LISTED = Test(
+    "LINK_LISTED", "A link leads to a host that is on a DNS block list.", LINK_POINTS
+)
+
+
+def list_test(entry: DnsList) -> Test:
+    """A list may have points and a name of its own."""
+    test = CLIENT_LISTED if entry.of == "client" else LINK_LISTED
+    return test._replace(name=entry.test_name, points=entry.weight)
+
+
+def _prepare(servers: Servers) -> Ask | None:
+    if not servers.config.dns.lists:
+        return None
+    from spamfilter.auth.lists import BlockList, lists_that_hold
+
+    lists = [BlockList(entry, servers.resolver) for entry in servers.config.dns.lists]
+
+    async def ask(mail: Evidence) -> list[Test]:
+        if mail.envelope.login:
+            return []
+        hits = await lists_that_hold(lists, mail.envelope.outside_client, mail.extract)
+        return list(dict.fromkeys(map(list_test, hits)))  # lists that share a test count once
+
+    return ask
+
+
+CHECK = Check((CLIENT_LISTED, LINK_LISTED), prepare=_prepare)

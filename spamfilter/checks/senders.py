@@ -1,0 +1,105 @@
+"""What the postmaster's lists and the users' own mail and reports say of the sender."""
+
+from collections.abc import Iterable, Iterator
+
+from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Recipient, Test
+from spamfilter.classifier.reports import HAM, SPAM, fold_user
+from spamfilter.config.addresses import is_in, is_network
+from spamfilter.mail.domains import is_within
+from spamfilter.reputation.correspondents import MESSAGE_ID
+
+ALLOW_LIST = Test(
+    "ALLOW_LIST",
+    "The client's network, a signing domain or the authenticated sender is on the allow list.",
+    -CERTAIN_POINTS,
+    "allow-list",
+)
+ALLOW_UNPROVEN = Test(
+    "ALLOW_UNPROVEN",
+    "The From address is on the allow list, but that does not count: nothing authenticates it, "
+    "and anyone can write it.",
+)
+ALLOW_OVERRULED = Test(
+    "ALLOW_OVERRULED",
+    "An entry of the allow list matches, but the deny list has a more specific one.",
+)
+DENY_LIST = Test("DENY_LIST", "The sender is on the deny list.", CERTAIN_POINTS, "deny-list")
+# These add no points: the policy moves the score just across the threshold for them.
+REPORTED_HAM = Test("REPORTED_HAM", "This message or its sender was reported as good.")
+REPORTED_SPAM = Test("REPORTED_SPAM", "This message or its sender was reported as spam.")
+REPLY = Test(
+    "REPLY", "It answers a message that the recipient sent to this address.", -15.0, teaches=HAM
+)
+CORRESPONDENT = Test(
+    "CORRESPONDENT",
+    "The sender is authenticated, and the recipient has written to them.",
+    -10.0,
+    teaches=HAM,
+)
+# It has no points, because good mail can have a trap among its recipients by mistake.
+TRAP = Test("TRAP", "It was sent to a spam trap, by nobody that we know.", teaches=SPAM)
+
+_REFERENCES_TRIED = 5  # the latest; a thread's References can be long
+
+
+def _find(mail: Evidence) -> Iterator[Test]:
+    if mail.config.policy.allow or mail.config.policy.deny:
+        yield from _allowed_or_denied(mail)
+    if _is_trapped(mail):
+        yield TRAP
+
+
+def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
+    if recipient.override:
+        yield REPORTED_HAM if recipient.override.label == HAM else REPORTED_SPAM
+    sender, known, results = mail.sender, mail.model.correspondents, mail.authentication
+    if not known.is_correspondent(sender.address):
+        return
+    # Whoever reads a list's archive knows an id and an address to go with it.
+    has_failed = results.dmarc not in ("none", "pass") or results.spf in ("fail", "softfail")
+    thread = (mail.fields.get(name, "") for name in ("references", "in-reply-to"))
+    ids = MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
+    is_reply = any(known.is_answered(recipient.users, sender.address, id) for id in ids)
+    if is_reply and (sender.is_authenticated or not has_failed):
+        yield REPLY
+    elif sender.is_authenticated and known.wrote_to(recipient.users, sender.address):
+        yield CORRESPONDENT
+
+
+def _allowed_or_denied(mail: Evidence) -> Iterator[Test]:
+    sender, policy = mail.sender, mail.config.policy
+    names = [entry for entry in policy.allow if not is_network(entry)]
+    claimed = _closest_entry(sender.address, names)
+    allowed = max(
+        claimed if sender.is_authenticated else 0,
+        # Any entry about the sender is more specific than these.
+        is_in(mail.envelope.client, tuple(filter(is_network, policy.allow))),
+        any(_closest_entry(f"@{signer}", names) for signer in sender.signers),
+    )
+    if _closest_entry(sender.address, policy.deny) > allowed:
+        yield from (DENY_LIST, ALLOW_OVERRULED) if allowed else (DENY_LIST,)
+    elif allowed:
+        yield ALLOW_LIST
+    if claimed and not allowed:
+        yield ALLOW_UNPROVEN
+
+
+def _closest_entry(address: str, entries: Iterable[str]) -> int:
+    """The length of the longest entry that covers the address, so that the most specific wins."""
+    lengths = [
+        len(entry)
+        for entry in (entry.lower().removeprefix("@") for entry in entries)
+        if entry == address or is_within(address.rpartition("@")[2], entry)
+    ]
+    return max(lengths, default=0)
+
+
+def _is_trapped(mail: Evidence) -> bool:
+    envelope, traps = mail.envelope, mail.config.feedback.traps
+    if not traps or set(map(fold_user, traps)).isdisjoint(map(fold_user, envelope.recipients)):
+        return False
+    return not envelope.login and not mail.model.correspondents.is_familiar(mail.sender.address)
+
+
+_LISTS = (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED, DENY_LIST)
+CHECK = Check((*_LISTS, REPORTED_HAM, REPORTED_SPAM, REPLY, CORRESPONDENT, TRAP), _find, _find_for)

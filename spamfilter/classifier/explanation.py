@@ -1,0 +1,118 @@
+"""Why a message got its score: each learner's part and the tokens that weighed most."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from spamfilter.classifier.categories import narrowed
+from spamfilter.classifier.classifier import Classifier
+from spamfilter.classifier.features import Example, Features, places_of, slot_names, token_hashes
+from spamfilter.classifier.learner import Weighing
+from spamfilter.classifier.likeness import Vocabulary
+from spamfilter.classifier.tokens import Group, tokens
+from spamfilter.classifier.words import STOP_WORDS
+from spamfilter.mail.extract import Extract
+
+# The main reasons are cheap enough to keep for every message. `explain`, below them, weighs every
+# token, at ten times the cost.
+
+_WORDS_KEPT = 5  # of each sign
+_WORD_BYTES = 40  # a longer one is no word to a reader
+# What each of `Reasons.parts` is about: the groups of tokens in their order, and two more.
+HEADINGS = (
+    "hidden text, markup and link paths",
+    "the servers and lists that it came through",
+    "the subject, the addresses and the mail program",
+    "who it claims to be from",
+    "link hosts, attachments, capitals and numbers",
+    "the look of the first lines",
+    "the wording",
+    "good text that seems to be padding, and is ignored",
+    "the starting point of every message",
+)
+
+
+class Reasons(NamedTuple):
+    """Empty if the model had no say."""
+
+    parts: Sequence[float] = ()  # in points, which add up to the model's score
+    spam_words: Sequence[str] = ()  # the heaviest first
+    ham_words: Sequence[str] = ()
+    link_scores: Sequence[float] = ()  # what each link domain added to the learner's score
+
+
+def parts_of_score(classifier: Classifier, weighing: Weighing) -> list[float]:
+    scale = classifier.calibration.points_per_score
+    parts = (*weighing.parts, weighing.unpadded - weighing.score)
+    return [*(scale * part for part in parts), classifier.points_of(0.0)]
+
+
+def telling_words(
+    features: Features, weighing: Weighing, vocabulary: Vocabulary
+) -> tuple[list[str], list[str]]:
+    """Those that speak for spam, and for good mail."""
+    scores = weighing.scores_at(places_of(features, "text", vocabulary.hashes), Group.TEXT)
+    order, listed = scores.argsort().tolist(), scores.tolist()
+
+    def heaviest(places: Iterable[int], sign: int) -> list[str]:
+        words: list[str] = []
+        for at in places:
+            if sign * listed[at] <= 0 or len(words) == _WORDS_KEPT:
+                break
+            if (word := vocabulary.words[at]) not in STOP_WORDS and 2 < len(word) < _WORD_BYTES:
+                words.append(word.decode(errors="replace"))
+        return words
+
+    return heaviest(reversed(order), 1), heaviest(order, -1)
+
+
+def link_scores(features: Features, weighing: Weighing, domains: Sequence[str]) -> list[float]:
+    if not domains:
+        return []
+    places = places_of(features, "host", token_hashes([domain.encode() for domain in domains]))
+    scores: list[float] = weighing.scores_at(places, Group.STYLE).tolist()
+    return scores
+
+
+Weights = list[tuple[str, float]]
+
+
+class Explanation(NamedTuple):
+    parts: Weights  # in points; they add up to the model's score
+    tokens: Weights  # in points, the heaviest of each sign, from highest to lowest
+    categories: Weights  # each one's score, the best first
+    category_tokens: Weights  # that speak most for the best category
+
+
+def explain(classifier: Classifier, extract: Extract, example: Example, count: int) -> Explanation:
+    options = classifier.options
+    names = slot_names(*tokens(extract, example.sender, options))
+
+    def heaviest(weights: np.ndarray) -> Weights:
+        order = np.argsort(-weights, kind="stable")
+        named = [(names[example.features.slots[at]], float(weights[at])) for at in order]
+        return [p for p in named[:count] if p[1] > 0] + [p for p in named[-count:] if p[1] < 0]
+
+    weighing = classifier.learner.weigh(example.features)
+    scale = classifier.calibration.points_per_score
+    linear, bayes = classifier.learner.contributions(example.features, weighing)
+    linear_name = (
+        "margin perceptron" if options.learner in ("combined", "bayes") else options.learner
+    )
+    parts = [
+        ("Naive Bayes", scale * float(bayes.sum())),
+        (linear_name, scale * float(linear.sum())),
+        ("padding ignored", scale * (weighing.unpadded - weighing.score)),
+        ("calibration", classifier.points_of(0.0)),
+    ]
+    categories = [(name, score) for score, name in classifier.categories.ranked(example.features)]
+    category_tokens: Weights = []
+    if categories:
+        learner, features = (
+            classifier.categories.learners[categories[0][0]],
+            narrowed(example.features),
+        )
+        weights = np.add(*learner.contributions(features, learner.weigh(features)))
+        category_tokens = heaviest(weights.clip(0))
+    return Explanation(parts, heaviest(scale * (linear + bayes)), categories, category_tokens)

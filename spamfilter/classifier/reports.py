@@ -1,0 +1,66 @@
+"""A label that someone gave a message, and a sample that nobody labelled: what is learned from."""
+
+import re
+from functools import lru_cache
+from typing import ClassVar
+
+from msgspec import Struct
+
+from spamfilter.mail.extract import Extract
+from spamfilter.mail.sender import UNCHECKED, Authentication
+
+SPAM = "spam"
+HAM = "ham"
+CLASSES = (HAM, SPAM)
+UNSURE = "unsure"  # the verdict of a model that is not ready; never a label
+NO_CATEGORY = "none"
+EVERYONE = ""  # the user of reports that speak for everyone
+CHECK = "check"  # the source of what a scan itself has to teach
+TRAIN, IMPORT, RECALL, CONSOLE = OPERATOR_SOURCES = ("train", "import", "recall", "console")
+
+
+class Origin(Struct, frozen=True, kw_only=True):
+    """What every entry of the ledger has."""
+
+    user: str = EVERYONE
+    source: str = TRAIN
+    time: float = 0.0
+    verdict: str = ""  # of the message's scan; empty if none is known
+    scanned: int = 0  # when that was
+
+
+class ScannedMail(Origin, frozen=True, kw_only=True):
+    """What the scan found, as the stamp records it, so that learning asks no server."""
+
+    category: str = ""
+    tests: tuple[tuple[str, float], ...] = ()  # with their starting weights
+    authentication: Authentication = UNCHECKED
+    recipients: tuple[bytes, ...] = ()  # as far as known: see `aliases.recipient_ids`
+    network: str = ""  # of the client, if a scan gave the label: the extract no longer shows it
+    features: bytes = b""  # in place of the extract, once its text has expired
+
+
+class Report(ScannedMail, frozen=True):
+    message: bytes  # its identity
+    label: str  # spam, ham, or a category
+    extract: Extract
+    inferred: bool = False  # inferred from what the user did, not said by them
+    bulk: bool = False  # part of a bulk import, which is sorted by label: see `replay_order`
+    # Not stored. Set if nobody saw the user act, and the label was read off a folder: the time
+    # since which the message is known to lie there. Such a report changes no later label.
+    as_of: float | None = None
+
+
+class Sample(ScannedMail, frozen=True):
+    """Mail that nobody contested."""
+
+    label: ClassVar[str] = "(unlabelled)"
+    inferred: ClassVar[bool] = True
+    message: bytes
+    extract: Extract
+
+
+@lru_cache(maxsize=1024)
+def fold_user(name: str) -> str:
+    """Alice+news@Example.org is alice@example.org."""
+    return re.sub(r"(?<=.)\+[^@]*", "", name.strip().lower(), count=1)

@@ -1,0 +1,1 @@
+"""A row for each scanned message, and what the postmaster does with the rows."""

@@ -1,0 +1,48 @@
+"""Rows of the history, with what happened to their messages later."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from spamfilter.errors import InputProblem
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.history.row import HistoryRow
+from spamfilter.history.table import History, Query, search
+from spamfilter.ledger.database import batches
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.recalls import recalls_of
+
+IS_OFF = "history is off: set history.days in the config, and reload the daemon"
+
+
+class HistoryEntry(NamedTuple):
+    id: int
+    row: HistoryRow
+    reports: list[StoredReport]  # on the same message, whichever copy of it
+    recall: int | None  # the number of the recall that moved it
+
+
+class Specimen(NamedTuple):
+    """One copy of a campaign."""
+
+    row: HistoryRow
+    mail: ReturnedMail | None  # if it was given as a file
+
+
+def find(ledger: Ledger, query: Query, limit: int) -> Iterator[HistoryEntry]:
+    return _entries(ledger, islice(search(History(ledger), query), limit))
+
+
+def entry(ledger: Ledger, number: int) -> HistoryEntry:
+    for found in _entries(ledger, History(ledger).rows([number]).items()):
+        return found
+    raise InputProblem(f"the history has no row {number}: it may have expired, or been erased")
+
+
+def _entries(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[HistoryEntry]:
+    for batch in batches(rows):
+        messages = {row.message for _, row in batch}
+        reports, recalls = ledger.about(messages), recalls_of(ledger, messages)
+        for number, row in batch:
+            yield HistoryEntry(number, row, reports[row.message], recalls.get(row.message))

@@ -1,0 +1,315 @@
+"""Takes a campaign out of the mailboxes that it has reached, and puts it back.
+
+The history says which messages are like the specimen. Dovecot says where their copies lie. Each
+copy is read, and counts only if it has the identity of such a message, so one that merely shares a
+Message-ID is never touched. Each move is noted in the ledger first, which tells the feedback
+sources that no user made it. A copy in a public folder goes to the Junk of one user who can see it.
+"""
+
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from spamfilter.checks.authentication import DMARC_FAIL, SPF_FAIL, SPF_SOFTFAIL
+from spamfilter.checks.senders import ALLOW_LIST, CORRESPONDENT, REPLY
+from spamfilter.classifier.reports import EVERYONE, HAM, RECALL, SPAM, fold_user
+from spamfilter.config import Config
+from spamfilter.errors import InputProblem
+from spamfilter.feedback.folders import Role
+from spamfilter.feedback.meaning import RECALL_UNDONE, RECALLED
+from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.feedback.sources.doveconf import local_folder_roles
+from spamfilter.history.doveadm import Doveadm, DoveadmProblem, Stored
+from spamfilter.history.entries import HistoryEntry, Specimen, find
+from spamfilter.history.row import HistoryRow
+from spamfilter.history.table import History, Query, search
+from spamfilter.ledger import recalls
+from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.recalls import Move, Recall
+from spamfilter.mail.domains import registered_domain
+
+MOST_TAUGHT = 5  # copies; the model takes more of them for a run of spam, and learns no more
+_CLOCK_SLACK_SECONDS = 3600  # between this host's clock and the mail store's
+_TRUSTED_TESTS = {ALLOW_LIST.name, REPLY.name, CORRESPONDENT.name}
+_FORGERY_TESTS = {DMARC_FAIL.name, SPF_FAIL.name, SPF_SOFTFAIL.name}
+_FOLDER_SOURCES = ("maildir", "imap")
+_ROWS_TRIED = 200  # of one domain's latest mail, to find some that is authenticated
+_IDENTITY = re.compile(r"\bid=([0-9a-f]{32})")
+
+
+class Copy(NamedTuple):
+    entry: HistoryEntry
+    stored: Stored
+    why_left: str  # empty if it is to be moved
+
+
+class Recalled(NamedTuple):
+    number: int  # of the recall; 0 if it changed nothing
+    moved: int
+    taught: int
+
+
+def campaign(ledger: Ledger, specimen: Specimen) -> list[HistoryEntry]:
+    return list(find(ledger, Query(like=specimen.row.fingerprint), sys.maxsize))
+
+
+def as_delivered(specimen: Specimen, entries: list[HistoryEntry]) -> Specimen:
+    """A file cannot prove who sent it. Its row in the history can."""
+    own = (entry.row for entry in entries if entry.row.message == specimen.row.message)
+    return specimen._replace(row=next(own, specimen.row)) if specimen.mail else specimen
+
+
+def imitated_domain(ledger: Ledger, specimen: Specimen, entries: list[HistoryEntry]) -> str:
+    """A sender whose real mail the model could not tell from the campaign. Empty if there is none.
+
+    That is one who has sent the same words, or one whose links the campaign has borrowed, if it has
+    none of its own.
+    """
+    fake, alike = specimen.row, {entry.row.message for entry in entries}
+    if real := next((e.row for e in entries if _is_imitated(e.row, fake)), None):
+        return _domain(real)
+
+    is_forged = not fake.is_authenticated and not _FORGERY_TESTS.isdisjoint(fake.test_names)
+
+    def is_borrowed(domain: str) -> bool:
+        if is_forged and domain == _domain(fake):
+            return True
+        rows = islice(search(History(ledger), Query(sender=domain, verdict=HAM)), _ROWS_TRIED)
+        return any(
+            _domain(row) == domain and _is_imitated(row, fake) and row.message not in alike
+            for _, row in rows
+        )
+
+    domains = fake.link_domains
+    return domains[0] if domains and all(map(is_borrowed, domains)) else ""
+
+
+def _is_imitated(row: HistoryRow, fake: HistoryRow) -> bool:
+    """Whether the row is proven to be from a domain that the fake only names.
+
+    Authentication alone shows nothing, since a campaign has it for its throwaway domains.
+    """
+    named = {*fake.link_domains, _domain(fake)}
+    if fake.is_authenticated:
+        named.remove(_domain(fake))
+    return row.is_authenticated and _domain(row) in named
+
+
+def _domain(row: HistoryRow) -> str:
+    return registered_domain(row.address.rpartition("@")[2])
+
+
+def why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -> str:
+    """Why a message with the specimen's words may not be the campaign's. Empty if it is."""
+    row = entry.row
+    if row.message == specimen.row.message:
+        return ""
+    if _is_imitated(row, specimen.row):
+        return f"it really is from {_domain(row)}"
+    # A phish often has the very words of the mail that it imitates.
+    if list(row.link_domains) != list(specimen.row.link_domains) and not with_any_links:
+        return "its links lead elsewhere"
+    if row.login != specimen.row.login:
+        return "a user sent it" if row.login else "it came from outside"
+    if row.address != specimen.row.address and not _TRUSTED_TESTS.isdisjoint(row.test_names):
+        return "its sender is trusted"
+    return ""
+
+
+class Recaller:
+    def __init__(self, config: Config, ledger: Ledger) -> None:
+        self.search_fault = ""  # why `locate` may have missed a public or shared folder
+        self._ledger = ledger
+        self._key = ledger.stamp_key()
+        self._doveadm = Doveadm(config)
+        self._roles = local_folder_roles(config)
+        self._folders = cache(self._doveadm.folders)
+
+    def locate(
+        self, entries: list[HistoryEntry], specimen: Specimen, with_any_links: bool
+    ) -> list[Copy]:
+        if not entries:
+            return []
+        # An alias hides who got a message, so all mailboxes are searched if Dovecot lists them.
+        users = self._doveadm.all_users() or _possible_users(entries)
+        since = int(min(entry.row.time for entry in entries)) - _CLOCK_SLACK_SECONDS
+        by_message = {entry.row.message: entry for entry in reversed(entries)}
+        message_ids = {entry.row.message_id for entry in entries} - {""}
+
+        def is_candidate(stored: Stored) -> bool:
+            return stored.message_id in message_ids or bool(by_message.keys() & _claimed(stored))
+
+        query = "savedsince", str(since)
+        visible, self.search_fault = self._doveadm.visible_messages(users, *query)
+        own = list(filter(is_candidate, self._doveadm.messages(users, *query)))
+        # A folder that its owner shares is dealt with as the owner's.
+        private = {stored.folder_guid for stored in own}
+        public = _by_copy(
+            stored for stored in filter(is_candidate, visible) if stored.folder_guid not in private
+        )
+        copies = []
+        for views, is_public in (*(([s], False) for s in own), *((v, True) for v in public)):
+            if entry := by_message.get(self._read(views[0]).identity):
+                stored, why = self._choose(entry, views) if is_public else (views[0], "")
+                why = why or self._why_left(entry, stored, {view.owner for view in views})
+                copies.append(
+                    Copy(entry, stored, why or why_no_copy(entry, specimen, with_any_links))
+                )
+        return copies
+
+    def apply(self, specimen: Specimen, copies: Iterable[Copy], teaches: bool) -> Recalled:
+        to_move = [copy for copy in copies if not copy.why_left]
+        # Noted first, so that a recall that is cut short can be undone too.
+        moves = [Move(c.entry.row.message, c.stored.owner, c.stored.folder) for c in to_move]
+        recall = recalls.add_recall(self._ledger, moves)
+        distinct = list({copy.entry.row.message: copy.stored for copy in to_move}.values())
+        mails = [specimen.mail] if specimen.mail and teaches else []
+        mails += map(self._read, distinct[: MOST_TAUGHT - len(mails)] if teaches else [])
+        reports = [replace(mail.report(SPAM, RECALL), time=recall.time) for mail in mails]
+        tally = submit(self._ledger, reports)
+        try:
+            for copy in to_move:
+                self._move_to_junk(copy.stored)
+        except DoveadmProblem as problem:
+            advice = f"run it again for the rest, or undo it with --undo {recall.number}"
+            raise DoveadmProblem(f"{problem}. The recall is unfinished: {advice}") from None
+        # A report that only confirms a guess counts as known, but is stored, and so can be undone.
+        if not to_move and not self._ledger.stated_at(recall.time, RECALL):
+            recalls.drop_recall(self._ledger, recall.number)
+            return Recalled(0, 0, 0)
+        return Recalled(recall.number, len(to_move), tally.total() - tally[SPAM, "known"])
+
+    def undo(self, number: int) -> Recalled:
+        """Copies that a user has since moved, deleted or reported as spam stay as they are."""
+        if not (recall := recalls.find_recall(self._ledger, number)):
+            known = ", ".join(map(str, recalls.recall_numbers(self._ledger))) or "none"
+            raise InputProblem(
+                f"recall {number} is unknown, or undone; those that can be undone: {known}"
+            )
+        misread = self._misread_moves(recall)
+        erased = self._ledger.erase([], without_tombstones=misread)
+        to_move = self._still_in_junk(recall)
+        recalls.add_moves_back(self._ledger, number, [move for _, move in to_move])
+        for stored, move in to_move:
+            self._move_back(stored, move.folder)
+        taught = self._ledger.stated_at(recall.time, RECALL)
+        erased += self._ledger.erase([], without_tombstones=taught)
+        recalls.drop_recall(self._ledger, number)
+        return Recalled(number, len(to_move), erased)
+
+    def _misread_moves(self, recall: Recall) -> list[StoredReport]:
+        """Where a Maildir hid the keyword, an earlier release took a move for the owner's report.
+
+        An owner cannot have put a recalled copy into Junk without first taking it out.
+        """
+        reports, misread = self._ledger.stored_about(m.message for m in recall.moves), set()
+        for message, owner, _ in recall.moves:
+            said = [
+                r
+                for r in reports[message]
+                if r.time >= recall.time and recalls.is_same(owner, r.user)
+            ]
+            if not any(report.label == HAM and not report.inferred for report in said):
+                misread |= {r for r in said if r.label == SPAM and r.source in _FOLDER_SOURCES}
+        return list(misread)
+
+    def _still_in_junk(self, recall: Recall) -> list[tuple[Stored, Move]]:
+        moves = defaultdict(list)
+        for move in recall.moves:
+            moves[move.owner, move.message].append(move)
+        reports = self._ledger.about(message for _, message in moves)
+        owners, messages = sorted({owner for owner, _ in moves}), {m for _, m in moves}
+        since = str(int(recall.time) - _CLOCK_SLACK_SECONDS)
+        saved = self._doveadm.messages(owners, "savedsince", since) if owners else []
+        found = []
+        # Junk may also hold a copy that was there before the recall, and so has a lower UID.
+        for stored in sorted(saved, key=lambda s: (RECALLED in s.flags, int(s.uid)), reverse=True):
+            claimed = _claimed(stored)
+            is_candidate = RECALLED in stored.flags or not claimed or claimed & messages
+            is_in_junk = self._roles.of(stored.folder).role is Role.JUNK
+            if is_candidate and is_in_junk and "\\deleted" not in stored.flags:
+                message = self._read(stored).identity
+                left = moves[stored.owner, message]
+                if left and not _has_said(SPAM, reports[message], _names(stored.owner)):
+                    found.append((stored, left.pop()))
+        return found
+
+    def _choose(self, entry: HistoryEntry, views: list[Stored]) -> tuple[Stored, str]:
+        """As whom to move a copy in a public folder, a recipient if possible, and why as nobody."""
+        recipients = _possible_users([entry])
+        views = sorted(
+            views, key=lambda view: (fold_user(view.owner) not in recipients, view.owner)
+        )
+        mover = next(filter(self._doveadm.may_move, views), None)
+        return mover or views[0], "" if mover else "no user may take it out of this folder"
+
+    def _move_to_junk(self, stored: Stored) -> None:
+        self._doveadm.change_keyword("add", RECALLED, stored.owner, *stored.query)
+        if RECALL_UNDONE in stored.flags:
+            self._doveadm.change_keyword("remove", RECALL_UNDONE, stored.owner, *stored.query)
+        self._doveadm.move(stored, self._junk_folder(stored.owner))
+
+    def _move_back(self, stored: Stored, folder: str) -> None:
+        owner = stored.owner
+        self._doveadm.change_keyword("add", RECALL_UNDONE, owner, *stored.query)
+        self._doveadm.move(stored, folder if folder in self._folders(owner) else "INBOX")
+        # Only now: in Junk without it, the copy could be taken for one that its owner put there.
+        self._doveadm.change_keyword("remove", RECALLED, owner, "keyword", RECALL_UNDONE)
+
+    def _why_left(self, entry: HistoryEntry, stored: Stored, readers: set[str]) -> str:
+        folder = self._roles.of(stored.folder)
+        if folder.role is Role.JUNK:
+            return "it is in Junk already"
+        if folder.is_silent or "\\deleted" in stored.flags:
+            return "it is deleted, or among the sent"
+        if _has_said(HAM, entry.reports, {EVERYONE}.union(*map(_names, readers))):
+            return "it was reported as good"
+        return ""
+
+    def _read(self, stored: Stored) -> ReturnedMail:
+        return ReturnedMail(self._doveadm.content(stored), self._key)
+
+    def _junk_folder(self, user: str) -> str:
+        folders = self._folders(user)
+        junk = [name for name in folders if self._roles.of(name).role is Role.JUNK]
+        if not junk:
+            self._doveadm.create_folder(user, "Junk")
+            folders.append("Junk")
+        return "Junk" if "Junk" in junk or not junk else junk[0]
+
+
+def _claimed(stored: Stored) -> set[bytes]:
+    """The identities that its stamps give, unverified."""
+    return set(map(bytes.fromhex, _IDENTITY.findall(stored.stamp)))
+
+
+def _by_copy(views: Iterable[Stored]) -> list[list[Stored]]:
+    """Each user who can see a public folder has a view of each message in it.
+
+    The folder's GUID and its UIDs may differ between them, if each has their own control files.
+    """
+    grouped: defaultdict[tuple[str, str], list[Stored]] = defaultdict(list)
+    for view in views:
+        grouped[view.folder, view.guid].append(view)
+    return list(grouped.values())
+
+
+def _possible_users(entries: Iterable[HistoryEntry]) -> list[str]:
+    addresses = {address for entry in entries for address in entry.row.recipients}
+    return sorted({name for address in addresses for name in _names(address)})
+
+
+def _names(address: str) -> set[str]:
+    """A site may name its users with a domain or without."""
+    return {fold_user(address), fold_user(address).partition("@")[0]} - {EVERYONE}
+
+
+def _has_said(label: str, reports: Iterable[StoredReport], users: set[str]) -> bool:
+    return any(r.label == label and not r.inferred and r.user in users for r in reports)

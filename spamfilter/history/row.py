@@ -1,0 +1,146 @@
+"""What the history keeps of one message, and the columns by which it is searched."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from spamfilter.classifier.explanation import Reasons, link_scores, telling_words
+from spamfilter.classifier.features import Example
+from spamfilter.classifier.learner import Weighing
+from spamfilter.classifier.likeness import Fingerprint, Vocabulary
+from spamfilter.classifier.reports import fold_user
+from spamfilter.mail.domains import in_unicode, registered_domain
+from spamfilter.mail.extract import Extract
+from spamfilter.mail.sender import split_mailbox
+from spamfilter.reputation.overrides import Override
+
+TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender cannot swell a row
+LINK_DOMAINS, ATTACHMENTS = 20, 10
+DECIDING = "*"  # behind a test's name in the `tests` column
+ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `history_search`
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
+
+class TestResult(NamedTuple):
+    name: str
+    points: float
+    is_deciding: bool  # without it, the verdict would have been the other
+
+
+class HistoryRow(Struct, array_like=True):
+    """Stored in ledgers: a field may be appended, with a default, but never moved or dropped."""
+
+    time: float
+    message: bytes  # its identity, which reports on it have too
+    client: str
+    helo: str
+    login: str
+    mail_from: str | None
+    recipients: Sequence[str]
+    queue_id: str
+    author: str  # the From field
+    subject: str
+    message_id: str
+    size: int
+    verdict: str
+    score: float
+    threshold: float
+    reason: str
+    missing: str = ""
+    category: str = ""
+    is_authenticated: bool = False
+    link_domains: Sequence[str] = ()
+    attachments: Sequence[str] = ()
+    fingerprint: Fingerprint = Fingerprint()
+    tests: Sequence[TestResult] = ()
+    reasons: Reasons = Reasons()
+    override: Override | None = None
+    other_verdict: str = ""  # of the filter in front; set only in a trial
+    action: str = ""  # a label of `metrics.MESSAGES`; empty for a message that is only looked at
+    replies: Sequence[str] = ()  # of the next hop: one for all recipients, or one for each
+
+    def __post_init__(self) -> None:
+        self.fingerprint = self.fingerprint.upgraded(self.message)
+
+    @property
+    def address(self) -> str:
+        return split_mailbox(self.author)[1]
+
+    @property
+    def test_names(self) -> list[str]:
+        return [test.name for test in self.tests]
+
+
+COLUMNS = (
+    "time, hour, message, verdict, other_verdict, action, sketch,"
+    " tests, address, senders, recipients, subject, ids"
+)
+
+
+def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
+    address = row.address
+    return (
+        *(row.time, int(row.time // 3600), row.message, row.verdict, row.other_verdict, row.action),
+        "".join([f"{key.hex()}{number:0{ID_DIGITS}x}" for key in row.fingerprint.keys]),
+        ",".join([test.name + DECIDING * test.is_deciding for test in row.tests]),
+        address.replace("\0", ""),
+        _lines([address, row.mail_from or "", row.login], split_mailbox(row.author)[0]),
+        _lines(row.recipients),
+        folded(row.subject),
+        folded(f"{row.message_id}\n{row.queue_id}"),
+    )
+
+
+def folded(text: str) -> str:
+    """Without case or accents, in any script. The databases fold only ASCII, or by their locale."""
+    if not text.isascii():
+        text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+        text = text.replace("\u0131", "i")  # the Turkish capital of the dotless i is I
+    return text.lower().replace("\0", "")
+
+
+def _lines(addresses: Iterable[str], name: str = "") -> str:
+    """Each on a line of its own, also without its +tag, and with its domain in Unicode."""
+    forms = []
+    for address in filter(None, addresses):
+        forms += [address.lower(), fold_user(address)]
+        if "xn--" in forms[-1]:
+            local, at, domain = forms[-1].rpartition("@")
+            forms.append(local + at + in_unicode(domain))
+    return folded("\n".join(["", *dict.fromkeys(forms), name]))
+
+
+class DraftRow(NamedTuple):
+    """A row, and what is needed for its dearest part.
+
+    That part does not read the model, so it can wait. Made for many rows in a run, with its code in
+    the processor's cache, it costs much less than in the middle of a scan.
+    """
+
+    row: HistoryRow
+    scored: tuple[Example, Weighing] | None = None
+    extract: Extract = Extract()
+
+    def finished(self) -> HistoryRow:
+        row, extract = self.row, self.extract
+        if self.scored:
+            example, weighing = self.scored
+            domains = sorted(set(map(registered_domain, extract.link_hosts)))[:LINK_DOMAINS]
+            vocabulary = Vocabulary.of(example)
+            row.link_domains, row.attachments = domains, extract.attachments[:ATTACHMENTS]
+            row.fingerprint = Fingerprint.of(extract, example, vocabulary, row.recipients)
+            if parts := row.reasons.parts:
+                words = telling_words(example.features, weighing, vocabulary)
+                row.reasons = Reasons(
+                    parts, *words, link_scores(example.features, weighing, domains)
+                )
+        return row
+
+
+def storable(text: str) -> str:
+    """What a protocol gave us may hold bytes that are not UTF-8."""
+    text = text[:TEXT_CHARACTERS]
+    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,0 +1,147 @@
+"""A backup is a ledger in one SQLite file, whichever database it came from."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from spamfilter.config import Config
+from spamfilter.errors import InputProblem, NewerFormat, Problem, StateProblem
+from spamfilter.ledger import migrations
+from spamfilter.ledger.database import Sqlite
+from spamfilter.ledger.ledger import FILE_NAME, Ledger
+from spamfilter.ledger.state import sync_directory
+
+_SQLITE_MAGIC = b"SQLite format 3\0"
+_JOURNAL_MODE_AT, _WRITE_AHEAD_LOG = 18, 2  # in SQLite's header; a ledger in use has that mode
+_DRAFT_PREFIX = "spamfilter-unfinished-backup-"
+_DAMAGED_PREFIX = "damaged-"
+
+
+def write_backup(config: Config, file: Path) -> int:
+    """Returns the number of reports. The file appears whole or not at all."""
+    if not config.ledger:
+        # A mistyped --state-dir must not replace a good backup with an empty one.
+        Path(config.state_dir, FILE_NAME).stat()
+        if file.resolve().parent == Path(config.state_dir).resolve() and FILE_NAME in file.name:
+            raise InputProblem(f"{file} would be taken for the ledger itself")
+    replaces = file.exists() and not (file.is_file() and file.stat().st_size == 0)
+    if replaces and not _is_backup(file):
+        raise InputProblem(f"{file} exists and is no backup, so it is left as it is")
+    with Ledger.open(config) as ledger, _draft_folder(file.parent) as folder:
+        draft = folder / "ledger"
+        with Ledger(Sqlite(draft)) as copy:
+            migrations.migrate(copy.database)
+            copy.replace_with(ledger)
+            count = copy.size()
+        if replaces and not count:
+            raise InputProblem(f"{ledger.name} is empty, so {file} is left as it is")
+        draft.replace(file)
+    sync_directory(file.parent)
+    return count
+
+
+@contextmanager
+def _draft_folder(parent: Path) -> Iterator[Path]:
+    """Locked while in use. So one that a power cut or `kill -9` left can be told, and removed."""
+    for folder in parent.glob(f"{_DRAFT_PREFIX}*"):
+        with suppress(OSError), _locked(folder):
+            shutil.rmtree(folder)
+    with tempfile.TemporaryDirectory(dir=parent, prefix=_DRAFT_PREFIX) as name, _locked(Path(name)):
+        yield Path(name)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _sqlite_header(file: Path) -> bytes:
+    """Empty if it is another kind of file."""
+    file.stat()
+    if not file.is_file():
+        return b""
+    with file.open("rb") as stream:
+        header = stream.read(_JOURNAL_MODE_AT + 1)
+    return header if header[:-1].startswith(_SQLITE_MAGIC) else b""
+
+
+def _is_backup(file: Path) -> bool:
+    """Not another program's database, and not the ledger of some state directory."""
+    header = _sqlite_header(file)
+    if not header or header[-1] == _WRITE_AHEAD_LOG:
+        return False
+    try:
+        with closing(Sqlite(file, read_only=True)) as database:
+            Ledger(database).stamp_key()
+            return migrations.stored_format(database) > 0
+    except NewerFormat:
+        raise
+    except Problem:
+        return False
+
+
+def open_backup(file: Path) -> Ledger:
+    """Reads all of the file, and refuses it unless all of it is sound. Never changes it."""
+    try:
+        if not _sqlite_header(file):
+            raise StateProblem("it is another kind of file; if it is compressed, unpack it")
+        database = Sqlite(file, read_only=True)
+        if not migrations.stored_format(database):
+            raise StateProblem("it is not a spamfilter ledger")
+        if database.run("PRAGMA integrity_check") != [("ok",)]:
+            raise StateProblem("its pages do not fit together")
+        database.continue_on_a_copy()
+        migrations.migrate(database)
+        backup = Ledger(database)
+        for _ in backup.every_report():
+            pass  # a damaged one raises
+    except NewerFormat:
+        raise
+    except Problem as error:
+        cause = str(error).removesuffix("; restore a backup")
+        raise InputProblem(
+            f"{file} is not a sound backup, so nothing was changed: {cause}"
+        ) from None
+    return backup
+
+
+def restore_backup(backup: Ledger, config: Config) -> None:
+    """Replaces the ledger's contents in one transaction. Running daemons follow.
+
+    What people have had erased since the backup stays erased.
+    """
+    try:
+        with Ledger.open(config) as ledger:
+            if not backup.size() and ledger.size():
+                raise InputProblem(f"{backup.name} is empty, so the ledger is left as it is")
+            backup.erase_as_in(ledger)
+            _restore(backup, ledger)
+    except NewerFormat:
+        raise
+    except StateProblem:
+        for suffix in ("", "-wal", "-shm"):
+            damaged = Path(config.state_dir, FILE_NAME + suffix)
+            if damaged.exists():
+                damaged.replace(damaged.with_name(_DAMAGED_PREFIX + damaged.name))
+        with Ledger.open(config) as ledger:
+            _restore(backup, ledger)
+
+
+def damaged_files(state_dir: Path) -> list[Path]:
+    """Of a ledger that a restore has set aside."""
+    return sorted(state_dir.glob(f"{_DAMAGED_PREFIX}{FILE_NAME}*"))
+
+
+def _restore(backup: Ledger, ledger: Ledger) -> None:
+    # With the backup's clock, all that expires would be kept longer by the backup's age.
+    backup.raise_clock(ledger.clock())
+    ledger.replace_with(backup)

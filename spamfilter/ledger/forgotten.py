@@ -1,0 +1,134 @@
+"""Which users were forgotten and when, and what that means for a stored message.
+
+The ledger keeps a hash of each name and address of a forgotten user, with the time. Whatever dates
+from before that time is erased if it is the user's own, and otherwise loses their address. The same
+rules then hold for what turns up later: a restored backup, or a report that was on its way.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Self, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from spamfilter.classifier.reports import EVERYONE, Report, Sample
+from spamfilter.ledger.database import Database
+from spamfilter.ledger.rows import Entry
+from spamfilter.mail.message import first_values
+from spamfilter.mail.sender import split_mailbox
+from spamfilter.reputation.aliases import id_of, recipient_ids
+
+S = TypeVar("S", bound=msgspec.Struct)
+
+ERASED = "erased@invalid"  # stands where a forgotten address stood
+_LOCAL_PART_CHARACTERS = 64  # RFC 5321, section 4.5.3.1.1
+_DOMAIN = re.compile(r"(?:@|%40)([\w-]+(?:\.[\w-]+)*)")  # a link has the second form
+_LOCAL_PART = re.compile(r"(?<![\w.+-])\w[\w.+'-]*\Z")
+_NAME_OF_ERASED = re.compile(rf'(?:"[^"]*"|(?<![^,])[^,<>"]*)\s*<{ERASED}>')
+_ADDRESSEE_FIELDS = ("to", "cc")
+_ENVELOPE_RECIPIENT = re.compile(r"\bfor <?([^\s<>;]+@[^\s<>;]+)")  # in a Received field
+
+
+class Forgotten:
+    def __init__(self, times: dict[bytes, float]) -> None:
+        """By `id_of` a name."""
+        self._times = times
+        self.latest = max(times.values(), default=0.0)
+        self._time_of = lru_cache(1 << 16)(lambda name: times.get(id_of(name), -1.0))
+
+    @classmethod
+    def load(cls, database: Database) -> Self:
+        return cls({bytes(id): time for id, time in database.run("SELECT id, time FROM forgotten")})
+
+    def store(self, database: Database) -> None:
+        """To be called inside a transaction."""
+        database.run_many(
+            "INSERT INTO forgotten VALUES (?, ?) ON CONFLICT (id)"
+            " DO UPDATE SET time = excluded.time WHERE excluded.time > forgotten.time",
+            list(self._times.items()),
+        )
+
+    def is_user(self, name: str, time: float) -> bool:
+        """Whether a login or an address of that time has been forgotten since."""
+        return time <= self._time_of(name)
+
+    def is_recipient(self, address: str, time: float) -> bool:
+        """Unlike an author, a recipient also counts if a user without a domain has that name."""
+        return self._has_any(recipient_ids([address]), time)
+
+    def remainder(self, report: Entry) -> Entry | None:
+        """What may be kept of a report. None if the message is a forgotten user's own."""
+        time = report.scanned or (isinstance(report, Report) and report.as_of) or report.time
+        if time > self.latest:
+            return report
+        if not isinstance(report, Report | Sample):
+            return None if self.is_user(report.user, time) else report
+        if self._is_users_own(report, time):
+            return None
+        extract = self.redacted(report.extract, time)
+        if extract is report.extract:
+            return report
+        headers = [
+            (name, _NAME_OF_ERASED.sub(ERASED, value) if name in _ADDRESSEE_FIELDS else value)
+            for name, value in extract.headers
+        ]
+        return replace(report, extract=replace(extract, headers=headers))
+
+    def redacted(self, record: S, time: float) -> S:
+        """Without forgotten addresses, in whichever field. The same object if it has none."""
+        # One search of all fields together is much faster, and most records have nothing to find.
+        if not any(self._places(msgspec.json.encode(record).decode().replace("\\n", " "), time)):
+            return record
+
+        def walk(value: Any) -> Any:
+            if isinstance(value, str):
+                for start, end in reversed(list(self._places(value, time))):
+                    value = value[:start] + ERASED + value[end:]
+            elif isinstance(value, dict):
+                return {key: walk(item) for key, item in value.items()}
+            elif isinstance(value, list | tuple):
+                return list(map(walk, value))
+            return value
+
+        fields = msgspec.to_builtins(record, builtin_types=[bytes])
+        return msgspec.convert(walk(fields), type(record))
+
+    def _is_users_own(self, report: Report | Sample, time: float) -> bool:
+        """Their report, mail that they wrote, or the site's report on mail that they received."""
+        headers = report.extract.headers
+        author = split_mailbox(first_values(headers).get("from", ""))[1]
+        if self.is_user(report.user, time) or self.is_user(author, time):
+            return True
+        if report.user != EVERYONE:
+            return False
+        if self._has_any(report.recipients, time):
+            return True
+        # Reports of earlier versions have no recipients, and then the header has to tell. To and
+        # Cc alone do not show that mail was delivered here: `train` may be given anyone's.
+        was_scanned_here = report.inferred or bool(report.verdict)
+        for name, value in headers:
+            if name == "received":
+                addresses = _ENVELOPE_RECIPIENT.findall(value)
+            elif name in _ADDRESSEE_FIELDS and was_scanned_here:
+                addresses = [address for _, _, address in _addresses(value)]
+            else:
+                continue
+            if any(self.is_recipient(address, time) for address in addresses):
+                return True
+        return False
+
+    def _has_any(self, ids: Iterable[bytes], time: float) -> bool:
+        return any(time <= self._times.get(id, -1.0) for id in ids)
+
+    def _places(self, text: str, time: float) -> Iterator[tuple[int, int]]:
+        return ((start, end) for start, end, found in _addresses(text) if self.is_user(found, time))
+
+
+def _addresses(text: str) -> Iterator[tuple[int, int, str]]:
+    """The start, the end and the address. Searching for the domain first is many times faster."""
+    for domain in _DOMAIN.finditer(text):
+        at = domain.start()
+        if local := _LOCAL_PART.search(text, max(at - _LOCAL_PART_CHARACTERS, 0), at):
+            yield local.start(), domain.end(), f"{local[0]}@{domain[1]}"

@@ -1,0 +1,124 @@
+"""The ledger's stored format, as the steps that lead to it from an empty database.
+
+A new ledger takes every step, and an older one takes those that it lacks, so both end up alike.
+The steps and the new format number are one transaction that excludes other writers. SQLite and
+PostgreSQL both roll back changes of tables, so a crash leaves the old format whole.
+
+To change the format, append a step. Never edit a step that has been released.
+"""
+
+import secrets
+import time
+
+from spamfilter.errors import NewerFormat, StateProblem
+from spamfilter.ledger.database import Database, Step
+
+
+def new_token() -> str:
+    """Random, so that a ledger restored from a backup never reuses one for other contents."""
+    return secrets.token_hex(8)
+
+
+def _to_format_1(database: Database) -> None:
+    for statement in (
+        "CREATE TABLE ledger (format INTEGER NOT NULL, stamp_key BLOB NOT NULL,"
+        " revision TEXT NOT NULL, head BIGINT NOT NULL)",
+        # The extract is last, so that reading the other columns does not read through it.
+        "CREATE TABLE reports (seq BIGINT PRIMARY KEY, message BLOB NOT NULL, label TEXT NOT NULL,"
+        " reporter TEXT NOT NULL, source TEXT NOT NULL, time DOUBLE PRECISION NOT NULL,"
+        " weak BOOLEAN NOT NULL, bulk BOOLEAN NOT NULL, verdict TEXT NOT NULL,"
+        " category TEXT NOT NULL, scanned BIGINT NOT NULL, size INTEGER NOT NULL,"
+        " extract BLOB NOT NULL)",
+        "CREATE INDEX reports_by_message ON reports (message, label, bulk, seq)",
+        "CREATE INDEX reports_by_scan ON reports (scanned)",
+        # Each run of a daemon states its own totals, so saying them twice counts nothing twice.
+        "CREATE TABLE traffic (hour BIGINT NOT NULL, run TEXT NOT NULL, marked BIGINT NOT NULL,"
+        " passed BIGINT NOT NULL, PRIMARY KEY (hour, run))",
+    ):
+        database.run(statement)
+    database.run("INSERT INTO ledger VALUES (1, ?, ?, 0)", (secrets.token_bytes(32), new_token()))
+
+
+def _to_format_2(database: Database) -> None:
+    for statement in (
+        # Version 0.1.0 looks at the format only when it connects, but reads `head` before each
+        # write and several times a second. The new name makes it reconnect, and say "upgrade".
+        "ALTER TABLE ledger RENAME COLUMN head TO last_seq",
+        # Changes with each restore, which tells the feedback sources to give their reports again.
+        "ALTER TABLE ledger ADD COLUMN epoch TEXT NOT NULL DEFAULT ''",
+        # The time by which retention goes: see `retention.advance_clock`.
+        "ALTER TABLE ledger ADD COLUMN clock DOUBLE PRECISION NOT NULL DEFAULT 0",
+        # Reports that are not in force, but that an undo may bring back: see `precedence`.
+        "CREATE TABLE superseded (seq BIGINT PRIMARY KEY)",
+        # A hash for each erased report, so that it is not learned again from a mailbox.
+        "CREATE TABLE tombstones (digest BLOB PRIMARY KEY)",
+    ):
+        database.run(statement)
+    ((newest,),) = database.run("SELECT MAX(time) FROM reports")
+    now = time.time()
+    database.run("UPDATE ledger SET epoch = ?, clock = ?", (new_token(), min(newest or now, now)))
+
+
+_TO_FORMAT_3 = (
+    # A search reads through all of this table, so what it does not need is in the next.
+    # `bytes_so_far` is the size of all rows ever stored, up to this one.
+    "CREATE TABLE history (id INTEGER PRIMARY KEY, bytes_so_far BIGINT NOT NULL,"
+    " time DOUBLE PRECISION NOT NULL, hour INTEGER NOT NULL, message BLOB NOT NULL,"
+    " verdict TEXT NOT NULL, other_verdict TEXT NOT NULL, action TEXT NOT NULL,"
+    " sketch TEXT NOT NULL, tests TEXT NOT NULL, address TEXT NOT NULL, senders TEXT NOT NULL,"
+    " recipients TEXT NOT NULL, subject TEXT NOT NULL, ids TEXT NOT NULL)",
+    "CREATE TABLE history_rows (id INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE INDEX history_by_hour ON history (hour, verdict, other_verdict, action, time)",
+    "CREATE INDEX history_by_message ON history (message)",
+    # The limits are stored, so that rows still expire after history is turned off.
+    "CREATE TABLE history_state (last_id BIGINT NOT NULL, bytes_so_far BIGINT NOT NULL,"
+    " days DOUBLE PRECISION NOT NULL, megabytes BIGINT NOT NULL, last_recall BIGINT NOT NULL)",
+    "INSERT INTO history_state VALUES (0, 0, 0, 0, 0)",
+    # The copies that each recall moved, and where they were.
+    "CREATE TABLE recalls (recall BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL,"
+    " message BLOB NOT NULL, owner TEXT NOT NULL, folder TEXT NOT NULL)",
+    "CREATE INDEX recalls_by_message ON recalls (message)",
+    "CREATE INDEX stated_reports ON reports (time, label, verdict, message, seq, reporter)"
+    " WHERE NOT weak",
+    # With these, planning a replay and finding a user's reports read no page of extracts.
+    "CREATE INDEX reports_in_order ON reports (seq, bulk, source, time, message)",
+    "CREATE INDEX reports_by_user ON reports (reporter, time)",
+    # Changes when no host may start from a checkpoint: at `spamfilter rebuild`, or a restore.
+    "ALTER TABLE ledger ADD COLUMN generation TEXT NOT NULL DEFAULT ''",
+)
+
+
+_TO_FORMAT_4 = (
+    # A hash of each name of a user who was forgotten, and when: see `forgotten`.
+    "CREATE TABLE forgotten (id BLOB PRIMARY KEY, time DOUBLE PRECISION NOT NULL)",
+    # Like `tombstones`, for what retention erased. A restore brings these reports back.
+    "CREATE TABLE expired (digest BLOB PRIMARY KEY)",
+)
+
+
+STEPS: list[Step] = [_to_format_1, _to_format_2, _TO_FORMAT_3, _TO_FORMAT_4]
+FORMAT = len(STEPS)
+
+
+def migrate(database: Database) -> None:
+    """Brings a ledger, or an empty database, to the present format."""
+    database.upgrade(STEPS, stored_format, "UPDATE ledger SET format = {}")
+
+
+def stored_format(database: Database) -> int:
+    """0 if the database has no ledger. Raises if it has one that we cannot read."""
+    if "ledger" not in database.tables():
+        return 0
+    rows = database.run("SELECT format FROM ledger")
+    if len(rows) != 1 or not isinstance(rows[0][0], int):
+        raise StateProblem(f"{database.name} is not a spamfilter ledger")
+    refuse_newer(database, rows[0][0])
+    return rows[0][0]
+
+
+def refuse_newer(database: Database, found: int) -> None:
+    if found > FORMAT:
+        raise NewerFormat(
+            f"{database.name} has format {found}, and this version reads up to {FORMAT}; "
+            "upgrade spamfilter"
+        )

@@ -1,0 +1,160 @@
+"""The whole model: the classifier and the reputation tables in one buffer, changed only by `learn`.
+
+The same entries in the same order always give the same bytes, and a buffer of zeros is an empty
+model. Change `VERSION` with anything that alters those bytes: stored models are then rebuilt from
+their ledgers.
+"""
+
+from mmap import mmap
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from spamfilter.classifier import classifier
+from spamfilter.classifier.classifier import Classifier
+from spamfilter.classifier.features import Example, example_of
+from spamfilter.classifier.hash_table import HashTable, table_of
+from spamfilter.classifier.learner import Weighing
+from spamfilter.classifier.likeness import Given
+from spamfilter.classifier.reports import (
+    CHECK,
+    CLASSES,
+    EVERYONE,
+    NO_CATEGORY,
+    SPAM,
+    Report,
+    Sample,
+)
+from spamfilter.config import Config
+from spamfilter.config.settings import ModelOptions
+from spamfilter.ledger.rows import Entry
+from spamfilter.mail.sender import Sender
+from spamfilter.reputation.aliases import Alias, Aliases
+from spamfilter.reputation.correspondents import Correspondents, SentMail
+from spamfilter.reputation.influence import Influence
+from spamfilter.reputation.overrides import Overrides
+from spamfilter.reputation.quotas import Quotas
+from spamfilter.reputation.weights import Weights
+
+VERSION = 5
+# The entries of each table of the reputation. docs/limits.md says how far they go.
+_TABLE_ENTRIES = {
+    "overrides": 1 << 19,
+    "sender_history": 1 << 18,
+    "correspondents": 1 << 19,
+    "aliases": 1 << 17,
+    "influence": 1 << 17,
+    "quotas": 1 << 16,
+    "weights": 1 << 10,
+}
+
+
+class ModelSpec(Struct, frozen=True):
+    """All that decides the model, beside the ledger."""
+
+    options: ModelOptions = ModelOptions()
+    categories: tuple[str, ...] = ()
+    version: int = VERSION
+
+    @classmethod
+    def of(cls, config: Config) -> "ModelSpec":
+        return cls(config.model, tuple(sorted(config.categories)))
+
+    def layout(self) -> np.dtype[Any]:
+        tables = [(name, table_of(entries)) for name, entries in _TABLE_ENTRIES.items()]
+        own = ("classifier", classifier.layout(len(self.categories)))
+        return np.dtype([own, *tables, ("taught", "<f8", (1,))])
+
+
+class Model:
+    def __init__(
+        self, spec: ModelSpec, buffer: mmap | None = None, offset: int = 0, key: bytes = b""
+    ) -> None:
+        """Without a buffer, an empty model in memory. `key` is the ledger's."""
+        layout = spec.layout()
+        arrays = np.ndarray((), layout, buffer or mmap(-1, layout.itemsize), offset)
+        tables = {name: HashTable(arrays[name]) for name in _TABLE_ENTRIES}
+        self.spec, self.key = spec, key
+        self.classifier = Classifier(arrays["classifier"], spec.options, spec.categories)
+        self.overrides = Overrides(tables["overrides"], tables["sender_history"])
+        self.correspondents = Correspondents(tables["correspondents"], key)
+        self.aliases = Aliases(tables["aliases"])
+        self.influence = Influence(tables["influence"], arrays["taught"])
+        self.weights = Weights(tables["weights"])
+        self._quotas = Quotas(tables["quotas"])
+        self._category_named = {name.lower(): name for name in (*spec.categories, NO_CATEGORY)}
+
+    def learn(self, entry: Entry, example: Example | None = None) -> float | None:
+        """Returns the points that the message had before, if the shared classifier learned it."""
+        if isinstance(entry, SentMail):
+            self.correspondents.learn_sent(entry)
+        elif isinstance(entry, Alias):
+            self.aliases.learn(entry)
+        elif isinstance(entry, Sample):
+            self._learn_sample(entry, example or example_of(entry, self.spec.options))
+        elif entry.label in CLASSES:
+            return self._learn_class(entry, example or example_of(entry, self.spec.options))
+        elif category := self._category_named.get(entry.label.lower()):
+            self._learn_category(entry, example or example_of(entry, self.spec.options), category)
+        return None
+
+    def has_quota_for(self, report: Report, sender: Sender) -> bool:
+        return not self._needs_quota(report) or self._quotas.has_room(report, sender)
+
+    def _needs_quota(self, report: Report) -> bool:
+        """Anyone can cause a scan's label. A model that is not ready still takes all good mail."""
+        return report.source == CHECK and (report.label == SPAM or not self.classifier.missing)
+
+    def _learn_class(self, report: Report, example: Example) -> float | None:
+        if self._needs_quota(report) and not self._quotas.admit(report, example.sender):
+            return None
+        given = Given.of(report.label, report.inferred)
+        earlier = self.classifier.note_on_near_copies(report, example, given)
+        if report.inferred and earlier & (given | Given.STATED):
+            return None  # a guess adds nothing to the same guess, or to a person's word
+        weighing = self.classifier.learner.weigh(example.features)
+        points = self.classifier.points_of(weighing.unpadded)
+        self._learn_of_sender(report, example, points)
+        if not self.classifier.count(report, report.label):
+            return None
+        importance = self._importance(report, example, weighing, given.overturns(earlier))
+        self.weights.learn(report, report.label == SPAM, importance)
+        self.classifier.learn(report, example.features, weighing, importance)
+        return points
+
+    def _learn_of_sender(self, report: Report, example: Example, points: float) -> None:
+        self.overrides.learn(report, example, points)
+        if report.label != SPAM:
+            self.correspondents.learn_good(report, example.sender.address)
+
+    def _importance(
+        self, report: Report, example: Example, weighing: Weighing, overturns_guess: bool
+    ) -> float:
+        is_spam = report.label == SPAM
+        margin = 0.0 if self.classifier.missing else weighing.score if is_spam else -weighing.score
+        # Where users dispute a sender, the shared model sides with those who want the mail, and
+        # the overrides serve the others.
+        is_disputed = report.user != EVERYONE and self.overrides.is_disputed(
+            report.extract, example
+        )
+        is_rescue = not is_spam and not report.inferred and report.verdict == SPAM
+        return self.influence.charge(
+            report,
+            margin,
+            is_expected=overturns_guess or is_disputed,
+            is_rescue=is_rescue,
+            stays_personal=is_disputed and is_spam and not overturns_guess,
+        )
+
+    def _learn_sample(self, sample: Sample, example: Example) -> None:
+        if self.classifier.missing or not self._quotas.admit(sample, example.sender):
+            return
+        if not self.classifier.note_on_near_copies(sample, example, Given.UNLABELLED):
+            self.weights.learn(sample, sample.verdict == SPAM, 1.0)
+            self.classifier.learn_sample(sample, example.features)
+
+    def _learn_category(self, report: Report, example: Example, category: str) -> None:
+        if self.classifier.count(report, category):
+            importance = self.influence.charge(report)
+            self.classifier.categories.learn(example.features, category, importance)

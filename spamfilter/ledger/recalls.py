@@ -1,0 +1,102 @@
+"""Which copies each recall moved, so that it can be undone, and no user is taken for the mover.
+
+Each move is noted before it is made. A move back is noted under the recall's number, negated.
+"""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from spamfilter.classifier.reports import fold_user
+from spamfilter.ledger.database import batches, marks
+from spamfilter.ledger.forgotten import Forgotten
+from spamfilter.ledger.ledger import Ledger
+
+
+class Move(NamedTuple):
+    message: bytes
+    owner: str  # as Dovecot names the user
+    folder: str  # where the copy was
+
+
+class Recall(NamedTuple):
+    number: int
+    time: float  # which the reports that it gave have too
+    moves: list[Move]
+
+
+class RecallState(NamedTuple):
+    """Of one user's copies of one message."""
+
+    is_recalled: bool
+    is_put_back: bool
+
+
+def add_recall(ledger: Ledger, moves: Sequence[Move]) -> Recall:
+    database, now = ledger.database, time.time()
+    with database.writing():
+        database.run("UPDATE history_state SET last_recall = last_recall + 1")
+        ((number,),) = database.run("SELECT last_recall FROM history_state")
+        # The first row stands for the recall itself, which may have taught and moved nothing.
+        _insert(ledger, number, now, [Move(b"", "", ""), *moves])
+    return Recall(number, now, list(moves))
+
+
+def add_moves_back(ledger: Ledger, number: int, moves: Sequence[Move]) -> None:
+    with ledger.database.writing():
+        _insert(ledger, -number, time.time(), moves)
+
+
+def _insert(ledger: Ledger, number: int, now: float, moves: Sequence[Move]) -> None:
+    rows = [(number, now, *move) for move in moves]
+    ledger.database.insert("recalls", "recall, time, message, owner, folder", rows)
+
+
+def state_of(ledger: Ledger, message: bytes, user: str) -> RecallState:
+    select = "SELECT recall, owner FROM recalls WHERE message = ? ORDER BY time"
+    numbers = [n for n, owner in ledger.database.run(select, (message,)) if is_same(owner, user)]
+    return RecallState(any(n > 0 for n in numbers), bool(numbers) and numbers[-1] < 0)
+
+
+def is_same(owner: str, user: str) -> bool:
+    """Dovecot and a feedback source may each name a user with a domain or without."""
+    one, other = fold_user(owner), fold_user(user)
+    return one in (other, other.partition("@")[0]) or other == one.partition("@")[0]
+
+
+def find_recall(ledger: Ledger, number: int) -> Recall | None:
+    select = "SELECT time, message, owner, folder FROM recalls WHERE recall = ?"
+    rows = ledger.database.run(select, (number,))
+    return Recall(number, rows[0][0], [Move(*r[1:]) for r in rows if r[1]]) if rows else None
+
+
+def recall_numbers(ledger: Ledger) -> list[int]:
+    select = "SELECT DISTINCT recall FROM recalls WHERE recall > 0 ORDER BY 1"
+    return [n for (n,) in ledger.database.run(select)]
+
+
+def recalls_of(ledger: Ledger, messages: Iterable[bytes]) -> dict[bytes, int]:
+    """The latest recall of each of these messages that has one."""
+    found: dict[bytes, int] = {}
+    for batch in batches(filter(None, messages)):
+        select = f"SELECT message, MAX(recall) FROM recalls WHERE message IN ({marks(batch)})"
+        found |= dict(ledger.database.run(f"{select} AND recall > 0 GROUP BY message", batch))
+    return found
+
+
+def drop_recall(ledger: Ledger, number: int) -> None:
+    with ledger.database.writing():
+        ledger.database.run("DELETE FROM recalls WHERE recall = ?", (number,))
+
+
+def erase_before(ledger: Ledger, time: float) -> None:
+    if ledger.database.run("SELECT 1 FROM recalls WHERE time < ? LIMIT 1", (time,)):
+        with ledger.database.writing():
+            ledger.database.run("DELETE FROM recalls WHERE time < ?", (time,))
+
+
+def forget(ledger: Ledger, forgotten: Forgotten) -> None:
+    with ledger.database.writing():
+        owners = ledger.database.run("SELECT owner, MIN(time) FROM recalls GROUP BY owner")
+        theirs = [(owner,) for owner, time in owners if forgotten.is_recipient(owner, time)]
+        ledger.database.run_many("DELETE FROM recalls WHERE owner = ?", theirs)

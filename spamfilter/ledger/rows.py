@@ -1,0 +1,76 @@
+"""The ledger's entries as rows of its `reports` table.
+
+Beside reports, the table holds three kinds of entry that are nobody's word on a message. Each has a
+label in brackets. What has no column is in `extract`, in one map with the fields of the `Extract`.
+"""
+
+import msgspec
+from msgspec.structs import asdict
+
+from spamfilter.classifier.reports import Report, Sample
+from spamfilter.ledger.database import Row
+from spamfilter.mail.extract import Extract
+from spamfilter.mail.sender import Authentication
+from spamfilter.reputation.aliases import Alias
+from spamfilter.reputation.correspondents import SentMail
+
+Entry = Report | Sample | SentMail | Alias
+
+_KINDS: dict[str, type[Entry]] = {kind.label: kind for kind in (Sample, SentMail, Alias)}
+OBSERVATIONS = tuple(_KINDS)  # the labels of all entries but reports
+# For each field that has a column: the column, and its value for an entry without that field.
+_COLUMN_OF = {
+    "message": ("message", b""),
+    "label": ("label", ""),
+    "user": ("reporter", ""),
+    "source": ("source", ""),
+    "time": ("time", 0.0),
+    "inferred": ("weak", False),
+    "bulk": ("bulk", False),
+    "verdict": ("verdict", ""),
+    "category": ("category", ""),
+    "scanned": ("scanned", 0),
+}
+BOOLEAN_COLUMNS = ("weak", "bulk")
+COLUMNS = ", ".join(("seq", "size", "extract", *(column for column, _ in _COLUMN_OF.values())))
+
+
+class _Others(msgspec.Struct):
+    """The fields that have no column. A field may be added, with a default."""
+
+    tests: tuple[tuple[str, float], ...] = ()
+    authentication: Authentication | None = None
+    recipients: tuple[bytes, ...] = ()
+    network: str = ""
+    features: bytes = b""
+    facts: tuple[bytes, ...] = ()
+    stray_in: bytes = b""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_extract = msgspec.msgpack.Decoder(Extract).decode
+_decode_others = msgspec.msgpack.Decoder(_Others).decode
+
+
+def to_row(seq: int, entry: Entry) -> Row:
+    others = {name: getattr(entry, name, None) for name in _Others.__struct_fields__}
+    extract = asdict(entry.extract) if isinstance(entry, Report | Sample) else {}
+    data = _encode(extract | {name: value for name, value in others.items() if value})
+    values = (getattr(entry, field, absent) for field, (_, absent) in _COLUMN_OF.items())
+    return (seq, len(data), data, *values)
+
+
+def from_row(row: Row) -> Entry:
+    """Raises `ValueError` if the row is damaged."""
+    _, _, data, *values = row
+    fields = dict(zip(_COLUMN_OF, values, strict=True))
+    fields |= {"inferred": bool(fields["inferred"]), "bulk": bool(fields["bulk"])}
+    try:
+        others = _decode_others(data)
+        fields |= asdict(others) | {"extract": _decode_extract(data)}
+    except (msgspec.DecodeError, TypeError) as error:
+        raise ValueError(error) from None
+    if others.authentication is None:
+        fields["authentication"] = Authentication.from_older_format(dict(others.tests))
+    kind = _KINDS.get(fields["label"], Report)
+    return kind(**{name: fields[name] for name in kind.__struct_fields__ if name in fields})

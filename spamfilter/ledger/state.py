@@ -1,0 +1,107 @@
+"""The state directory and its locks."""
+
+import fcntl
+import json
+import os
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from spamfilter.config import Config
+from spamfilter.errors import StateProblem
+
+DAEMON_LOCK = "daemon.lock"
+WRITER_LOCK = "model.lock"
+
+
+def create_state_dir(path: Path) -> None:
+    try:
+        path.mkdir(0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StateProblem(
+            f"cannot create the state directory {path}: {error.strerror}; "
+            "name another with --state-dir"
+        ) from None
+
+
+def try_lock(path: Path) -> BinaryIO | None:
+    """The lock lasts until the file is closed or its process ends. None if another holds it."""
+    file = open_private(path)
+    while not _flock(file, fcntl.LOCK_EX):
+        if is_locked(path):
+            file.close()
+            return None
+        time.sleep(0.01)  # only another process's `is_locked` was in the way
+    return file
+
+
+def is_locked(path: Path) -> bool:
+    with open_private(path) as file:
+        return not _flock(file, fcntl.LOCK_SH)
+
+
+def _flock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def open_private(path: Path) -> BinaryIO:
+    """Opens or creates a file of the state, for its directory's owner alone."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    if os.geteuid() == 0:
+        # Or a command run as root would leave files that the service cannot open.
+        owner = path.parent.stat()
+        os.fchown(descriptor, owner.st_uid, owner.st_gid)
+    return os.fdopen(descriptor, "r+b", buffering=0)
+
+
+def sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+# What the running daemon cannot do now, and its settings, left in a file for the commands.
+
+HEALTH_FILE = "health.json"
+
+
+class Health(msgspec.Struct, frozen=True):
+    fault: str = ""  # why learning waits
+    unreadable: dict[str, str] = {}  # feedback sources, and the cause
+    settings: dict[str, str] = {}  # see `setting_digests`
+
+
+def setting_digests(config: Config) -> dict[str, str]:
+    """One for each table or top-level setting. The ledger's URL may hold a password."""
+    values = msgspec.structs.asdict(config) | {"state_dir": "", "ledger": bool(config.ledger)}
+    return {key: xxh3_64_hexdigest(repr(value).encode()) for key, value in values.items()}
+
+
+def write_health(state_dir: Path, health: Health) -> bool:
+    """Returns whether it could be written."""
+    draft = state_dir / f"{HEALTH_FILE}.new"
+    try:
+        with open_private(draft) as file:
+            file.truncate()
+            # The standard encoder, since file names need not be UTF-8.
+            file.write(json.dumps(msgspec.structs.asdict(health)).encode())
+        draft.replace(state_dir / HEALTH_FILE)
+    except OSError:
+        return False
+    return True
+
+
+def read_health(state_dir: Path) -> Health:
+    try:
+        return Health(**json.loads((state_dir / HEALTH_FILE).read_bytes()))
+    except (OSError, ValueError):
+        return Health()

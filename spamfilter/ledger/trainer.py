@@ -1,0 +1,249 @@
+"""Keeps the model file equal to the ledger. Only the holder of the writer's lock does this.
+
+The model is a function of its spec and of the ledger's reports in their replay order:
+
+    model(spec, [])          = all zeros
+    model(spec, reports + r) = learn(model(spec, reports), r)
+
+The model file records the ledger's revision and the number of the last report in it. While the
+revision stays the same, reports have only been appended, so the second equation brings the file up
+to date in place. Learning cannot be reversed. So after any other change (a relabel, an erasure, a
+bulk import, a restore, or other settings) a new model is built beside the old one. It starts from
+the newest checkpoint that lies before the change, or else from the first equation. The old one goes
+on scoring meanwhile, and learns all but bulk imports, so a user's report never waits for a rebuild.
+A rename then swaps the new one in. All work is cut into short steps, between which the caller can
+show that it is alive.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from spamfilter import metrics
+from spamfilter.classifier.features import example_of
+from spamfilter.classifier.reports import HAM, SPAM, UNSURE, Report, Sample
+from spamfilter.config import Config
+from spamfilter.errors import Unavailable
+from spamfilter.ledger.checkpoints import LEAST_REPORTS, STRIDE, Checkpoints, Plan
+from spamfilter.ledger.database import batches
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.ledger.model_file import FILE_NAME, ModelFile, Position, UnusableModel
+from spamfilter.ledger.rows import Entry
+from spamfilter.ledger.state import DAEMON_LOCK, WRITER_LOCK, is_locked, try_lock
+
+STEP = 50  # reports learned between two looks at anything else
+# A stream of relabels may take this share of a core for short rebuilds, and as much for long ones.
+# They are counted apart, so that an undo does not wait out the rest that follows a long one.
+REBUILD_SHARE = 0.25
+_SHORT_REBUILD = 10_000  # reports
+_SAVED_UP_SECONDS = 30  # of rest, which lets a few short rebuilds follow each other at once
+
+
+class Trainer:
+    def __init__(self, config: Config, is_serving: bool = True) -> None:
+        """Unless the model `is_serving` mail, one that is to be replaced learns no more."""
+        self.config = config
+        self._is_serving = is_serving
+        self.file: ModelFile | None = None
+        self.rebuild_reason = ""  # why the model must be rebuilt
+        self.progress = (0, 0)  # of a rebuild: reports done, and in all
+        self.matched_at = time.monotonic()  # the model holds all that the ledger held then
+        self._state_dir = Path(config.state_dir)
+        self._rebuild: Iterator[bool] | None = None
+        self._rest_until = {"short": 0.0, "long": 0.0}
+        self._postponed = ""  # the revision that is known to need a long rebuild
+        self._checkpoint_seq = 0  # a checkpoint is due once the model is a stride further
+        try:
+            self.file = ModelFile.open(self._state_dir, writable=True)
+            self._checkpoint_seq = self.file.position.seq
+            if not self.file.is_sealed:
+                self.rebuild_reason = "the last run did not finish writing it"
+        except UnusableModel as error:
+            self.rebuild_reason = str(error)
+            (self._state_dir / FILE_NAME).unlink(missing_ok=True)  # or each scan would check it
+
+    def step(self, ledger: Ledger) -> bool:
+        """Does a bounded piece of work. Returns whether more can be done at once."""
+        is_behind = self._follow(ledger)
+        if self.rebuild_reason and not self._rebuild and self._has_rested(ledger):
+            self._rebuild = self._rebuilding(ledger)
+        if self._rebuild:
+            if not next(self._rebuild, False):
+                self._rebuild = None
+            return True
+        if not is_behind and not self.rebuild_reason:
+            self.matched_at = time.monotonic()
+            self._save_checkpoint(ledger)
+        return is_behind
+
+    def abandon_rebuild(self) -> None:
+        """To be called after a failed step. The next one starts afresh."""
+        self._rebuild = None
+
+    def seal(self) -> None:
+        """Marks the model as exact, if it is."""
+        if self.file and not self.rebuild_reason and not self.file.is_replaced:
+            self.file.seal()
+
+    def _follow(self, ledger: Ledger) -> bool:
+        if self.file and (self.file.is_replaced or not self.file.path.exists()):
+            self.file, self.rebuild_reason = None, "its file was changed or removed"
+        if not self.file:
+            return False
+        mine, theirs = self.file.position, ledger.position()
+        if self.file.model.spec != ModelSpec.of(self.config):
+            self.rebuild_reason = self.rebuild_reason or "the settings changed"
+        if mine.revision != theirs.revision:
+            self.rebuild_reason = self.rebuild_reason or "reports were replaced, erased or imported"
+        elif mine != theirs and (mine.seq >= theirs.seq or ledger.time_of(mine.seq) != mine.time):
+            self.rebuild_reason = self.rebuild_reason or "the ledger went back in time"
+        if theirs.seq <= mine.seq or (self.rebuild_reason and not self._is_serving):
+            return False
+        reports = ledger.after(mine.seq, STEP, with_bulk=False)
+        self.file.unseal()
+        for seq, report in reports:
+            self._learn_and_count(self.file.model, report)
+            self.file.position = Position(mine.revision, seq, report.time)
+        if not reports:  # the newest are of a bulk import, or were superseded from the start
+            self.file.position = theirs._replace(revision=mine.revision)
+        return bool(reports)
+
+    def _learn_and_count(self, model: Model, report: Entry) -> None:
+        was_ready = not model.classifier.missing
+        points = model.learn(report)
+        if points is not None:
+            predicted = SPAM if points >= self.config.policy.spam_score else HAM
+            metrics.PREDICTIONS.add(report.label, predicted if was_ready else UNSURE)
+
+    def _save_checkpoint(self, ledger: Ledger) -> None:
+        """Of the model in use, which is exact, each time it has learned a stride further."""
+        assert self.file
+        position = self.file.position
+        if (
+            position.seq >= LEAST_REPORTS
+            and position.seq // STRIDE > self._checkpoint_seq // STRIDE
+        ):
+            plan = Plan.of(ledger, self.file.model.spec)
+            if plan.position == position:
+                self._checkpoint_seq = position.seq
+                Checkpoints(self._state_dir, ledger, plan).save(self.file, len(plan.order))
+
+    def _has_rested(self, ledger: Ledger) -> bool:
+        is_long = self._postponed and self._postponed == ledger.position().revision
+        return time.monotonic() >= self._rest_until["long" if is_long else "short"]
+
+    def _rest(self, kind: str, started: float) -> None:
+        since = max(self._rest_until[kind], started - _SAVED_UP_SECONDS)
+        self._rest_until[kind] = since + (time.monotonic() - started) / REBUILD_SHARE
+
+    def _rebuilding(self, ledger: Ledger) -> Iterator[bool]:
+        started, spec = time.monotonic(), ModelSpec.of(self.config)
+        plan = Plan.of(ledger, spec)
+        checkpoints = Checkpoints(self._state_dir, ledger, plan)
+        kind = "long" if len(plan.order) - checkpoints.newest > _SHORT_REBUILD else "short"
+        if self.file and started < self._rest_until[kind]:
+            self._postponed = plan.position.revision
+            self._rest("short", started)
+            return
+        draft = checkpoints.draft(spec)
+        first = done = checkpoints.newest
+        for mark in (*(mark for mark in plan.marks if mark > first), len(plan.order)):
+            for batch in batches(plan.order[done:mark].tolist(), STEP):
+                self.progress = (done - first, len(plan.order) - first)
+                _learn_all(draft.model, ledger.fetch(batch))
+                done += len(batch)
+                yield True
+            if done < len(plan.order):
+                checkpoints.save(draft, done)
+        draft.position = plan.position
+        # What the old model has learned meanwhile must not be unlearned by the swap.
+        while self.file and draft.position.seq < self.file.position.seq:
+            if not (reports := ledger.after(draft.position.seq, STEP, with_bulk=False)):
+                break
+            _learn_all(draft.model, [report for _, report in reports])
+            draft.position = Position(plan.position.revision, reports[-1][0], reports[-1][1].time)
+            yield True
+        draft.publish()
+        self.file, self.rebuild_reason, self.progress = draft, "", (0, 0)
+        self.matched_at, self._postponed, self._checkpoint_seq = started, "", plan.position.seq
+        self._rest(kind, started)
+        metrics.REBUILDS.add()
+
+
+def _learn_all(model: Model, entries: list[Entry]) -> None:
+    # Stage by stage: that keeps each one's code in the processor's cache.
+    options = model.spec.options
+    examples = [example_of(e, options) if isinstance(e, Report | Sample) else None for e in entries]
+    for entry, example in zip(entries, examples, strict=True):
+        model.learn(entry, example)
+
+
+# The model for a command, which does the trainer's work itself unless a daemon does.
+
+# How long a command waits for a running daemon's trainer: a base, and more for each report. A
+# report takes under a millisecond, and the rest is for a rebuild under way and a busy machine.
+_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS_PER_REPORT = 0.02
+
+Progress = Callable[[int, int], None]
+
+
+def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = None) -> ModelFile:
+    """Returns once the model holds all that the ledger holds now, by our work or the daemon's."""
+    state_dir = Path(config.state_dir)
+    goal = ledger.position()
+    revisions = {goal.revision}
+    deadline = time.monotonic() + _PATIENCE_SECONDS + _PATIENCE_SECONDS_PER_REPORT * ledger.size()
+    while not (file := _train(config, ledger, show)):
+        file = _usable_model(state_dir)
+        if file and file.position.revision in revisions and file.position.seq >= goal.seq:
+            return file
+        if time.monotonic() > deadline:
+            raise Unavailable("the daemon has not caught up with the ledger; its log says why")
+        time.sleep(0.1)
+        revisions.add(ledger.position().revision)
+    return file
+
+
+def _train(config: Config, ledger: Ledger, show: Progress | None) -> ModelFile | None:
+    """None if the work is another's.
+
+    A daemon always has the right to it, also one that starts meanwhile: it reads no feedback
+    while we hold the writer's lock.
+    """
+    daemon_lock = Path(config.state_dir, DAEMON_LOCK)
+    if is_locked(daemon_lock) or not (lock := try_lock(Path(config.state_dir, WRITER_LOCK))):
+        return None
+    with lock:
+        trainer = Trainer(config, is_serving=False)
+        while (has_more := trainer.step(ledger)) and not is_locked(daemon_lock):
+            if show:
+                show(*trainer.progress)
+        trainer.seal()
+    return None if has_more else trainer.file
+
+
+def current_model(config: Config) -> ModelFile:
+    """The model for a command that only reads. Mends it first, unless a daemon looks after it."""
+    state_dir = Path(config.state_dir)
+    file = _usable_model(state_dir)
+    if file and is_locked(state_dir / WRITER_LOCK):
+        return file
+    try:
+        with Ledger.open(config) as ledger:
+            is_exact = file and file.is_sealed and file.model.spec == ModelSpec.of(config)
+            if file and is_exact and file.position == ledger.position():
+                return file
+            return bring_up_to_date(config, ledger)
+    except Unavailable:
+        if file:
+            return file
+        raise
+
+
+def _usable_model(state_dir: Path) -> ModelFile | None:
+    try:
+        return ModelFile.open(state_dir)
+    except UnusableModel:
+        return None

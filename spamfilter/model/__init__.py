@@ -1,1 +1,0 @@
-"""From an extract to a decision. Pure: no file, socket or clock."""

@@ -1,0 +1,1 @@
+"""From the score and the tests to a verdict and an action."""

@@ -1,0 +1,154 @@
+"""From the classifier's score and the tests to a verdict and an action, for one recipient."""
+
+import math
+from collections.abc import Collection, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from spamfilter.checks.base import CERTAIN_POINTS, Evidence, Test
+from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
+from spamfilter.classifier.reports import HAM, SPAM, UNSURE
+from spamfilter.config import Config
+from spamfilter.ledger.model import Model
+
+UNSCANNED = "unscanned"
+# Fewer good messages than this cannot show that under one in several hundred would be rejected.
+HAM_TO_REJECT = 1000
+
+
+class Action(IntEnum):
+    """What is done with a message, from the mildest up."""
+
+    DELIVER = 0
+    JUNK = 1  # deliver it marked
+    REJECT = 2
+
+
+Actions = Collection[Action]  # those that a protocol can carry out
+ALL_ACTIONS = frozenset(Action)
+MARKING_ACTIONS = ALL_ACTIONS - {Action.REJECT}
+
+
+class Decision(NamedTuple):
+    verdict: str
+    score: float
+    reason: str
+    action: Action = Action.DELIVER
+    missing: str = ""  # while the model is not ready, such as "ham:20,spam:3"
+    tests: tuple[Test, ...] = ()
+    threshold: float = 0.0
+    category: str = ""
+    subject_tag: str = ""
+    is_trial: bool = False  # so nothing that files mail may show the verdict
+
+    @property
+    def shown_score(self) -> float:
+        """Rounded down, so that 4.96 is not shown as a 5.0 that is no spam."""
+        return math.floor(self.score * 10 + 1e-9) / 10
+
+    @property
+    def recorded_tests(self) -> list[tuple[str, float]]:
+        """As the stamp and a report keep them. Tests that settle a verdict are never weighed."""
+        return [(test.name, 0.0 if test.reason else test.points) for test in self.tests]
+
+    @property
+    def test_names(self) -> list[str]:
+        return [test.name for test in self.tests]
+
+    def as_object(self) -> dict[str, Any]:
+        """For the commands' JSON."""
+        return {
+            **{name: getattr(self, name) for name in ("verdict", "score", "reason")},
+            "reject": self.action is Action.REJECT,
+            "category": self.category,
+            "missing": self.missing,
+            "tests": self.test_names,
+        }
+
+
+def decide(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
+    """`tests` are all that were found for the recipient."""
+    policy = mail.config.policy
+    if settling := next((test for test in tests if test.reason), None):
+        decision = Decision(SPAM if settling.points > 0 else HAM, settling.points, settling.reason)
+        may_reject = True
+    else:
+        decision = _by_score(mail, tests)
+        may_reject = decision.reason == "model" and not ham_missing_to_reject(mail.model)
+    action = Action.JUNK if decision.verdict == SPAM else Action.DELIVER
+    if may_reject and policy.reject_score is not None and decision.score >= policy.reject_score:
+        action = Action.REJECT
+    return decision._replace(action=action, tests=tests, threshold=policy.spam_score)
+
+
+def carried_out(mail: Evidence, decision: Decision, actions: Actions) -> Decision:
+    """With the nearest milder action that is possible, and with all that marks the message."""
+    policy, category = mail.config.policy, ""
+    possible = [Action.DELIVER] if policy.shadow else actions
+    action = max(each for each in possible if each <= decision.action)
+    if mail.model.spec.categories and decision.verdict != SPAM:
+        category = mail.model.classifier.categories.confident_choice(mail.example.features)
+    tag = policy.subject_tag if action >= Action.JUNK else ""
+    return decision._replace(
+        action=action, category=category, subject_tag=tag, is_trial=policy.shadow
+    )
+
+
+def mildest(decisions: Sequence[Decision]) -> int:
+    """One copy goes to all recipients, so it follows one of their decisions. Returns its index."""
+    ranks = [(each.action, each.score, REPORTED_HAM not in each.tests) for each in decisions]
+    return ranks.index(min(ranks))
+
+
+def unscanned(config: Config, reason: str) -> Decision:
+    policy = config.policy
+    return Decision(UNSCANNED, 0.0, reason, threshold=policy.spam_score, is_trial=policy.shadow)
+
+
+def is_deciding(test: Test, mail: Evidence, decision: Decision) -> bool:
+    """Whether the message would be on the other side of the threshold without this test."""
+    others = tuple(other for other in decision.tests if other != test)
+    return (decide(mail, others).verdict == SPAM) != (decision.verdict == SPAM)
+
+
+def weight_of(test: Test, model: Model) -> float:
+    return test.points if test.reason else model.weights.of(test.name, test.points)
+
+
+def ham_missing_to_reject(model: Model) -> int:
+    return max(HAM_TO_REJECT - model.classifier.learned[HAM], 0)
+
+
+def _by_score(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
+    threshold = mail.config.policy.spam_score
+    weights = [weight_of(test, mail.model) for test in tests]
+    missing = ",".join(f"{label}:{n}" for label, n in mail.model.classifier.missing.items())
+    # A classifier that is not ready has no say, but the tests can mark spam by themselves.
+    points = total = sum(weights) + (0.0 if missing else mail.points)
+    if any(test.is_strong for test in tests):
+        points = max(points, sum(weight for weight in weights if weight > 0))
+    points = _clamped(points)
+    is_by_tests = bool(missing) or min(total, mail.points) < threshold
+    if points >= threshold and is_by_tests and REPORTED_HAM not in tests:
+        return Decision(SPAM, points, "tests", missing=missing)
+    if missing:
+        held = _held_below(_clamped(total + mail.points), threshold)
+        return Decision(UNSURE, held, "not-ready", missing=missing)
+    if REPORTED_HAM in tests and points > 0:
+        return Decision(HAM, 0.0, "reported")
+    if REPORTED_SPAM in tests and points < threshold:
+        return Decision(SPAM, threshold, "reported")
+    return Decision(HAM if points < threshold else SPAM, points, "model")
+
+
+def _clamped(points: float) -> float:
+    return min(max(points, -CERTAIN_POINTS), CERTAIN_POINTS)
+
+
+def _held_below(points: float, threshold: float) -> float:
+    """Keeps the order of scores, but under the threshold: some mail rules read only the score.
+
+    The last point below the threshold takes all higher scores, and ends a tenth short of it.
+    """
+    knee = threshold - 1
+    return points if points <= knee else knee + 0.9 * math.tanh((points - knee) / 10)

@@ -1,0 +1,29 @@
+"""A trial beside another filter, which `policy.shadow` turns on. We then mark nothing."""
+
+import re
+
+from spamfilter.classifier.reports import HAM, SPAM
+from spamfilter.config import Config
+from spamfilter.mail.message import Fields
+
+# rspamd writes the first by default, and the next two with its `milter_headers` module.
+_SAYS_SPAM = {
+    "x-spam": r"yes\b",
+    "x-rspamd-action": r"add header|rewrite subject|quarantine|reject",
+    "x-spamd-result": r"\w+: true\b",
+    "x-spam-flag": r"yes\b",
+    "x-spam-status": r"yes\b",
+}
+
+
+def is_trial(config: Config) -> bool:
+    return config.policy.shadow
+
+
+def other_verdict(fields: Fields) -> str:
+    """rspamd adds nothing to good mail, so no header means ham. Any copy counts, as in Sieve.
+
+    A sender can write these too, so they serve the comparison and nothing else.
+    """
+    marks = (re.match(_SAYS_SPAM[n], value, re.I) for n, value in fields if n in _SAYS_SPAM)
+    return SPAM if any(marks) else HAM

@@ -1,0 +1,233 @@
+"""Access and limits, which all protocols share."""
+
+import asyncio
+import io
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from spamfilter import metrics
+from spamfilter.config import Config
+from spamfilter.config.addresses import is_in
+from spamfilter.config.settings import Limits
+from spamfilter.logs import log, where
+from spamfilter.mail.message import to_crlf
+from spamfilter.shared_memory import HeldCell
+
+# Why something is turned away before a scan.
+
+
+class Refusal(Exception):
+    """Something is turned away before a scan. `reason` is a label of `metrics.REFUSALS`."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(detail or reason)
+        self.reason = reason
+
+    def record(self, protocol: str, peer: str) -> None:
+        """Logs and counts the refusal."""
+        metrics.REFUSALS.add(self.reason)
+        details = {} if str(self) == self.reason else {"detail": str(self)}
+        log.warning("refused", protocol=protocol, client=peer, reason=self.reason, **details)
+
+
+# The SMTP reply for each refusal, for the protocols that pass one on.
+SMTP_REPLIES = {
+    "client-not-allowed": "554 5.7.1 This client is not in allowed_clients",
+    "too-many-connections": "421 4.3.2 Too many connections, try again later",
+    "too-many-recipients": "452 4.5.3 Too many recipients",
+    "too-big": "552 5.3.4 Message too big",
+    "bytes-in-flight": "452 4.3.1 Too much mail in flight, try again later",
+    "mail-loop": "554 5.4.6 Mail loop: too many hops",
+    "forged-headers": "554 5.6.0 Too many X-Spam headers",
+    "client-timeout": "421 4.4.2 Timeout",
+    "ledger-unavailable": "451 4.3.0 The report cannot be stored now, try again later",
+    "internal-error": "451 4.3.0 Error in the mail filter, try again later",
+}
+REJECTION = "550 5.7.1 Message rejected as spam"
+
+
+def as_refusal(error: Exception) -> Refusal:
+    match error:
+        case Refusal():
+            return Refusal(error.reason, str(error))  # its traceback would keep the message alive
+        case TimeoutError():
+            return Refusal("client-timeout")
+        case asyncio.IncompleteReadError() | ConnectionError():
+            return Refusal("client-left")
+    return Refusal("internal-error", where(error))
+
+
+# How long a client may take, so that none holds its share of the limits by trickling bytes.
+
+# Below what a dial-up modem manages. Postfix's smtpd_min_data_rate works in the same way.
+MIN_BYTES_PER_SECOND = 1024
+
+
+class Deadline:
+    """A client starts with `seconds` to spare, and each byte earns some back, up to that much."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.restart()
+
+    def restart(self) -> None:
+        self._due = time.monotonic() + self._seconds
+
+    def extend(self, size: int) -> None:
+        latest = time.monotonic() + self._seconds
+        self._due = min(self._due + size / MIN_BYTES_PER_SECOND, latest)
+
+    @property
+    def remaining(self) -> float:
+        return self._due - time.monotonic()
+
+
+# The one copy of a message that a worker holds, counted against the limits on size and memory.
+
+_BYTES_IN_FLIGHT = HeldCell()
+metrics.BYTES_IN_FLIGHT.show(_BYTES_IN_FLIGHT)
+
+
+class MessageBuffer:
+    """Takes a message in pieces, and makes its line ends CRLF as they come."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._content = io.BytesIO()
+        self._received = 0
+        self._ends_in_cr = False
+        self.held = 0  # bytes, which count until `release`
+
+    def write(self, piece: bytes) -> None:
+        """Raises a `Refusal`, and lets go of the message, if the piece would pass a limit."""
+        if not piece:
+            return
+        self._received += len(piece)
+        # A CR that ended the last piece was already completed.
+        lines = to_crlf(piece.removeprefix(b"\n") if self._ends_in_cr else piece)
+        self._ends_in_cr = piece.endswith(b"\r")
+        self.held += len(lines)
+        _BYTES_IN_FLIGHT.add(len(lines))
+        is_too_big = self._received > self._limits.message_bytes
+        if is_too_big or _BYTES_IN_FLIGHT.total() > self._limits.bytes_in_flight:
+            self.release()
+            raise Refusal("too-big" if is_too_big else "bytes-in-flight")
+        self._content.write(lines)
+
+    def rotate_start(self, first: int, second: int) -> None:
+        """Swaps the first `first` bytes with the `second` bytes that follow them."""
+        with self._content.getbuffer() as view:
+            view[: first + second] = bytes(view[first : first + second]) + bytes(view[:first])
+
+    def content(self) -> bytes:
+        """Shares its memory with the buffer. The caller must drop it by `release`."""
+        return self._content.getvalue()
+
+    def release(self) -> None:
+        _BYTES_IN_FLIGHT.add(-self.held)
+        self._content, self._received, self._ends_in_cr, self.held = io.BytesIO(), 0, False, 0
+
+
+# The client connections of one worker, and who may have one.
+
+_UNIX_PEER = "unix"
+_LOOPBACK = ("127.0.0.0/8", "::1")
+_GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
+
+_OPEN_CONNECTIONS = HeldCell()
+metrics.CONNECTIONS.show(_OPEN_CONNECTIONS)
+
+
+class Connections:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.is_stopping = False
+        self.open: set[ClientConnection] = set()
+
+    async def close(self) -> None:
+        """Closes the idle ones, and waits for the others to finish their message."""
+        self.is_stopping = True
+        grace_ends = time.monotonic() + _GRACE_SECONDS
+        while self.open:
+            for connection in list(self.open):
+                if not connection.is_busy and time.monotonic() > grace_ends:
+                    connection.hang_up()
+            await asyncio.sleep(0.02)
+
+
+class ClientConnection:
+    """Counts as open from its creation until `leave`, which must be called."""
+
+    def __init__(self, connections: Connections, peer: object, hang_up: Callable[[], None]) -> None:
+        self._connections = connections
+        self.peer = peer[0] if isinstance(peer, tuple) else _UNIX_PEER
+        self.hang_up = hang_up
+        self.is_busy = False  # with a message
+        self.buffer = MessageBuffer(connections.config.limits)
+        self.deadline = Deadline(connections.config.limits.client_seconds)
+        connections.open.add(self)
+        _OPEN_CONNECTIONS.add(1)
+
+    def admit(self) -> None:
+        config = self._connections.config
+        # A unix socket is guarded by its permissions.
+        if self.peer != _UNIX_PEER and not is_in(self.peer, config.allowed_clients or _LOOPBACK):
+            raise Refusal("client-not-allowed")
+        if _OPEN_CONNECTIONS.total() > config.limits.connections:
+            raise Refusal("too-many-connections")
+
+    def end_message(self) -> None:
+        self.is_busy = False
+        self.buffer.release()
+
+    def leave(self) -> None:
+        self.end_message()
+        self._connections.open.discard(self)
+        _OPEN_CONNECTIONS.add(-1)
+
+
+# Runs one connection of a protocol on a plain stream.
+
+_LINGER_SECONDS = 2  # for the client to take our last reply
+
+
+async def serve_stream(
+    connections: Connections,
+    protocol: str,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    converse: Callable[[ClientConnection], Awaitable[None]],
+    error_reply: Callable[[Refusal], bytes],
+) -> None:
+    """A refusal or a fault ends this connection alone."""
+    client = ClientConnection(connections, writer.get_extra_info("peername"), writer.close)
+    refusal = None
+    try:
+        try:
+            client.admit()
+            await converse(client)
+        except Exception as error:
+            refusal = as_refusal(error)
+        client.end_message()
+        with suppress(OSError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                if refusal:
+                    refusal.record(protocol, client.peer)
+                    await _send_last(reader, writer, error_reply(refusal))
+                writer.close()
+                await writer.wait_closed()
+    finally:
+        client.leave()
+        writer.transport.abort()  # a close would keep unsent bytes for as long as nobody reads
+
+
+async def _send_last(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, reply: bytes
+) -> None:
+    """Closing with input unread resets the connection, and the client would lose the reply."""
+    if not writer.is_closing():
+        writer.write(reply)
+        writer.write_eof()
+        while await reader.read(1 << 18):
+            pass

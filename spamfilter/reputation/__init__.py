@@ -1,0 +1,1 @@
+"""What the site remembers of senders and users. Pure, like the classifier."""

@@ -1,0 +1,239 @@
+"""The one scan that every protocol and command runs.
+
+    read -> gather -> score -> check -> decide -> act      and, once its fate is known, record
+
+Each stage fills in its fields of the one `Scan`. A scan reads the mapped model file and nothing
+else, so it never waits for a disk or a database. It waits only for the helper that reads PDF and
+TNEF files, and for the servers that checks ask. Other scans go on meanwhile.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from spamfilter.checks import CHECKS, gathered_earlier
+from spamfilter.checks.base import Ask, Evidence, Recipient, Servers, Test
+from spamfilter.classifier.features import Example, prepare
+from spamfilter.classifier.reports import EVERYONE, SPAM
+from spamfilter.config import Config
+from spamfilter.errors import StateProblem
+from spamfilter.ledger.model import Model
+from spamfilter.ledger.model_file import ModelFile
+from spamfilter.logs import log, where
+from spamfilter.mail import stamp
+from spamfilter.mail.attachments.waiting import read_in_turn
+from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.extract import Extract, MessageReader, extract
+from spamfilter.mail.message import Message
+from spamfilter.policy import decision as policy
+from spamfilter.policy.decision import ALL_ACTIONS, UNSCANNED, Actions, Decision
+from spamfilter.reputation.aliases import id_of
+
+_LOOP_SECONDS = 60  # less than any server waits before a retry, so a deferral ends the count
+_MOST_PASSES = 99  # the stamp has two digits for them
+_MOST_STARS = 50
+
+
+@dataclass(slots=True)
+class Scan(Evidence):
+    """All that is known of one message. An unscanned one has only its decision."""
+
+    # Check
+    recipients: list[tuple[Recipient, tuple[Test, ...]]] = field(init=False)
+    # Decide
+    decisions: list[Decision] = field(init=False)  # one for each recipient
+    decision: Decision = field(init=False)  # the one that is carried out
+    recipient: Recipient = field(init=False)  # whose decision that is
+    # Act
+    identity: bytes = b""
+    stamp: str = ""  # the value of X-Spam-Stamp
+    passes: int = 1  # through this filter in quick succession
+    seconds: float = 0.0  # that the scan took
+
+    @property
+    def is_scanned(self) -> bool:
+        return self.decision.verdict != UNSCANNED
+
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        """From the top down."""
+        # The stamp is last, so that all of ours is above it when the message comes back.
+        last = [(stamp.STAMP, self.stamp)] if self.stamp else []
+        return last if self.decision.is_trial else self._verdict_headers() + last
+
+    def marked_message(self) -> Iterator[bytes]:
+        """The message as it is passed on, in blocks."""
+        removed = stamp.removed_headers(self.decision.is_trial)
+        return stamp.splice(self.message, self.headers, self.decision.subject_tag, removed)
+
+    def _verdict_headers(self) -> list[tuple[str, str]]:
+        decision, score = self.decision, self.decision.shown_score
+        is_spam = decision.verdict == SPAM
+        status = (
+            f"{'Yes' if is_spam else 'No'}, score={score:.1f} required={decision.threshold:.1f}"
+            f" verdict={decision.verdict} reason={decision.reason}"
+        )
+        if decision.missing:
+            status += f" missing={decision.missing}"
+        if decision.tests:
+            status += f" tests={','.join(decision.test_names)}"
+        headers = [("X-Spam-Flag", "YES")] if is_spam else []
+        headers += [
+            ("X-Spam-Status", status),
+            ("X-Spam-Score", f"{score:.1f}"),
+            ("X-Spam-Level", "*" * min(int(score), _MOST_STARS)),
+        ]
+        if decision.category:
+            headers.append(("X-Spam-Category", decision.category))
+        return headers
+
+
+class Scanner:
+    """Make one for a process and keep it: its checks hold caches and connections."""
+
+    def __init__(self, config: Config, model_file: ModelFile | None = None) -> None:
+        self.config = config
+        self._file = model_file
+        servers = Servers(config)
+        self._asks = list(filter(None, (each.prepare and each.prepare(servers) for each in CHECKS)))
+
+    @property
+    def model_file(self) -> ModelFile:
+        """The newest model. Raises `StateProblem` if there is none to use."""
+        if self._file is None or self._file.is_replaced:
+            self._file = None
+            self._file = ModelFile.open(Path(self.config.state_dir))
+        return self._file
+
+    async def scan(
+        self, envelope: Envelope, message: Message, actions: Actions = ALL_ACTIONS
+    ) -> Scan:
+        """Never raises: after a fault of ours, the message goes on unscanned."""
+        try:
+            started, file = time.perf_counter(), self.model_file
+            scan = self._new_scan(envelope, message)
+            await _read(scan, file.model)
+            await self.gather(scan)
+            score(scan)
+            check(scan)
+            decide(scan, actions)
+            _act(scan, file.stamp_key)
+            scan.seconds = time.perf_counter() - started
+            return scan
+        except StateProblem:
+            return self.skip(envelope, message, "no-model")
+        except Exception as error:
+            log.error("scan failed", fault=where(error))
+            return self.skip(envelope, message, "scan-error")
+
+    def skip(self, envelope: Envelope, message: Message, reason: str) -> Scan:
+        if reason == "scan-error":  # reading the header may be what failed
+            scan = Scan(self.config, envelope, message)
+        else:
+            scan = self._new_scan(envelope, message)
+            scan.identity = stamp.identity(message) if self.config.history.days else b""
+        scan.decision = policy.unscanned(self.config, reason)
+        return scan
+
+    async def scan_saved(self, envelope: Envelope, messages: Sequence[Message]) -> list[Scan]:
+        """Mail from files, up to the decision.
+
+        Stamped mail is read as it was when scanned, and with what the servers said then.
+        """
+        file = self.model_file
+        unstamped = [stamp.unstamp(message, file.stamp_key) for message in messages]
+        scans = [self._new_scan(envelope, message) for _, message in unstamped]
+        # Stage by stage: that keeps each one's code in the processor's cache, and saves a fifth.
+        for scan in scans:
+            note_reading(scan, file.model, extract(scan.message))
+        for scan, (earlier, _) in zip(scans, unstamped, strict=True):
+            if earlier:
+                scan.authentication = earlier.authentication
+                scan.gathered = gathered_earlier(earlier.tests)
+            else:
+                await self.gather(scan)
+        for stage in (score, check, decide):
+            for scan in scans:
+                stage(scan)
+        return scans
+
+    async def gather(self, scan: Scan) -> None:
+        """Runs the checks that wait, side by side. One that fails does not stop the others."""
+        if self._asks:
+            answers = [asyncio.create_task(_guarded(ask, scan)) for ask in self._asks[1:]]
+            first = await _guarded(self._asks[0], scan)  # a task costs more than most lookups
+            scan.gathered = (*first, *[test for answer in answers for test in await answer])
+
+    def _new_scan(self, envelope: Envelope, message: Message) -> Scan:
+        return Scan(self.config, envelope.completed_from(message, self.config.site), message)
+
+
+async def _read(scan: Scan, model: Model) -> None:
+    """Documents are read here and not in `gather`, since the DNS lists need their links."""
+    reader = MessageReader(scan.message)
+    if reader.attachments.has_documents:
+        await read_in_turn(reader.attachments, scan.envelope.client)
+    note_reading(scan, model, reader.extract())
+
+
+def note_reading(scan: Scan, model: Model, extract: Extract) -> None:
+    scan.model, scan.extract, scan.fields = model, extract, dict(reversed(extract.headers))
+
+
+async def _guarded(ask: Ask, scan: Scan) -> Iterable[Test]:
+    try:
+        return list(await ask(scan))
+    except Exception as error:
+        log.error("check failed", fault=where(error))
+        return ()
+
+
+def score(scan: Scan, prepared: Example | None = None) -> None:
+    classifier = scan.model.classifier
+    scan.example = prepared or prepare(scan.extract, scan.model.spec.options, scan.authentication)
+    scan.sender = scan.example.sender
+    scan.weighing = classifier.learner.weigh(scan.example.features)
+    scan.points = classifier.points_of(scan.weighing.unpadded)
+
+
+def check(scan: Scan) -> None:
+    addresses = scan.envelope.recipients or (EVERYONE,)
+    users = list(map(scan.model.aliases.users_behind, addresses))
+    overrides = scan.model.overrides.for_users(users, scan.extract, scan.example, scan.points)
+    for_all = [test for each in CHECKS if each.find for test in each.find(scan)]
+    scan.recipients = []
+    for recipient in map(Recipient, addresses, users, overrides):
+        own = [test for each in CHECKS if each.find_for for test in each.find_for(scan, recipient)]
+        scan.recipients.append((recipient, (*for_all, *own, *scan.gathered)))
+
+
+def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
+    scan.decisions = [policy.decide(scan, tests) for _, tests in scan.recipients]
+    chosen = policy.mildest(scan.decisions)
+    scan.recipient = scan.recipients[chosen][0]
+    scan.decision = policy.carried_out(scan, scan.decisions[chosen], actions)
+
+
+def _act(scan: Scan, key: bytes) -> None:
+    """Makes the stamp. The protocol then passes the marked message on, or refuses it."""
+    decision, recipients, now = scan.decision, scan.envelope.recipients, int(time.time())
+    earlier = stamp.read_stamp(scan.message, key)
+    if earlier and now - earlier.time < _LOOP_SECONDS:
+        scan.passes = min(earlier.passes + 1, _MOST_PASSES)
+    scan.identity = stamp.identity(scan.message)
+    unsigned = stamp.Stamp(
+        decision.verdict,
+        decision.shown_score,
+        now,
+        decision.category,
+        len(decision.subject_tag),
+        scan.passes,
+        scan.identity,
+        id_of(recipients[0]) if len(recipients) == 1 else b"",
+        decision.recorded_tests,
+        scan.authentication,
+        decision.is_trial,
+    )
+    scan.stamp = stamp.sign(unsigned, scan.message, key)

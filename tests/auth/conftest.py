@@ -1,0 +1,73 @@
+from typing import NamedTuple
+
+import pytest
+import uvloop
+
+from spamfilter.checks import authentication
+from spamfilter.checks.base import Recipient
+from spamfilter.config import Config
+from spamfilter.config.dns import Dns
+from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.extract import extract
+from spamfilter.mail.message import Message
+from spamfilter.scan.stages import Scan, Scanner, note_reading
+from tests.auth.zone import RECORDS, STRANGER, letter
+from tests.support.dns import DnsServer, Relay
+
+_EMPTY_MODEL = Model(ModelSpec())
+
+
+@pytest.fixture(scope="package")
+def server(need, tmp_path_factory):
+    need("nsd")
+    server = DnsServer(tmp_path_factory.mktemp("dns"), RECORDS).start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def relay(server):
+    relay = Relay(server)
+    yield relay
+    relay.stop()
+
+
+class Findings(NamedTuple):
+    tests: tuple
+    signers: tuple
+
+
+class Filter:
+    """The checks that ask the DNS."""
+
+    def __init__(self, resolver, **settings):
+        self.scanner = Scanner(Config(dns=Dns(resolver.address, **settings)))
+
+    async def run(
+        self, content=None, client=STRANGER, mail_from="a@plain.example", helo="mx.example"
+    ):
+        message = Message(content or letter("a@plain.example"))
+        envelope = Envelope(client, helo, mail_from=mail_from, is_from_outside=bool(client))
+        scan = Scan(self.scanner.config, envelope, message)
+        note_reading(scan, _EMPTY_MODEL, extract(message))
+        await self.scanner.gather(scan)
+        tests = (*authentication.CHECK.find_for(scan, Recipient("", [], None)), *scan.gathered)
+        return Findings(tests, scan.authentication.signers)
+
+    def findings(self, *arguments, **options):
+        return uvloop.run(self.run(*arguments, **options))
+
+    def names(self, *arguments, **options):
+        return {test.name for test in self.findings(*arguments, **options).tests}
+
+
+@pytest.fixture
+def new_filter(capfd):
+    yield Filter
+    assert "check failed" not in "".join(capfd.readouterr())
+
+
+@pytest.fixture
+def names(new_filter, server):
+    return new_filter(server).names

@@ -1,0 +1,163 @@
+import pytest
+
+from spamfilter.checks.authentication import DMARC_FAIL, DMARC_REJECT
+from tests.auth.zone import FRIEND, FRIEND_6, STRANGER, forged_signature, letter, sealed, signed
+
+PASSED = {"SENDER_VERIFIED", "DMARC_PASS"}
+REJECTED = {"DMARC_FAIL", "DMARC_REJECT"}
+UNKNOWN = {"SENDER_UNKNOWN"}
+RECEIVED = b"Received: from mx.example (mx.example [192.0.2.1]) by mx.example.org\r\n"
+
+
+@pytest.mark.parametrize(
+    ("client", "mail_from", "expected"),
+    [
+        (FRIEND, "a@bank.example", {"SPF_PASS"}),
+        (FRIEND_6, "a@BANK.example", {"SPF_PASS"}),
+        (FRIEND, "", {"SPF_PASS"}),
+        (STRANGER, "", {"SPF_FAIL"}),
+        (STRANGER, "a@bank.example", {"SPF_FAIL"}),
+        (STRANGER, "a@soft.example", {"SPF_SOFTFAIL"}),
+        (STRANGER, "a@alias.example", {"SPF_PASS"}),
+        (STRANGER, "a@long.example", {"SPF_PASS"}),
+        (STRANGER, "a@plain.example", set()),
+        (STRANGER, "a@bomb.example", set()),
+        (STRANGER, "\udcff\0@\udcff\0", set()),
+        (STRANGER, None, UNKNOWN),
+        ("", "a@bank.example", UNKNOWN),
+    ],
+)
+def test_spf(names, client, mail_from, expected):
+    assert names(client=client, mail_from=mail_from, helo="mx.bank.example") == expected
+
+
+@pytest.mark.parametrize(
+    ("author", "expected"),
+    [
+        ("a@bank.example", REJECTED),
+        ("a@BANK.example.", REJECTED),
+        ("Bank <a@deep.news.bank.example>", REJECTED),
+        ("a @ bank.example", REJECTED),
+        ("a@bücher.example", REJECTED),
+        ("a@untidy.example", REJECTED),
+        ("a@plain.example, a@bank.example", REJECTED),
+        ("a@shop.example\r\nFrom: a@bank.example", REJECTED),
+        ("a@bank.example\r\nno field", REJECTED),
+        (f"{'x' * 50_000} <a@bank.example>", REJECTED),
+        ("a@shop.example", {"DMARC_FAIL", "DMARC_QUARANTINE"}),
+        ("a@news.shop.example", {"DMARC_FAIL"}),
+        ("a@watch.example", {"DMARC_FAIL"}),
+        ("a@news.watch.example", REJECTED),
+        ("a@sample.example", {"DMARC_FAIL", "DMARC_QUARANTINE"}),
+        ("a@twice.example", set()),
+        ("a@broken.example", set()),
+        ('"a@bank.example via list" <a@plain.example>', set()),
+        ("nobody", set()),
+    ],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
+)
+def test_policy_for_mail_that_nothing_confirms(names, author, expected):
+    assert names(letter(author)) == expected
+
+
+def test_reject_marks_spam_by_itself():
+    assert DMARC_FAIL.points + DMARC_REJECT.points >= 6
+
+
+@pytest.mark.parametrize(
+    ("author", "signer", "expected"),
+    [
+        ("a@bank.example", "bank.example", PASSED),
+        ("a@bank.example", "news.bank.example", PASSED),
+        ("a@cards.bank.example", "news.bank.example", PASSED),
+        ("a@bücher.example", "xn--bcher-kva.example", PASSED),
+        ("a@bank.example", "other.example", REJECTED),
+        ("a@strict.example", "strict.example", PASSED),
+        ("a@strict.example", "news.strict.example", REJECTED),
+        ("a@plain.example", "plain.example", {"SENDER_VERIFIED"}),
+        ("a@bank.co.uk", "co.uk", set()),
+        ("a@two.github.io", "one.github.io", set()),
+    ],
+)
+def test_alignment_of_dkim(new_filter, server, author, signer, expected):
+    tests, signers = new_filter(server).findings(signed(letter(author), signer))
+    assert {test.name for test in tests} == {"DKIM_VALID", *expected}
+    assert signers == (signer,)
+
+
+def test_alignment_of_spf(names):
+    assert names(letter(), FRIEND, "b@mx.bank.example") == {"SPF_PASS", *PASSED}
+    assert names(letter(), FRIEND, "b@other.example") == {"SPF_PASS", *REJECTED}
+    strict = letter("a@strict.example")
+    assert names(strict, FRIEND, "b@news.strict.example") == {"SPF_PASS", *REJECTED}
+
+
+@pytest.mark.parametrize(
+    ("author", "is_verified"),
+    [
+        ('"Doe, Jane (sales)" <a@other.example>', True),
+        ("a@other.example (Jane)", True),
+        ("a@other.example <a@other.example>", True),
+        ("=?utf-8?q?J=C3=BCrgen?= <A@Other.example>", True),
+        ("b@other.example, a@other.example", False),
+        ("a@plain.example <a@other.example>", False),
+        ("<a@plain.example> <a@other.example>", False),
+        ("a@plain.example (<a@other.example>)", False),
+        ("a@other.example (<a@plain.example>)", False),
+        ('"x <a@plain.example> <a@other.example>', False),
+        ("<a@plain.example@other.example>", False),
+        ("a@other.example\r\nFrom : a@plain.example", False),
+        ("a@other.example\r\nno field\r\nFrom: a@plain.example", False),
+    ],
+)
+def test_only_a_sole_author_is_verified(names, author, is_verified):
+    found = names(letter(author), mail_from="a@other.example")
+    assert found == {"SPF_PASS"} | ({"SENDER_VERIFIED"} if is_verified else set())
+
+
+def test_a_missing_envelope_is_no_dmarc_failure(names):
+    assert names(letter(), mail_from=None) == UNKNOWN
+    assert names(letter(), client="") == UNKNOWN
+    assert names(signed(letter()), client="", mail_from=None) == {"DKIM_VALID", *PASSED}
+
+
+@pytest.mark.parametrize("name", [b"Return-Path", b"X-Envelope-From"])
+def test_a_recorded_sender_counts_only_above_our_received_field(names, name):
+    field = name + b": <a@bank.example>\r\n"
+    assert names(field + RECEIVED + letter(), FRIEND, None) == {"SPF_PASS", *PASSED}
+    assert names(RECEIVED + field + letter(), FRIEND, None) == UNKNOWN
+    assert names(field + letter(), FRIEND, None) == UNKNOWN
+
+
+def test_a_valid_arc_chain_softens_the_policy(names):
+    once = sealed(letter())
+    assert names(once) == {"ARC_SEALED", "DMARC_FAIL"}
+    thrice = sealed(sealed(once, "plain.example"), "co.uk")
+    assert names(thrice) == {"ARC_SEALED", "DMARC_FAIL"}
+    assert names(thrice + b"More.\r\n") == REJECTED
+    assert names(thrice.replace(b"arc=none", b"arc=pass")) == REJECTED
+    assert names(thrice.replace(b"ARC-Seal: i=2", b"Other: i=2")) == REJECTED
+    assert names(b"ARC-Seal: i=1; cv=none\r\n" + letter()) == REJECTED
+
+
+@pytest.mark.parametrize("fault", ["silent", "failing"])
+@pytest.mark.parametrize(
+    ("name", "content", "mail_from", "expected"),
+    [
+        ("", signed(letter()), "a@bank.example", UNKNOWN),
+        ("mx.bank.example", letter(), "a@bank.example", UNKNOWN),
+        ("in-addr.arpa", letter("a@plain.example"), "a@reverse.example", set()),
+        ("_domainkey.bank.example", signed(letter()), "a@bank.example", {"SPF_FAIL", *UNKNOWN}),
+        ("_dmarc.news.bank.example", letter("a@news.bank.example"), "a@plain.example", set()),
+        ("_dmarc.bank.example", signed(letter(), "news.bank.example"), "", {"DKIM_VALID"}),
+        ("_dmarc.bank.example", signed(letter()), "", {"DKIM_VALID", "SENDER_VERIFIED"}),
+        ("other.example", sealed(letter()), "", {"DMARC_FAIL"}),
+        ("slow.example", forged_signature("slow.example") + letter(), "a@slow.example", REJECTED),
+    ],
+    ids=range(9),
+)
+def test_a_dns_failure_withholds_only_what_it_could_change(
+    new_filter, relay, fault, name, content, mail_from, expected
+):
+    setattr(relay, fault, (name,))
+    assert new_filter(relay, seconds=0.5).names(content, mail_from=mail_from) == expected

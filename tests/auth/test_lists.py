@@ -1,0 +1,127 @@
+import asyncio
+
+import pytest
+import uvloop
+
+from spamfilter.admin.doctor import examine_dns
+from spamfilter.auth import limits
+from spamfilter.config.dns import Dns, DnsList
+from spamfilter.metrics import LIST_UNUSABLE, declare_lists
+from tests.auth.zone import SPAMMER, SPAMMER_6, STRANGER, forged_signature, letter
+from tests.support.dns import DnsServer, block_list
+
+CLIENTS, LINKS = DnsList("bl.example", "client"), DnsList("bl.example", "link")
+
+
+def linking(*hosts):
+    return letter("a@plain.example", "".join(f"http://{host}/a\r\n" for host in hosts))
+
+
+@pytest.mark.parametrize(
+    ("client", "is_listed"),
+    [
+        (SPAMMER, True),
+        (SPAMMER_6, True),
+        (f"::ffff:{SPAMMER}", True),
+        (STRANGER, False),
+        ("", False),
+        ("unknown", False),
+        *((f"203.0.113.{refused}", False) for refused in (20, 21, 22)),
+    ],
+)
+def test_clients(new_filter, server, client, is_listed):
+    found = new_filter(server, lists=(CLIENTS,)).names(client=client)
+    assert found - {"SENDER_UNKNOWN"} == ({"CLIENT_LISTED"} if is_listed else set())
+
+
+@pytest.mark.parametrize(
+    ("host", "is_listed"),
+    [
+        ("www.PILLS.example", True),
+        ("a.b.pills.co.uk", True),
+        (SPAMMER, True),
+        ("3405803785", True),
+        (f"[{SPAMMER_6}]", True),
+        ("fine.example/?to=http://pills.example", True),
+        ("pills.example.fine.example", False),
+        ("127.0.0.2", False),
+        ("test", False),
+    ],
+)
+def test_links(new_filter, server, host, is_listed):
+    found = new_filter(server, lists=(LINKS,)).names(linking(host))
+    assert found == ({"LINK_LISTED"} if is_listed else set())
+
+
+def test_codes_names_and_points(new_filter, server):
+    dialup = DnsList("bl.example", "client", codes=("127.0.0.4/30",), points=2, name="dialup")
+    lists = (DnsList("second.example", "client"), CLIENTS, dialup)
+    findings = new_filter(server, lists=lists).findings
+
+    def weights(client):
+        return [(test.name, test.points) for test in findings(client=client).tests]
+
+    assert weights(SPAMMER) == [("CLIENT_LISTED", 6)]
+    assert weights("203.0.113.4") == [("CLIENT_LISTED", 6), ("CLIENT_LISTED_DIALUP", 2)]
+
+
+@pytest.mark.parametrize(
+    ("zone", "cause"),
+    [
+        ("everything.example", "no list may hold"),
+        ("refusing.example", "refuses this resolver"),
+        ("untested.example", "lacks the test entry"),
+        ("second.example", "does not answer"),
+    ],
+)
+def test_a_list_that_fails_its_test_entries_is_left_out(new_filter, relay, zone, cause):
+    relay.failing = ("second.example",)
+    lists = (DnsList(zone, "client", name="bad"), CLIENTS)
+    declare_lists(entry.label for entry in lists)
+    LIST_UNUSABLE.set("bad", to=0)
+    assert new_filter(relay, lists=lists).names(client=SPAMMER) == {"CLIENT_LISTED"}
+    assert f"9.113.0.203.{zone}" not in relay.names
+    assert [LIST_UNUSABLE.cells[entry.label,].total() for entry in lists] == [1, 0]
+    resolver, bad, good = examine_dns(Dns(relay.address, lists=lists))
+    assert resolver[0] == good[0] == "ok"
+    assert bad[:2] == ("failed", "dns list bad") and cause in bad[2]
+
+
+def test_a_list_of_domains_is_not_asked_about_addresses(new_filter, server):
+    names = new_filter(server, lists=(DnsList("domains.example", "link"),)).names
+    assert names(linking("pills.example")) == {"LINK_LISTED"}
+    assert names(linking(SPAMMER)) == set()
+
+
+def test_the_test_entries_are_checked_again(need, new_filter, scratch, running, monkeypatch):
+    need("nsd")
+    monkeypatch.setattr(limits, "LIST_TEST_SECONDS", 0)
+    first = running(DnsServer(scratch / "1", block_list("bl.example", SPAMMER), ttl=0)).start()
+    everything = {("*.bl.example", "A"): "127.0.0.2"}
+    second = running(DnsServer(scratch / "2", everything, first.port, ttl=0))
+    site = new_filter(first, lists=(CLIENTS,))
+    assert site.names(client=SPAMMER) == {"CLIENT_LISTED"}
+    first.stop()
+    second.start()
+
+    async def until_left_out():
+        while (await site.run(client=SPAMMER)).tests:
+            await asyncio.sleep(0.01)
+
+    uvloop.run(asyncio.wait_for(until_left_out(), 20))
+    assert site.names(client=STRANGER) == set()
+
+
+def test_a_sender_cannot_suppress_the_client_list(new_filter, relay, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_QUERIES", 3)
+    relay.silent = ("slow.example", "slow.bl.example")
+    content = b"".join(forged_signature(f"{n}.slow.example") for n in range(200))
+    content += linking(*(f"{n}.slow" for n in range(200)))
+    site = new_filter(relay, lists=(LINKS, CLIENTS), seconds=0.5)
+    assert site.names(content, SPAMMER, "a@slow.example") == {"CLIENT_LISTED"}
+
+
+def test_links_are_capped_and_read_from_both_ends(new_filter, relay):
+    content = linking(*(f"{n}.pad" for n in range(90)), "pills.example")
+    assert new_filter(relay, lists=(LINKS,)).names(content) == {"LINK_LISTED"}
+    assert sum(".pad." in name for name in relay.names) == limits.LINK_DOMAINS - 1

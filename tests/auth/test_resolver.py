@@ -1,0 +1,134 @@
+import asyncio
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+import uvloop
+
+from spamfilter.admin.doctor import examine_dns
+from spamfilter.auth import limits, resolver, transport
+from spamfilter.auth.resolver import Queries, Resolver
+from spamfilter.config.dns import Dns, DnsList, dns_faults
+from tests.auth.zone import FRIEND, letter, signed
+from tests.support.dns import Relay
+from tests.support.system import free_port
+
+
+def look_up(source, *names):
+    async def together():
+        return await asyncio.gather(*(Queries(source).lookup(name, "A") for name in names))
+
+    return uvloop.run(together())
+
+
+@pytest.mark.parametrize(("name", "records"), [("mx.bank.example", (FRIEND,)), ("no.example", ())])
+def test_an_answer_is_shared_and_kept_for_its_ttl(relay, monkeypatch, name, records):
+    source, now = Resolver(Dns(relay.address)), time.monotonic()
+    assert look_up(source, name, name.upper(), name) == [records] * 3
+    for later, queries in ((290, 1), (400, 2)):
+        monkeypatch.setattr(resolver, "time", SimpleNamespace(monotonic=lambda t=later: now + t))
+        assert look_up(source, name) == [records]
+        assert relay.names == [name] * queries
+
+
+def test_a_failure_is_not_kept(relay):
+    source, relay.failing = Resolver(Dns(relay.address)), ("",)
+    assert look_up(source, "mx.bank.example") == [None]
+    relay.failing = ()
+    assert look_up(source, "mx.bank.example") == [(FRIEND,)]
+
+
+def test_the_cache_drops_what_was_used_longest_ago(relay, monkeypatch):
+    monkeypatch.setattr(limits, "CACHE_BYTES", 1000)  # two answers
+    source = Resolver(Dns(relay.address))
+    for name in "abacab":
+        look_up(source, name)
+    assert relay.names == list("abcb")
+
+
+def test_an_answer_with_too_many_records_is_a_failure(server):
+    assert look_up(Resolver(Dns(server.address)), "crowd.example") == [None]
+
+
+def test_a_lost_query_is_sent_again(relay, monkeypatch):
+    monkeypatch.setattr(limits, "RESEND_SECONDS", 0.05)
+    relay.silent = ("",)
+
+    async def ask():
+        asking = asyncio.create_task(transport.ask([relay.server_address], "no.example", "A", 20))
+        while len(relay.names) < 2:
+            await asyncio.sleep(0.01)
+        relay.silent = ()
+        return await asking
+
+    assert uvloop.run(ask()) == ((), 300)
+
+
+def test_the_next_server_is_asked_after_a_dead_and_a_silent_one(server, relay, monkeypatch):
+    monkeypatch.setattr(limits, "RESEND_SECONDS", 0.05)
+    relay.silent = ("",)
+    servers = [("127.0.0.1", free_port()), relay.server_address, ("127.0.0.1", server.port)]
+    assert uvloop.run(transport.ask(servers, "mx.bank.example", "A", 20)).records == (FRIEND,)
+
+
+def test_slow_zones_hold_up_no_other_message(new_filter, relay):
+    relay.silent = ("slow.example",)
+    site = new_filter(relay, seconds=30)
+
+    async def overtake():
+        slow = [asyncio.create_task(site.run(mail_from=f"a@{n}.slow.example")) for n in range(100)]
+        findings = await site.run(signed(letter()))
+        return findings.signers, any(task.done() for task in slow)
+
+    assert uvloop.run(overtake()) == (("bank.example",), False)
+
+
+def test_a_dead_resolver_counts_against_nobody_and_doctor_names_it(new_filter, server):
+    dead = Relay(server)
+    dead.stop()
+    site = new_filter(dead, lists=(DnsList("bl.example", "client"),))
+    assert site.names(signed(letter()), mail_from="a@bank.example") == {"SENDER_UNKNOWN"}
+    ((level, _, text),) = examine_dns(Dns(dead.address))
+    assert level == "failed" and dead.address in text
+
+
+def test_spf_has_a_cap_on_queries(new_filter, relay):
+    assert new_filter(relay).names(mail_from="a@greedy.example") == {"SPF_FAIL"}
+    relay.names.clear()
+    assert new_filter(relay).names(letter("nobody"), mail_from="a@wide.example") == set()
+    assert len(relay.names) == limits.SPF_QUERIES
+
+
+def test_text_from_a_message_stays_text(new_filter, relay):
+    new_filter(relay).names(mail_from="\\046 a@macro.example")
+    assert "\\046 a.macro.example" in relay.names
+
+
+def test_settings_tests_and_doctor_load_no_dns_library():
+    modules = "admin.doctor.dns metrics.dns scan.checks.authentication scan.checks.dns_lists"
+    code = "".join(f"import spamfilter.{name}\n" for name in modules.split())
+    code += "import sys; print({'dns', 'dkim', 'dmarc', 'spftrace'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "keys"),
+    [
+        (Dns(), []),
+        (Dns("[::1]:53", lists=(DnsList("a.example", "link", ("127.0.1.0/24",), 2, "a"),)), []),
+        (Dns("resolver.example:53"), ["dns.resolver"]),
+        (Dns("unix:/run/dns"), ["dns.resolver"]),
+        (Dns(lists=(DnsList("a.example", "link"),)), ["dns.lists"]),
+        (Dns("system", lists=(DnsList("a..example", "link"),)), ["dns.lists.zone"]),
+        (Dns("system", lists=(DnsList("a", "link", ("10.0.0.1",)),)), ["dns.lists.codes"]),
+        (Dns("system", lists=(DnsList("a", "link", name="Bayes"),)), ["dns.lists.name"]),
+        (
+            Dns("system", lists=(DnsList("a", "link"), DnsList("b", "link", points=1))),
+            ["dns.lists.points"],
+        ),
+    ],
+)
+def test_faults_in_the_settings(settings, keys):
+    assert [key for key, _ in dns_faults(settings)] == keys
