@@ -29,7 +29,7 @@ from spamfilter.daemon.children import (
     spawn,
 )
 from spamfilter.daemon.learning import run_learning
-from spamfilter.daemon.worker import run_worker
+from spamfilter.daemon.worker import BACKLOG, run_worker
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
 from spamfilter.history.queue import WAITING_ROWS, open_channel, run_writer
 from spamfilter.ledger.ledger import Ledger
@@ -245,8 +245,6 @@ def _refuse_changes_that_need_a_restart(old: Config, new: Config) -> None:
 
 
 # Binds the listening sockets, before any process is forked.
-
-BACKLOG = 2048
 
 
 def listen(address: Address) -> socket.socket:

@@ -13,7 +13,6 @@ import uvloop
 
 from spamfilter.config import Config
 from spamfilter.daemon.children import Beat, allow_termination
-from spamfilter.daemon.supervisor import BACKLOG
 from spamfilter.errors import StateProblem
 from spamfilter.history.queue import HistoryQueue
 from spamfilter.protocols.milter import session as milter
@@ -22,6 +21,7 @@ from spamfilter.protocols.smtp.session import Session
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.protocols.spamd import session as spamd
 
+BACKLOG = 2048
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 1 << 19
 
