@@ -65,6 +65,6 @@ def _relaxed(block: bytes) -> bytes:
     block = block.replace(b"\t", b" ")
     if b" " not in block:
         return block
-    every = np.frombuffer(block + b" ", np.uint8)
-    this, following = every[:-1], every[1:]
+    octets = np.frombuffer(block + b" ", np.uint8)
+    this, following = octets[:-1], octets[1:]
     return bytes(this[(this != _SPACE) | ((following != _SPACE) & (following != _CR))].data)

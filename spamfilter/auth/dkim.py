@@ -1,4 +1,4 @@
-"""Verifies one signature field of DKIM or ARC (RFC 6376, section 6.1).
+"""Verifies the signature fields of DKIM and ARC (RFC 6376, section 6.1).
 
 dkimpy's own verifier copies a whole message several times for each signature, and takes keys and
 fields of any size. So only its parts are used here, after the sizes have been checked. The body is
@@ -31,12 +31,14 @@ from spamfilter.mail.message import Message
 from spamfilter.mail.sender import Result
 
 Field = tuple[bytes, bytes]  # the name, and all that follows the colon, as they were sent
+Key = rsa.RSAPublicKey | ed25519.Ed25519PublicKey  # RFC 6376, section 3.6.1, and RFC 8463
 
 _FIELD = re.compile(rb"([^:]*+):(.*+\n?(?:[ \t].*+\n?)*+)")
 _VALUE_OF_B = re.compile(rb"((?:\A|;)\s*+b\s*+=)[^;]*+")
 # dkimpy's patterns take quadratic time over white space. No signer indents this far.
 _LONG_SPACE = re.compile(rb"(?<!\s)\s{80}")
 _KEY_TYPES = {b"rsa-sha256": b"rsa", b"ed25519-sha256": b"ed25519"}  # no rsa-sha1: RFC 8301
+_REQUIRED_TAGS = (b"v", b"a", b"b", b"bh", b"d", b"h", b"s")
 
 
 class Signature(NamedTuple):
@@ -123,6 +125,21 @@ class SignedMessage:
         return "pass" if signed_digest == base64.b64encode(body.digest) else "fail"
 
 
+async def check_dkim(message: SignedMessage, author_domains: Sequence[str]) -> list[Identity]:
+    """Signatures past the limit count as absent, or a forger could escape DMARC by adding some."""
+    fields = message.fields(b"dkim-signature")[: limits.SIGNATURES_READ]
+    signatures = list(map(Signature.of, fields))
+    if len(signatures) > limits.SIGNATURES:
+        signatures.sort(key=lambda signature: not _is_of_author(signature.domain, author_domains))
+        del signatures[limits.SIGNATURES :]
+    results = await together(message.verify(s, _REQUIRED_TAGS) for s in signatures)
+    return [Identity(s.domain, result) for s, result in zip(signatures, results, strict=True)]
+
+
+def _is_of_author(domain: str, author_domains: Sequence[str]) -> bool:
+    return any(is_aligned(domain, author) for author in author_domains)
+
+
 def _tags(text: bytes, most_bytes: int) -> dict[bytes, bytes]:
     if len(text) > most_bytes or text.count(b";") > limits.TAGS:
         return {}
@@ -159,7 +176,7 @@ def _verifies(signature: Signature, record: bytes, covered: list[Field]) -> bool
     name, value = signature.field
     fields = form.canonicalize_headers([*covered, (name, _VALUE_OF_B.sub(rb"\1", value))])
     text = b"".join(map(b":".join, fields)).removesuffix(b"\r\n")
-    return has_signed(key, text, signature.tags[b"b"])
+    return _has_signed(key, text, signature.tags[b"b"])
 
 
 def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
@@ -176,14 +193,9 @@ def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
     )
 
 
-# The public keys that DKIM records publish (RFC 6376, section 3.6.1, and RFC 8463).
-
-Key = rsa.RSAPublicKey | ed25519.Ed25519PublicKey
-
-
 @lru_cache(maxsize=limits.CACHED_KEYS)
 def public_key(kind: bytes, text: bytes) -> Key | None:
-    """From the k= and p= tags. None if the key is revoked, malformed, weak or too dear to use."""
+    """From the k= and p= tags. None if the key is revoked, malformed, too short or too costly."""
     try:
         data = base64.b64decode(text)
         if kind == b"ed25519":
@@ -197,7 +209,7 @@ def public_key(kind: bytes, text: bytes) -> Key | None:
     return None
 
 
-def has_signed(key: Key, text: bytes, signature: bytes) -> bool:
+def _has_signed(key: Key, text: bytes, signature: bytes) -> bool:
     """`signature` is the value of the b= tag."""
     try:
         value = base64.b64decode(signature)
@@ -208,24 +220,3 @@ def has_signed(key: Key, text: bytes, signature: bytes) -> bool:
     except (InvalidSignature, ValueError):
         return False
     return True
-
-
-# Chooses which DKIM signatures to verify (RFC 6376), and verifies them side by side.
-
-_REQUIRED_TAGS = (b"v", b"a", b"b", b"bh", b"d", b"h", b"s")
-
-
-async def check_dkim(message: SignedMessage, author_domains: Sequence[str]) -> list[Identity]:
-    """Signatures past the limit count as absent, or a forger could escape DMARC by adding some."""
-    signatures = list(
-        map(Signature.of, message.fields(b"dkim-signature")[: limits.SIGNATURES_READ])
-    )
-    if len(signatures) > limits.SIGNATURES:
-        signatures.sort(key=lambda signature: not _is_of_author(signature.domain, author_domains))
-        del signatures[limits.SIGNATURES :]
-    results = await together(message.verify(s, _REQUIRED_TAGS) for s in signatures)
-    return [Identity(s.domain, result) for s, result in zip(signatures, results, strict=True)]
-
-
-def _is_of_author(domain: str, author_domains: Sequence[str]) -> bool:
-    return any(is_aligned(domain, author) for author in author_domains)

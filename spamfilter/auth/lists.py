@@ -22,7 +22,7 @@ from spamfilter.mail.extract import Extract
 from spamfilter.metrics import LIST_UNUSABLE
 
 Kind = Literal["IPv4 addresses", "IPv6 addresses", "domains"]
-NO_ANSWER = "it does not answer"
+_NO_ANSWER = "it does not answer"
 
 # Spamhaus refuses a query with the first, and URIBL and SURBL with the second.
 _REFUSALS = (IPv4Network("127.255.255.0/24"), IPv4Network("127.0.0.1/32"))
@@ -51,12 +51,7 @@ _TEST_ENTRIES: dict[Kind, list[str]] = {
 }
 
 
-def client_entries(client: str) -> list[Entry]:
-    address = _address(client)
-    return [Entry.of(address)] if address else []
-
-
-def link_entries(hosts: Iterable[str]) -> list[Entry]:
+def _link_entries(hosts: Iterable[str]) -> list[Entry]:
     """Past the limit, those at both ends of the message, so that padding must be on both sides."""
     entries = list(dict.fromkeys(filter(None, map(_link_entry, hosts))))
     half = limits.LINK_DOMAINS // 2
@@ -107,7 +102,7 @@ class BlockList:
         """What is wrong with the test entries of this kind. Empty if nothing is."""
         fault = await self._find_fault(kind)
         # Silence says nothing about the list, so its last answers stand, and it is asked again.
-        if fault != NO_ANSWER:
+        if fault != _NO_ANSWER:
             self._due[kind] = time.monotonic() + limits.LIST_TEST_SECONDS
             if kind == self.main_kind and fault and fault != self._faults.get(kind):
                 log.warning("dns list left out", list=self.settings.label, cause=fault)
@@ -136,7 +131,7 @@ class BlockList:
             *(self._lookup(queries, name) for name in _TEST_ENTRIES[kind])
         )
         if present is None or absent is None:
-            return NO_ANSWER
+            return _NO_ANSWER
         if not _listings(present):
             if present:
                 return f"it refuses this resolver, with the answer {present[0]}"
@@ -150,8 +145,9 @@ class BlockList:
 
 async def lists_that_hold(lists: list[BlockList], client: str, extract: Extract) -> list[DnsList]:
     """The settings of each list that has the client, or the host of a link."""
-    entries = {"client": client_entries(client)}
-    if any(each.settings.of == "link" for each in lists):
-        entries["link"] = link_entries(extract.link_hosts)
-    hits = await together(each.holds_any(entries[each.settings.of]) for each in lists)
-    return [each.settings for each, is_hit in zip(lists, hits, strict=True) if is_hit]
+    address = _address(client)
+    entries = {"client": [Entry.of(address)] if address else []}
+    if any(dnsbl.settings.of == "link" for dnsbl in lists):
+        entries["link"] = _link_entries(extract.link_hosts)
+    hits = await together(dnsbl.holds_any(entries[dnsbl.settings.of]) for dnsbl in lists)
+    return [dnsbl.settings for dnsbl, is_hit in zip(lists, hits, strict=True) if is_hit]

@@ -16,6 +16,7 @@ from spamfilter.auth import limits, transport
 from spamfilter.config.dns import Dns
 from spamfilter.metrics import QUERIES
 
+_T = TypeVar("_T")
 Question = tuple[str, str]  # the name and the record type
 Records = tuple[str, ...] | None  # None after a temporary failure; empty if there are none
 
@@ -102,12 +103,7 @@ class Queries:
         return await self._resolver.lookup(question, self.seconds_left, is_urgent)
 
 
-# Runs lookups side by side.
-
-_T = TypeVar("_T")
-
-
 async def together(lookups: Iterable[Awaitable[_T]]) -> list[_T]:
-    """Like `asyncio.gather`. Most messages have one of each kind, which needs no task."""
-    every = list(lookups)
-    return await asyncio.gather(*every) if len(every) > 1 else [await one for one in every]
+    """Like `asyncio.gather`, but a single lookup, which is the usual case, costs no task."""
+    pending = list(lookups)
+    return await asyncio.gather(*pending) if len(pending) > 1 else [await one for one in pending]

@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 
 def servers_of(resolver: str) -> list[Server]:
-    """Takes `dns.resolver`."""
+    """`resolver` is the value of the setting `dns.resolver`."""
     if resolver != SYSTEM:
         return [parse_resolver(resolver)]
     try:

@@ -32,10 +32,11 @@ from spamfilter.config.settings import ModelOptions
 READY_MESSAGES = 20  # of each class, before any mail is marked
 _CALIBRATE_FROM = 3  # messages of each class; earlier scores mean nothing
 _CALIBRATE_ABOVE = 0.25  # importance; a report that counts for less is likely wrong
-CORRECTION_REPEATS = 3.0  # a correction also stands for the like mistakes that nobody reported
+CORRECTION_REPEATS = 3.0  # a correction also stands for similar mistakes that nobody reported
 _UNSORTED_IMPORTANCE = 0.2  # of good mail as an example of no category
 _INFERRED, _STATED, _STATED_FOR_ALL = 1, 2, 3  # the strengths of a label
-# For samples. Each was chosen from a few values by `benchmarks.feedback` or `benchmarks.day_one`.
+# How a sample's label is guessed. Each value was chosen from a few by `benchmarks.feedback` or
+# `benchmarks.day_one`.
 SPAM_FROM, HAM_UP_TO = 5.0, -2.0  # points
 SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
 SAMPLE_IMPORTANCE = 0.3

@@ -1,4 +1,8 @@
-"""Why a message got its score: each learner's part and the tokens that weighed most."""
+"""Why a message got its score: each learner's part and the tokens that weighed most.
+
+`Reasons` are cheap enough to keep for every message. An `Explanation` weighs every token, at ten
+times the cost.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -13,9 +17,6 @@ from spamfilter.classifier.likeness import Vocabulary
 from spamfilter.classifier.tokens import Group, tokens
 from spamfilter.classifier.words import STOP_WORDS
 from spamfilter.mail.extract import Extract
-
-# The main reasons are cheap enough to keep for every message. `explain`, below them, weighs every
-# token, at ten times the cost.
 
 _WORDS_KEPT = 5  # of each sign
 _WORD_BYTES = 40  # a longer one is no word to a reader
@@ -42,6 +43,16 @@ class Reasons(NamedTuple):
     link_scores: Sequence[float] = ()  # what each link domain added to the learner's score
 
 
+Weights = list[tuple[str, float]]
+
+
+class Explanation(NamedTuple):
+    parts: Weights  # in points; they add up to the model's score
+    tokens: Weights  # in points, the heaviest of each sign, from highest to lowest
+    categories: Weights  # each one's score, the best first
+    category_tokens: Weights  # that speak most for the best category
+
+
 def parts_of_score(classifier: Classifier, weighing: Weighing) -> list[float]:
     scale = classifier.calibration.points_per_score
     parts = (*weighing.parts, weighing.unpadded - weighing.score)
@@ -51,7 +62,7 @@ def parts_of_score(classifier: Classifier, weighing: Weighing) -> list[float]:
 def telling_words(
     features: Features, weighing: Weighing, vocabulary: Vocabulary
 ) -> tuple[list[str], list[str]]:
-    """Those that speak for spam, and for good mail."""
+    """The words that speak most for spam, and those that speak most for good mail."""
     scores = weighing.scores_at(places_of(features, "text", vocabulary.hashes), Group.TEXT)
     order, listed = scores.argsort().tolist(), scores.tolist()
 
@@ -73,16 +84,6 @@ def link_scores(features: Features, weighing: Weighing, domains: Sequence[str]) 
     places = places_of(features, "host", token_hashes([domain.encode() for domain in domains]))
     scores: list[float] = weighing.scores_at(places, Group.STYLE).tolist()
     return scores
-
-
-Weights = list[tuple[str, float]]
-
-
-class Explanation(NamedTuple):
-    parts: Weights  # in points; they add up to the model's score
-    tokens: Weights  # in points, the heaviest of each sign, from highest to lowest
-    categories: Weights  # each one's score, the best first
-    category_tokens: Weights  # that speak most for the best category
 
 
 def explain(classifier: Classifier, extract: Extract, example: Example, count: int) -> Explanation:
@@ -109,10 +110,8 @@ def explain(classifier: Classifier, extract: Extract, example: Example, count: i
     categories = [(name, score) for score, name in classifier.categories.ranked(example.features)]
     category_tokens: Weights = []
     if categories:
-        learner, features = (
-            classifier.categories.learners[categories[0][0]],
-            narrowed(example.features),
-        )
+        learner = classifier.categories.learners[categories[0][0]]
+        features = narrowed(example.features)
         weights = np.add(*learner.contributions(features, learner.weigh(features)))
         category_tokens = heaviest(weights.clip(0))
     return Explanation(parts, heaviest(scale * (linear + bayes)), categories, category_tokens)

@@ -1,4 +1,4 @@
-"""Hashes tokens into the slots of a table of fixed size."""
+"""Turns an extract into an `Example`, whose tokens are hashed into the slots of a fixed table."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -29,6 +29,7 @@ _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 _SCRAMBLE_FIRST = np.uint64(0xC2B2AE3D27D4EB4F)
 _TEXT_BANDS = np.arange(Group.TEXT, BANDS, dtype=np.uint32).repeat(WORDS_PER_BAND)
 _IS_PAIRED = np.array([group in PAIRED for group in Group])
+_FIRST_WORDS = 200
 
 
 class Features(NamedTuple):
@@ -43,6 +44,48 @@ class Features(NamedTuple):
     counts: NDArray[np.intp] | None = None  # only if asked for
 
 
+class Example(NamedTuple):
+    """Everything that the model needs of a message, worked out once."""
+
+    features: Features
+    sender: Sender
+    content: bytes  # a digest that is the same when the same thing is sent again
+    first_words: bytes = b""  # of the subject and the text, joined by spaces to save memory
+
+
+def prepare(
+    extract: Extract, options: ModelOptions, authentication: Authentication = UNCHECKED
+) -> Example:
+    sender = read_sender(extract.headers, options.trusted_servers, authentication)
+    runs, outline = tokens(extract, sender, options)
+    first_words = b" ".join(runs[-1][2][:_FIRST_WORDS])
+    slots = features(runs, outline, options.counts)
+    return Example(slots, sender, _content_digest(extract, sender), first_words)
+
+
+def example_of(mail: Report | Sample, options: ModelOptions) -> Example:
+    """A report whose text has expired gives the features that were kept in its place."""
+    example = prepare(mail.extract, options, mail.authentication)
+    if mail.features:
+        return example._replace(features=unpacked(mail.features), content=mail.message)
+    return example
+
+
+def without_text(report: Report, options: ModelOptions) -> Report:
+    """Keeps only the features. They still teach, but no longer override a message or sender."""
+    kept = packed(example_of(report, options).features)
+    return replace(report, extract=Extract(), authentication=UNCHECKED, network="", features=kept)
+
+
+def _content_digest(extract: Extract, sender: Sender) -> bytes:
+    subjects = [value for name, value in extract.headers if name == "subject"]
+    targets = [target for target, _ in extract.links]
+    content = [sender.address, *subjects, extract.text, *targets, *extract.attachments]
+    if extract.attachments_digest:
+        content.append(extract.attachments_digest)
+    return xxh3_128_digest("\0".join(content).encode())
+
+
 def features(runs: list[Run], outline: bytes, with_counts: bool = False) -> Features:
     keys, _ = _keys(runs, outline)
     keys.sort()
@@ -54,9 +97,9 @@ def features(runs: list[Run], outline: bytes, with_counts: bool = False) -> Feat
     return Features(distinct >> _BAND_BITS, (distinct + 1) & (BANDS - 1), counts)
 
 
-def packed(found: Features) -> bytes:
+def packed(features: Features) -> bytes:
     """Each slot with its group. Where in the text a word stood is left out."""
-    keys = found.slots << _BAND_BITS | found.bands.clip(max=Group.TEXT)
+    keys = features.slots << _BAND_BITS | features.bands.clip(max=Group.TEXT)
     return bytes(keys.astype("<u4"))
 
 
@@ -69,10 +112,10 @@ def token_hashes(words: Sequence[bytes]) -> NDArray[np.uint64]:
     return np.fromiter(map(xxh3_64_intdigest, words), np.uint64, len(words))
 
 
-def places_of(found: Features, namespace: str, hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
+def places_of(features: Features, namespace: str, hashes: NDArray[np.uint64]) -> NDArray[np.intp]:
     """Where these tokens, which the message must have, lie among its features."""
     slots = (hashes ^ np.uint64(_namespace_hash(namespace))) * _SCRAMBLE >> 64 - SLOT_BITS
-    return found.slots.searchsorted(slots.view(np.intp))
+    return features.slots.searchsorted(slots.view(np.intp))
 
 
 def slot_names(runs: list[Run], outline: bytes) -> dict[int, str]:
@@ -102,10 +145,10 @@ def _keys(runs: list[Run], outline: bytes) -> tuple[NDArray[np.uint32], NDArray[
     pairs = (hashes[:-1] * _SCRAMBLE_FIRST + hashes[1:]).compress(is_pair)
     # Overlapping eight-byte windows, one byte apart.
     grams = np.ndarray((_gram_count(outline),), "<u8", outline, strides=(1,)) & _GRAM_MASK
-    every = np.concatenate((hashes, pairs, grams))
-    every *= _SCRAMBLE
-    every >>= 64 - SLOT_BITS
-    keys = every.astype(np.uint32)
+    mixed = np.concatenate((hashes, pairs, grams))
+    mixed *= _SCRAMBLE
+    mixed >>= 64 - SLOT_BITS
+    keys = mixed.astype(np.uint32)
     keys <<= _BAND_BITS
     every_band = np.concatenate(
         (bands, bands[1:].compress(is_pair), np.full(len(grams), Group.OUTLINE.value, np.uint32))
@@ -123,48 +166,3 @@ def _gram_count(outline: bytes) -> int:
 @lru_cache(maxsize=4096)
 def _namespace_hash(namespace: str) -> int:
     return xxh3_64_intdigest(namespace.encode(), seed=1)
-
-
-# Everything that the model needs of a message, worked out once.
-
-_FIRST_WORDS = 200
-
-
-class Example(NamedTuple):
-    features: Features
-    sender: Sender
-    content: bytes  # a digest that is the same when the same thing is sent again
-    first_words: bytes = b""  # of the subject and the text, joined by spaces to save memory
-
-
-def prepare(
-    extract: Extract, options: ModelOptions, authentication: Authentication = UNCHECKED
-) -> Example:
-    sender = read_sender(extract.headers, options.trusted_servers, authentication)
-    runs, outline = tokens(extract, sender, options)
-    first_words = b" ".join(runs[-1][2][:_FIRST_WORDS])
-    slots = features(runs, outline, options.counts)
-    return Example(slots, sender, _content_digest(extract, sender), first_words)
-
-
-def example_of(mail: Report | Sample, options: ModelOptions) -> Example:
-    """Also of a report whose text has expired."""
-    example = prepare(mail.extract, options, mail.authentication)
-    if mail.features:
-        return example._replace(features=unpacked(mail.features), content=mail.message)
-    return example
-
-
-def without_text(report: Report, options: ModelOptions) -> Report:
-    """Still teaches the learner, but no longer settles a message or a sender."""
-    kept = packed(example_of(report, options).features)
-    return replace(report, extract=Extract(), authentication=UNCHECKED, network="", features=kept)
-
-
-def _content_digest(extract: Extract, sender: Sender) -> bytes:
-    subjects = [value for name, value in extract.headers if name == "subject"]
-    targets = [target for target, _ in extract.links]
-    content = [sender.address, *subjects, extract.text, *targets, *extract.attachments]
-    if extract.attachments_digest:
-        content.append(extract.attachments_digest)
-    return xxh3_128_digest("\0".join(content).encode())

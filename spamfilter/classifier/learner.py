@@ -15,12 +15,12 @@ mean of the log-ratios, in which strong opinions weigh most. Neither grows with 
 features, so a long header or text cannot drown the other groups. A clear example scores about 1
 if it is positive (spam), and about -1 if it is negative.
 
-Salt. A spammer adds what good mail has, to pull the score down. Where the tuning `expects_padding`,
-three things work against that:
+Padding. A spammer adds what good mail has, to pull the score down. Where the tuning
+`expects_padding`, three things work against that:
 - A feature of the UNSHOWN group counts only if it speaks for spam, and constants stand for the
   group's sum(x^2) and sum(|r|). So a further feature cannot lower the score, even by diluting it.
-- `Weighing.unpadded` is the score with padding in the text ignored: see `padding`.
-- Bayes counts each feature of a long example for less, so that a salted one teaches no more.
+- `Weighing.unpadded` is the score with padding in the text ignored: see `padding_gain`.
+- Bayes counts each feature of a long example for less, so that a padded one teaches no more.
 
 Learning. Bayes counts the example's features. The linear learner's rule (see `linear`) is given the
 scaled values and the score of both learners together, so it corrects only what is left wrong. A
@@ -44,29 +44,7 @@ from spamfilter.classifier.linear import Floats
 from spamfilter.classifier.tokens import Group
 from spamfilter.config.settings import ModelOptions
 
-# Multinomial Naive Bayes with a Dirichlet prior.
-
 Doubles = NDArray[np.float64]
-
-
-def log_ratios(
-    negative: Floats, positive: Floats, negative_total: float, positive_total: float, prior: float
-) -> Floats:
-    """log P(feature | positive) / P(feature | negative), from each class's counts.
-
-    A feature's prior count is divided between the classes in proportion to their totals. An
-    unseen feature then says nothing, however unequal the classes are.
-    """
-    share = (positive_total + 1) / (negative_total + positive_total + 2)
-    ratios = positive * (1 / share) + prior
-    ratios /= negative * (1 / (1 - share)) + prior
-    return np.log(ratios, out=ratios)
-
-
-# The values that a learner is tuned by.
-#
-# They are round numbers whose first search was not recorded. `benchmarks.tuning` searches around
-# them for better ones. ROUTE's length for spam is kept short, so that borrowed fields buy little.
 
 
 class Tuning(NamedTuple):
@@ -76,9 +54,11 @@ class Tuning(NamedTuple):
     slack: float  # of the combined learner's rule: see `linear.AROW_SLACK`
     group_lengths: tuple[float, ...]  # in the order of `Group`; the squares add up to about one
     drift_allowed: float  # see `Learner.drift`
-    expects_padding: bool  # whether senders try to pull the score down; see `learner`
+    expects_padding: bool  # whether senders try to pull the score down; see the top of this file
 
 
+# Round numbers whose first search was not recorded. `benchmarks.tuning` searches around them.
+# ROUTE's length is kept short, so that fields copied from good mail gain a spammer little.
 SPAM_TUNING = Tuning(
     prior=0.15,
     bayes_share=0.5,
@@ -131,6 +111,15 @@ UNSHOWN_SQUARED_LENGTH = 2000.0  # stands for sum(x^2), as of a few hundred feat
 UNSHOWN_OPINIONS = 500.0  # stands for sum(|r|), likewise
 UNSHOWN_MOST = 0.15  # that the group adds to a score: good bulk mail is full of markup too
 FULL_FEATURES = 600  # an example with more features counts for less in Bayes
+
+# For `padding_gain`. Chosen from a few values each, by `benchmarks.padding` and the accuracy on
+# clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
+END_DOUBT = 0.05  # a clear spam scores about 1
+FRONT_DOUBT = 0.48
+LEAST_PADDING_BANDS = 8
+LEAST_START_BANDS = 2
+LEAST_END_BANDS = 4
+PASSAGE_BANDS = 6
 
 _UNSHOWN, _TEXT = int(Group.UNSHOWN), int(Group.TEXT)
 _FIRST_BANDS = np.arange(len(Group))  # of each group; the text has all the bands from its own on
@@ -209,9 +198,9 @@ class Learner:
         gain = 0.0
         if self._tuning.expects_padding:
             unshown = (features.bands == _UNSHOWN).nonzero()
-            each = terms[_DOT_PRODUCT][unshown] * linear_scales[_UNSHOWN]
-            each += terms[_WEIGHTED_RATIOS][unshown] * bayes_scales[_UNSHOWN]
-            parts[_UNSHOWN] = each @ _counted_shares(each)
+            scores = terms[_DOT_PRODUCT][unshown] * linear_scales[_UNSHOWN]
+            scores += terms[_WEIGHTED_RATIOS][unshown] * bayes_scales[_UNSHOWN]
+            parts[_UNSHOWN] = scores @ _counted_shares(scores)
             gain = padding_gain(by_band[:, _TEXT:], self._text_scores)
         listed = parts.tolist()
         score = sum(listed)
@@ -275,35 +264,37 @@ class Learner:
         )
 
 
+def log_ratios(
+    negative: Floats, positive: Floats, negative_total: float, positive_total: float, prior: float
+) -> Floats:
+    """log P(feature | positive) / P(feature | negative), from each class's counts.
+
+    This is multinomial Naive Bayes with a Dirichlet prior. A feature's prior count is divided
+    between the classes in proportion to their totals. An unseen feature then says nothing, however
+    unequal the classes are.
+    """
+    share = (positive_total + 1) / (negative_total + positive_total + 2)
+    ratios = positive * (1 / share) + prior
+    ratios /= negative * (1 / (1 - share)) + prior
+    return np.log(ratios, out=ratios)
+
+
 def _counted_shares(unshown: Doubles) -> Doubles:
     """How much of each unshown feature's score counts: none if negative, UNSHOWN_MOST in all."""
     is_against = unshown > 0
     return np.where(is_against, UNSHOWN_MOST / max(float(unshown @ is_against), UNSHOWN_MOST), 0.0)
 
 
-# Finds out how much a text's score is pulled down by padding: good words put around a spam.
-#
-# The text is cut into bands of a few words. Running totals over the bands give the score of any
-# stretch of it by one subtraction. The stretches tried are every start of the text, every end, and
-# every passage of PASSAGE_BANDS in between. The best of them stands for the text, if it scores
-# higher than the whole text by more than the doubt of its cuts.
-#
-# Good mail has passages that look like spam too, above all at the end, where footers and
-# advertisements are. So cutting off the front is doubted much more than cutting off the end.
-
-
-# Chosen from a few values each, by `benchmarks.padding` and the accuracy on clean mail. Less doubt,
-# or shorter stretches, catch more padded spam and mark more good mail.
-END_DOUBT = 0.05  # a clear spam scores about 1
-FRONT_DOUBT = 0.48
-LEAST_PADDING_BANDS = 8
-LEAST_START_BANDS = 2
-LEAST_END_BANDS = 4
-PASSAGE_BANDS = 6
-
-
 def padding_gain(band_sums: Doubles, score_of: Callable[[Doubles], Doubles]) -> float:
-    """What the text's score gains if its padding is ignored; 0 if it has none.
+    """What the text's score gains if padding, good words put around a spam, is ignored.
+
+    The text is cut into bands of a few words. Running totals over the bands give the score of any
+    stretch by one subtraction. The stretches tried are every start of the text, every end, and
+    every passage of PASSAGE_BANDS in between. The best of them stands for the text, if it scores
+    higher than the whole text by more than a penalty for its cuts, the doubt.
+
+    Good mail has passages that look like spam too, above all at the end, where footers and
+    advertisements are. So cutting off the front is doubted much more than cutting off the end.
 
     `band_sums` has a column for each band, and `score_of` scores each column of such sums.
     """

@@ -9,6 +9,10 @@ Words with a digit never count. There are two ways to be alike:
   same link domains and files. An estimate cannot serve here, since one word is much of the text.
   Which words are names is a guess, so there are two readings, and a digest of each.
 
+A sketch is a few bytes from which the likeness of two sets is estimated (MinHash). Each of 64 hash
+functions picks the member with the lowest hash. Two sets pick the same member with a probability
+equal to their Jaccard similarity: the share of their members that both have.
+
 The history stores these fingerprints, so a change here hides older rows from `history --like`.
 """
 
@@ -31,15 +35,33 @@ from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import first_values
 
-# A few bytes from which the likeness of two sets of features can be estimated (MinHash).
-#
-# Each of 64 hash functions picks the feature with the lowest hash. Two sets pick the same feature
-# with a probability equal to their Jaccard similarity: the share of their features that both have.
-
 HASHES = 64
 SKETCH_BYTES = HASHES // 2
 _CHANCE = 1 / 16  # that four bits of two different picks agree
 _MULTIPLIERS = np.array([xxh3_64_intdigest(bytes([n])) >> 32 | 1 for n in range(HASHES)], "u4")
+
+# `benchmarks.history likeness` measures these. A text of 25 words in which five are names is
+# still found 99 times in 100.
+ALIKE, _OPENINGS_ALIKE = 0.55, 0.4
+_WORDS_TO_SKETCH = 10  # all these limits count distinct words
+_SHORT_WORDS, _SHORT_CHARACTERS = 40, 2000  # with more words, names no longer upset a sketch
+_WORDS_FOR_ANY_SENDER = 3  # strangers write "thanks" or "call me" without being a campaign
+# With fewer other words, a capitalised one may be the whole point: "See you on Monday".
+_WORDS_AROUND_A_NAME, _WORDS_AROUND_A_NAME_WITH_LINK = 6, 3
+_WORDS_IN_A_NAME = 3
+_MOST_LEFT_OUT = 8  # a sender writes the names, and must not make any text pass for another
+_RECIPIENTS_READ = 10
+
+_HAS_DIGIT = re.compile(rb"\d").search
+_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
+_CLAUSE = re.compile(r"([^,.:;!?\n]+)(,?)")
+_TOKEN = re.compile(r"[^\s\x00-/:-@\[-`{-~\u2019]+")  # so an apostrophe ends a name
+_GREETING = re.compile("hi|hello|hey|dear|attn|hallo|hola|bonjour|ciao|ol[aá]|hej", re.I).fullmatch
+_ANSWER = re.compile("yes|no|ok|okay|sure|sorry|thanks|please", re.I).fullmatch
+
+GROUPS = 40_000  # of near-copies, that the model remembers
+GROUP_BYTES = 2 * SKETCH_BYTES
+_PICKS_PER_BAND = 5
 
 
 def _picks(features: NDArray[np.integer[Any]]) -> NDArray[np.uint32]:
@@ -61,30 +83,6 @@ def similarity(first: bytes, second: bytes) -> float:
 
 def picks_agreeing_at(least_similarity: float) -> float:
     return HASHES * (least_similarity * (1 - _CHANCE) + _CHANCE)
-
-
-# `benchmarks.history likeness` measures these. A text of 25 words in which five are names is
-# still found 99 times in 100.
-ALIKE, _OPENINGS_ALIKE = 0.55, 0.4
-_WORDS_TO_SKETCH = 10  # distinct ones, as in all these limits
-_SHORT_WORDS, _SHORT_CHARACTERS = 40, 2000  # with more words, names no longer upset a sketch
-_WORDS_FOR_ANY_SENDER = 3  # strangers write "thanks" or "call me" without being a campaign
-# With fewer other words, a capitalised one may be the whole point: "See you on Monday".
-_WORDS_AROUND_A_NAME, _WORDS_AROUND_A_NAME_WITH_LINK = 6, 3
-_WORDS_IN_A_NAME = 3
-_MOST_LEFT_OUT = 8  # a sender writes the names, and must not make any text pass for another
-_RECIPIENTS_READ = 10
-
-_HAS_DIGIT = re.compile(rb"\d").search
-_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
-_CLAUSE = re.compile(r"([^,.:;!?\n]+)(,?)")
-_TOKEN = re.compile(r"[^\s\x00-/:-@\[-`{-~\u2019]+")  # so an apostrophe ends a name
-_GREETING = re.compile("hi|hello|hey|dear|attn|hallo|hola|bonjour|ciao|ol[aá]|hej", re.I).fullmatch
-_ANSWER = re.compile("yes|no|ok|okay|sure|sorry|thanks|please", re.I).fullmatch
-
-GROUPS = 40_000  # that the model remembers
-GROUP_BYTES = 2 * SKETCH_BYTES
-_PICKS_PER_BAND = 5
 
 
 class Vocabulary(NamedTuple):
@@ -169,7 +167,7 @@ def _without_names(
     text = f"{fields.get('subject', '')}\n{extract.text}"[:_SHORT_CHARACTERS]
     text = _ADDRESS.sub(" ", text)
     words = [(token, word) for token in _TOKEN.findall(text) for word in _words(token)]
-    every = [word for _, word in words]
+    all_words = [word for _, word in words]
     sender = example.sender
     people = [fields.get("to", ""), *recipients[:_RECIPIENTS_READ], sender.name]
     people.append(sender.address.partition("@")[0])
@@ -181,7 +179,7 @@ def _without_names(
     if len(set(second)) < (_WORDS_AROUND_A_NAME_WITH_LINK if has_link else _WORDS_AROUND_A_NAME):
         second = [word for token, word in words if token not in addressed]
     return [
-        kept if kept and len(set(every) - set(kept)) <= _MOST_LEFT_OUT else every
+        kept if kept and len(set(all_words) - set(kept)) <= _MOST_LEFT_OUT else all_words
         for kept in (first, second)
     ]
 
@@ -215,6 +213,8 @@ def _words(text: str) -> list[bytes]:
 
 
 class Given(IntFlag):
+    """The labels that a message has been given: stated by a person, or inferred by us."""
+
     INFERRED_HAM = 1
     INFERRED_SPAM = 2
     STATED_HAM = 4

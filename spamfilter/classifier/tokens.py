@@ -62,6 +62,16 @@ _SIGNATURE_FIELDS = ("signature", "-seal")
 # Base64 or hex as long as a SHA-1 digest in hex, or longer: an ID that will not come again.
 _RANDOM_STRING = re.compile(r"(?<![A-Za-z0-9+/=_-])[A-Za-z0-9+/=_-]{40,}")
 _CONNECTION = re.compile(r"from \S+ (?:\([^)]*\))?")
+_SIGNATURE_TAG = re.compile(r";\s*([acds])=([^;]*)")
+_LINK_PATH_CHARACTERS = 1000
+_HOST_IN_TEXT = re.compile(r"(?<![\w.-])(?:[a-z0-9-]+\.)+[a-z]{2,}")
+
+
+class LinkTokens(NamedTuple):
+    hosts: set[str]  # with their registered domains and endings
+    domains: set[str]  # the registered domains alone
+    paths: str
+    traits: list[str]
 
 
 def tokens(extract: Extract, sender: Sender, options: ModelOptions) -> tuple[list[Run], bytes]:
@@ -72,7 +82,7 @@ def tokens(extract: Extract, sender: Sender, options: ModelOptions) -> tuple[lis
     links = link_tokens(extract)
     runs = _header_runs(extract, options)
     runs += [
-        (Group.SENDER, "sender", _encoded(sender_traits(extract, sender, links.domains))),
+        (Group.SENDER, "sender", _encoded(_sender_traits(extract, sender, links.domains))),
         (Group.SENDER, "link", _encoded(links.traits)),
         (Group.STYLE, "style", _style(text[:_STYLE_BYTES])),
         (Group.STYLE, "host", _encoded(links.hosts)),
@@ -109,7 +119,7 @@ def _header_runs(extract: Extract, options: ModelOptions) -> list[Run]:
         elif name in _RESULT_FIELDS:
             continue
         elif name.endswith(_SIGNATURE_FIELDS):
-            tags = [text for _, text in SIGNATURE_TAG.findall(f";{value}")]
+            tags = [text for _, text in _SIGNATURE_TAG.findall(f";{value}")]
             runs.append((_ROUTE, name, _field_words(" ".join(tags))))
         else:
             runs.append((_ROUTE, name, _field_words(_without_random_strings(value))))
@@ -142,12 +152,12 @@ def _without_repeats(outline: bytes) -> bytes:
 
 def _style(text: bytes) -> list[bytes]:
     """All-caps words, emoticons, and the shapes of numbers: $99.99, 999-999-9999, 99/99/9999."""
-    found = {
+    shapes = {
         *text.translate(SHAPES).split(),
         *filter(bytes.isupper, text.translate(CASED_WORDS).split()),
     }
     # The shapes hold the emoticons that have no letter.
-    return [*found, *(emoticon for emoticon in (b":D", b":P", b":-D", b":-P") if emoticon in text)]
+    return [*shapes, *(emoticon for emoticon in (b":D", b":P", b":-D", b":-P") if emoticon in text)]
 
 
 def _hidden_tokens(hidden: str) -> list[bytes]:
@@ -161,20 +171,6 @@ def _encoded(texts: Iterable[str]) -> list[bytes]:
     return list(map(str.encode, texts))
 
 
-# Tokens for who a message claims to be from, where its links lead, and what does not fit.
-
-SIGNATURE_TAG = re.compile(r";\s*([acds])=([^;]*)")
-_LINK_PATH_CHARACTERS = 1000
-_HOST_IN_TEXT = re.compile(r"(?<![\w.-])(?:[a-z0-9-]+\.)+[a-z]{2,}")
-
-
-class LinkTokens(NamedTuple):
-    hosts: set[str]  # with their registered domains and endings
-    domains: set[str]  # the registered domains alone
-    paths: str
-    traits: list[str]
-
-
 def link_tokens(extract: Extract) -> LinkTokens:
     links = [(*_host_and_path(url), shown) for url, shown in extract.links]
     links += [(*_host_and_path(url), "") for url in extract.redirects]
@@ -186,7 +182,8 @@ def link_tokens(extract: Extract) -> LinkTokens:
     return LinkTokens(hosts | domains | endings, domains, paths, list(_link_traits(links)))
 
 
-def sender_traits(extract: Extract, sender: Sender, link_domains: set[str]) -> Iterator[str]:
+def _sender_traits(extract: Extract, sender: Sender, link_domains: set[str]) -> Iterator[str]:
+    """Who the message claims to be from, and what does not fit that."""
     if not sender.address:
         return
     domain = registered_domain(sender.domain)
@@ -204,7 +201,7 @@ def sender_traits(extract: Extract, sender: Sender, link_domains: set[str]) -> I
         if field in ("reply-to", "message-id"):
             other = split_mailbox(value)[1].rpartition("@")[2]
         elif field == "dkim-signature":
-            other = dict(SIGNATURE_TAG.findall(f";{value}")).get("d", "").strip().lower()
+            other = dict(_SIGNATURE_TAG.findall(f";{value}")).get("d", "").strip().lower()
         else:
             continue
         others.setdefault(field, set()).add(registered_domain(other))
@@ -223,9 +220,8 @@ def _link_traits(links: list[tuple[str, str, str]]) -> Iterator[str]:
         if is_ip_address(host):
             yield "numeric host"
         if "." in shown and (named := _HOST_IN_TEXT.findall(shown.lower())):
-            yield _compared(
-                "shown host", registered_domain(host), set(map(registered_domain, named))
-            )
+            domains = set(map(registered_domain, named))
+            yield _compared("shown host", registered_domain(host), domains)
 
 
 def _host_and_path(url: str) -> tuple[str, str]:

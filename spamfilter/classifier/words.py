@@ -40,6 +40,7 @@ _LATIN = re.compile("[A-Za-z\u1d00-\u1d7f]")  # with the block of the small capi
 _CACHED_BYTES = 40
 # A Korean syllable has three letters. U+FDFA has 18, and would multiply the work of a scan.
 _MOST_EXPANSION = 3
+_DIRECTION_MARK = "\u200e"  # Unicode's list of confusables puts it around right-to-left letters
 
 STOP_WORDS = frozenset(
     b"a about an and are as at be been but by for from had has have he her his i if in is it its "
@@ -93,7 +94,7 @@ def _fold_character(char: str) -> str:
 def _undisguised(word: str) -> bytes:
     if word.isascii():
         return word.encode()
-    if _LATIN.search(word) and (latin := word.translate(look_alikes())).isascii():
+    if _LATIN.search(word) and (latin := word.translate(_look_alikes())).isascii():
         return latin.encode()
     return word.lower().encode()
 
@@ -105,8 +106,8 @@ def prose_words(data: bytes, options: ModelOptions) -> list[bytes]:
     words: list[bytes] = []
     # The split gives plain text, a negation, the text that it governs, plain text, and so on.
     for index, piece in enumerate(_NEGATED.split(data)):
-        found = _reduced(piece, options)
-        words += [b"NOT_" + word for word in found] if index % 3 == 2 else found
+        reduced = _reduced(piece, options)
+        words += [b"NOT_" + word for word in reduced] if index % 3 == 2 else reduced
     return words
 
 
@@ -125,14 +126,12 @@ def _stemmer() -> Callable[[list[bytes]], list[bytes]]:
     return stem
 
 
-# The letters of other scripts that look like ASCII ones, by Unicode's list of confusables.
-
-_DIRECTION_MARK = "\u200e"  # the list puts it around right-to-left letters
-
-
 @cache
-def look_alikes() -> dict[int, str]:
-    """For `str.translate`. One letter stands for one letter, so no word grows."""
+def _look_alikes() -> dict[int, str]:
+    """For `str.translate`: the letters that look like ASCII ones, by Unicode's list of confusables.
+
+    One letter stands for one letter, so no word grows.
+    """
     # The package's own loader parses all of this file, and keeps 9 MB for good.
     source = files("confusable_homoglyphs").joinpath("confusables.json").read_bytes()
     entries = msgspec.json.decode(source, type=dict[str, msgspec.Raw])

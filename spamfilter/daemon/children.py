@@ -19,6 +19,12 @@ Beat = Callable[[], None]
 
 _HEARTBEAT = HeldCell()  # when each process last showed that it is alive
 
+# Whether the daemon is fit to take mail: for the supervisor, /readyz and the metrics.
+HAS_MODEL = Cell()  # set by the learning process
+IS_SERVING = Cell()  # set by the supervisor
+metrics.MODEL_LOADED.show(HAS_MODEL)
+metrics.SERVING.show(IS_SERVING)
+
 
 @dataclass
 class Child:
@@ -67,7 +73,7 @@ def spawn(role: str, row: int, main: Callable[[Beat], None]) -> Child:
 
 
 def is_told_to_stop(seconds: float) -> bool:
-    """Waits so long for SIGTERM, in a process that keeps it blocked."""
+    """Waits this long for SIGTERM, in a process that keeps it blocked."""
     return signal.sigtimedwait({signal.SIGTERM}, seconds) is not None
 
 
@@ -79,12 +85,3 @@ def beat_and_wait(beat: Beat, seconds: float) -> bool:
 def allow_termination() -> None:
     """A terminal's Ctrl-C and hang-up stay blocked: the supervisor decides what they mean."""
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
-
-
-# Whether the daemon is fit to take mail: for the supervisor, /readyz and the metrics.
-
-HAS_MODEL = Cell()  # set by the learning process
-IS_SERVING = Cell()  # set by the supervisor
-
-metrics.MODEL_LOADED.show(HAS_MODEL)
-metrics.SERVING.show(IS_SERVING)

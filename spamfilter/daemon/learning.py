@@ -31,6 +31,10 @@ LIVE_SECONDS = 5
 CLOCK_SECONDS = 60
 _NICENESS = 10  # mail comes first
 
+# How many marked and passed messages the ledger has counted. This outlasts the learning process, so
+# that one started after a crash or a reload counts nothing twice.
+_STORED = (Cell(), Cell())
+
 
 def run_learning(config: Config, beat: Beat) -> None:
     os.nice(_NICENESS)
@@ -48,7 +52,7 @@ class _Learning:
         self._beat = beat
         self._trainer = Trainer(config)
         self._watchers = [Watcher(config, new_source) for new_source in all_sources(config)]
-        self._traffic = TrafficRecorder()
+        self._traffic = _TrafficRecorder()
         self._fault = RetriedFault("learning waits")
         self._rebuild_reason = ""
         self._settings = setting_digests(config)
@@ -85,7 +89,7 @@ class _Learning:
                 self._trainer.seal()
             if now >= next_live:
                 self._traffic.record(ledger)
-                publish_live_accuracy(ledger)
+                _publish_live_accuracy(ledger)
                 next_live = now + LIVE_SECONDS
             if now >= last_clock + CLOCK_SECONDS:
                 advance_clock(ledger, time.time(), now - last_clock)
@@ -125,9 +129,9 @@ class _Learning:
         unreadable: dict[str, str] = {}
         counts = dict.fromkeys((watcher.source.kind for watcher in self._watchers), 0)
         for watcher in self._watchers:
-            found = dict(watcher.source.unreadable)
-            unreadable |= found
-            counts[watcher.source.kind] += len(found)
+            of_source = dict(watcher.source.unreadable)
+            unreadable |= of_source
+            counts[watcher.source.kind] += len(of_source)
         for kind, count in counts.items():
             metrics.UNREADABLE.set(kind, to=count)
         faults = (fault.text for fault in (self._fault, *(w.fault for w in self._watchers)))
@@ -136,14 +140,9 @@ class _Learning:
             self._health = health
 
 
-# Carries the workers' counts of verdicts to the ledger, and live accuracy to the metrics.
+class _TrafficRecorder:
+    """Carries the workers' counts of verdicts to the ledger."""
 
-# How much of those counts is in the ledger. It outlasts the learning process, so that one that is
-# started after a crash or a reload counts nothing twice.
-_STORED = (Cell(), Cell())
-
-
-class TrafficRecorder:
     def __init__(self) -> None:
         self._run = secrets.token_hex(8)
         self._hour = live.hour_of(time.time())
@@ -166,7 +165,7 @@ def _stored() -> list[int]:
     return [int(cell.total()) for cell in _STORED]
 
 
-def publish_live_accuracy(ledger: Ledger) -> None:
+def _publish_live_accuracy(ledger: Ledger) -> None:
     accuracy = live.live_accuracy(ledger, time.time())
     for outcome, count in accuracy._asdict().items():
         metrics.LIVE_MESSAGES.set(outcome, to=count)

@@ -37,7 +37,6 @@ from spamfilter.ledger.model_file import refuse_newer_model
 from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
 from spamfilter.logs import log, where
 from spamfilter.mail.domains import registered_domain
-from spamfilter.metrics import declare_lists
 from spamfilter.protocols.smtp.setup import ProxySetup
 
 AUTOMATIC_WORKERS = 8  # at most
@@ -80,7 +79,7 @@ class Supervisor:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         _declare_labels(self._config)
-        preload(self._config)
+        _preload(self._config)
         while self._children or not self._is_stopping:
             if not self._is_stopping:
                 self._fill_roles()
@@ -175,7 +174,7 @@ class Supervisor:
 
     def _end_overdue(self) -> None:
         now = time.monotonic()
-        # At a reload nobody waits, so a worker can hear the next hop out.
+        # Nobody waits for a reload to end, so an old worker may wait for the next hop's last reply.
         grace = FINISH_SECONDS + (0 if self._is_stopping else self._proxy.final_seconds)
         for child in self._children.values():
             if child.retired is None and child.silence > STUCK_SECONDS[child.role]:
@@ -223,7 +222,7 @@ class Supervisor:
 
 def _declare_labels(config: Config) -> None:
     metrics.declare_categories(config.categories)
-    declare_lists(entry.label for entry in config.dns.lists)
+    metrics.declare_lists(entry.label for entry in config.dns.lists)
 
 
 def _refuse_newer_state(config: Config) -> None:
@@ -242,9 +241,6 @@ def _refuse_changes_that_need_a_restart(old: Config, new: Config) -> None:
     for key in ("state_dir", "ledger", "metrics", "listeners"):
         if getattr(old, key) != getattr(new, key):
             raise ConfigProblem(f"a change of {key} needs a restart")
-
-
-# Binds the listening sockets, before any process is forked.
 
 
 def listen(address: Address) -> socket.socket:
@@ -273,20 +269,16 @@ def _listen_unix(path: Path) -> socket.socket:
     return server
 
 
-# Tells systemd how we are: see sd_notify(3).
-
-
 def notify(*assignments: str) -> None:
+    """Tells systemd our state: see sd_notify(3)."""
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
             target = "\0" + address[1:] if address.startswith("@") else address
             channel.sendto("\n".join(assignments).encode(), socket.MSG_DONTWAIT, target)
 
 
-# Loads what several children need before they are forked, so that they share its memory.
-
-
-def preload(config: Config) -> None:
+def _preload(config: Config) -> None:
+    """Loads what several children need before they are forked, so that they share its memory."""
     registered_domain("example.org")  # loads the list of suffixes
     if config.dns.resolver:
         import_module("spamfilter.auth.authenticate")

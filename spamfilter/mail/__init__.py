@@ -1,1 +1,1 @@
-"""Reads a message within fixed budgets, and marks it. Only PDF and TNEF files need a process."""
+"""A message and its envelope: reading them within fixed budgets, and stamping the message."""

@@ -8,18 +8,18 @@ from collections.abc import Iterable, Sequence
 from typing import AnyStr
 
 HEADER_BYTES = 128 * 1024  # of one header block
-MIME_FIELD_BYTES = 100 * 1024  # of one in a longer block; Postfix's header_size_limit
+MIME_FIELD_BYTES = 100 * 1024  # of a MIME field in a longer one; Postfix's header_size_limit
 HEADER_FIELDS = 200  # kept from the message's own header
 FIELD_CHARACTERS = 1000  # kept from one field's value
 PARTS = 1000  # at any depth; what follows them is read as plain text
-PART_HEADER_BYTES = 256 * 1024  # of all parts together; past it, as past PARTS
-DELIMITER_LINES = 100_000  # lines that begin with "--"; past it, as past PARTS
+PART_HEADER_BYTES = 256 * 1024  # of all parts together; the rest is read as plain text
+DELIMITER_LINES = 100_000  # lines that begin with "--"; the rest is read as plain text
 ENCODED_DEPTH = 3  # of attached messages that are themselves in base64 or quoted-printable
 ENCODED_BYTES = 1024 * 1024  # of all such messages together; past it, they are read as text
 TEXT_BYTES = 512 * 1024  # of decoded text and HTML, shared among the parts
 TEXT_CHARACTERS = 20_000  # of visible text kept, which bounds the tokens
 UNSHOWN_BYTES = 32 * 1024  # of the alternatives that a client does not show, shared likewise
-UNSHOWN_HTML_SHARE = 0.125  # of the work that shown HTML may cost, and beside it
+UNSHOWN_HTML_SHARE = 0.125  # of the budget for shown HTML, which unshown HTML gets in addition
 HIDDEN_CHARACTERS = 2000
 MARKUP_CHARACTERS = 2000
 LINKS = 100
@@ -32,7 +32,7 @@ REDIRECTS = 4  # links inside one link
 ATTACHMENTS = 50
 NAME_CHARACTERS = 200  # of the end of a file's name
 ATTACHED_BYTES = 128 * 1024  # of attached text, pages and invitations, shared among them
-ATTACHED_HTML_SHARE = 0.25  # like UNSHOWN_HTML_SHARE, and as ATTACHED_BYTES is of TEXT_BYTES
+ATTACHED_HTML_SHARE = 0.25  # the same for attached HTML; it is ATTACHED_BYTES / TEXT_BYTES
 ATTACHED_CHARACTERS = 1000  # of their text kept, in a message that has text of its own
 ATTACHED_LINKS = 20
 ARCHIVE_ENTRIES = 10_000  # looked at, in all zip files together
@@ -59,7 +59,7 @@ def shared(contents: Iterable[Iterable[bytes]], budget: int) -> list[list[bytes]
     kept: list[list[bytes]] = []
     held = 0
     for blocks in contents:
-        kept.append([without_padding(gathered(blocks, 2 * budget))])
+        kept.append([_without_padding(gathered(blocks, 2 * budget))])
         held += len(kept[-1][0])
         if held > 2 * budget:
             kept, held = _cut_to_shares(kept, budget), budget
@@ -82,14 +82,14 @@ def gathered(blocks: Iterable[bytes], budget: int) -> bytes:
         pieces.append(block)
         size += len(block)
         if size > 2 * budget:
-            pieces = both_ends(without_padding(b"".join(pieces)), budget)
+            pieces = both_ends(_without_padding(b"".join(pieces)), budget)
             size = sum(map(len, pieces))
     if size > budget:
-        pieces = both_ends(without_padding(b"".join(pieces)), budget)
+        pieces = both_ends(_without_padding(b"".join(pieces)), budget)
     return b"".join(pieces)
 
 
-def without_padding(content: bytes) -> bytes:
+def _without_padding(content: bytes) -> bytes:
     """Shrinks long stretches that are blank or only repeat themselves."""
     while len(content) > 4 * _BLOCK_BYTES:
         size = len(content)

@@ -20,12 +20,12 @@ from spamfilter.mail.links import split_text
 from spamfilter.mail.message import Message
 from spamfilter.shared_memory import ROWS
 
-SUSPECTS = 256  # past that, the oldest is forgotten
+_SUSPECTS = 256  # past that, the oldest is forgotten
 _NO_NOTE = bytes(8)  # as long as a hash
 _TAG = re.compile(r"<[^<>]*>")
 
 _notes = mmap.mmap(-1, ROWS * len(_NO_NOTE))
-_suspects = mmap.mmap(-1, SUSPECTS * len(_NO_NOTE))
+_suspects = mmap.mmap(-1, _SUSPECTS * len(_NO_NOTE))
 _deaths = count()
 _own_row = 0
 _reading = threading.Lock()  # a process has one note, so its threads take turns
@@ -40,7 +40,7 @@ def use_row(row: int) -> None:
 def collect_note(row: int) -> None:
     """Called by the supervisor before it gives this row to a new process."""
     if (note := _notes[_slot(row)]) != _NO_NOTE:
-        _suspects[_slot(next(_deaths) % SUSPECTS)] = note
+        _suspects[_slot(next(_deaths) % _SUSPECTS)] = note
         _notes[_slot(row)] = _NO_NOTE
 
 

@@ -19,7 +19,7 @@ _EMPTY_LABELS = ("windows-1252", "replacement")
 # The domain is a hint to expect Western text. Without it, a lone pound sign is read as Polish.
 _DETECTION = Detection(tld="uk", excluded=frozenset(("replacement",)))
 _ESCAPE = 0x1B  # ISO-2022-JP is all ASCII bytes, and switches with this one
-_BASE64_RESTARTS = 10_000  # after padding, in one part; each costs a call
+_BASE64_RESTARTS = 10_000  # after a closing "=", in one part; each costs a call
 _BLOCK_BYTES = 1 << 16  # small enough for the processor's cache
 _ENCODED_WORD = r"=\?([^?\s*]{1,40})[^?\s]{0,20}\?([bBqQ])\?([^?]*)\?="
 _ONE_WORD = re.compile(_ENCODED_WORD)
@@ -58,15 +58,39 @@ def _detected(data: bytes) -> Encoding:
 
 
 def decode_field(value: str, charset: str = "") -> str:
-    """The text of a value from `headers.parse_raw_fields`. `charset` is that of the body."""
+    """The text of a value from `message.parse_raw_fields`. `charset` is that of the body."""
     if not value.isascii() and _NOT_UTF_8.search(value):
         # A body in UTF-8 says nothing about a field that is not.
         value = to_text(raw_bytes(value), "" if charset.startswith("utf") else charset)
-    return decode_words(value)
+    return _decode_words(value)
+
+
+def _decode_words(value: str) -> str:
+    """Decodes the encoded words of RFC 2047."""
+    if "=?" not in value:
+        return value
+    # Words with no useful label are detected together: that is surer, and costs one call.
+    words = _ONE_WORD.findall(value)
+    unlabelled = [_word_bytes(kind, text) for label, kind, text in words if not _declared(label)]
+    return _ADJACENT_WORDS.sub(partial(_decode_adjacent, _detected(b"".join(unlabelled))), value)
+
+
+def _decode_adjacent(detected: Encoding, match: re.Match[str]) -> str:
+    # A character may be split over two words, so words of one charset are decoded together.
+    runs = groupby(_ONE_WORD.findall(match[0]), key=lambda word: _declared(word[0]) or detected)
+    return "".join(
+        _decode(b"".join(_word_bytes(kind, text) for _, kind, text in words), encoding)
+        for encoding, words in runs
+    )
+
+
+def _word_bytes(kind: str, text: str) -> bytes:
+    data = text.encode()
+    return _from_base64(data) if kind in "bB" else binascii.a2b_qp(data, header=True)
 
 
 def raw_bytes(value: str) -> bytes:
-    """The bytes that a value from `headers.parse_raw_fields` had in the message."""
+    """The bytes that a value from `message.parse_raw_fields` had in the message."""
     return value.encode(errors="surrogateescape")
 
 
@@ -101,12 +125,12 @@ class Body(NamedTuple):
 
     def head(self, size: int) -> bytes:
         """The start of the content."""
-        found = b""
+        content = b""
         for block in self.blocks(2 * size):
-            found += block
-            if len(found) >= size:
+            content += block
+            if len(content) >= size:
                 break
-        return found[:size]
+        return content[:size]
 
     def _encoded_blocks(self, size: int) -> Iterator[bytes]:
         start = self.start
@@ -137,27 +161,3 @@ def _from_base64(data: bytes) -> bytes:
     if len(symbols) % 4 == 1:
         symbols = symbols[:-1]
     return binascii.a2b_base64(symbols + b"=" * (-len(symbols) % 4))
-
-
-def decode_words(value: str) -> str:
-    """Decodes the encoded words of RFC 2047."""
-    if "=?" not in value:
-        return value
-    # Words with no useful label are detected together: that is surer, and costs one call.
-    words = _ONE_WORD.findall(value)
-    unlabelled = [_word_bytes(kind, text) for label, kind, text in words if not _declared(label)]
-    return _ADJACENT_WORDS.sub(partial(_decode_adjacent, _detected(b"".join(unlabelled))), value)
-
-
-def _decode_adjacent(detected: Encoding, match: re.Match[str]) -> str:
-    # A character may be split over two words, so words of one charset are decoded together.
-    runs = groupby(_ONE_WORD.findall(match[0]), key=lambda word: _declared(word[0]) or detected)
-    return "".join(
-        _decode(b"".join(_word_bytes(kind, text) for _, kind, text in words), encoding)
-        for encoding, words in runs
-    )
-
-
-def _word_bytes(kind: str, text: str) -> bytes:
-    data = text.encode()
-    return _from_base64(data) if kind in "bB" else binascii.a2b_qp(data, header=True)

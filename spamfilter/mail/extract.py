@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
 from spamfilter.mail import budgets, links, mime
-from spamfilter.mail.attachments.reading import Attachments, File
+from spamfilter.mail.attachments.reading import NO_ATTACHMENTS, Attachments, File
 from spamfilter.mail.crash_guard import GuardedHtml
 from spamfilter.mail.decoding import Body, decode_field, raw_bytes
+from spamfilter.mail.html import Page
 from spamfilter.mail.message import (
     MAIL_FIELDS,
     Fields,
@@ -50,7 +51,7 @@ class Extract(Struct, frozen=True):
 def extract(message: Message) -> Extract:
     """Waits for the helper process, if the message has a PDF or TNEF file."""
     reader = MessageReader(message)
-    if reader.attachments.has_documents:
+    if reader.attachments and reader.attachments.has_documents:
         reader.attachments.read_documents()
     return reader.extract()
 
@@ -72,20 +73,27 @@ class MessageReader:
         leaves += [part for part in self._parts if part.body]
         self._inline = [part for part in leaves if part.is_inline_text]
         # A part with a name can be saved and opened, even if it is shown too.
-        self.attachments = Attachments([p for p in leaves if p.filename or not p.is_inline_text])
+        attached = [part for part in leaves if part.filename or not part.is_inline_text]
+        self.attachments = Attachments(attached) if attached else None
+
+    @cached_property
+    def _html(self) -> GuardedHtml:
+        return GuardedHtml(self._message)
+
+    def _read_html(self, source: str, share: float) -> Page:
+        return self._html.read(source, share)
 
     def extract(self) -> Extract:
-        read_html = GuardedHtml(self._message).read
-        pages, decoys = read_inline(self._inline, read_html)
-        attached = self.attachments.read(read_html)
+        pages, decoys = read_inline(self._inline, self._read_html)
+        attached = self.attachments.read(self._read_html) if self.attachments else NO_ATTACHMENTS
         text = within([page.text for page in pages], budgets.TEXT_CHARACTERS)
-        found = links.chosen([link for page in pages for link in page.links], budgets.LINKS)
+        targets = links.chosen([link for page in pages for link in page.links], budgets.LINKS)
         if attached.pages:
-            # A reader need not open an attachment, so good words in one are cheap salt.
+            # A reader need not open an attachment, so good words in one are cheap padding.
             room = budgets.ATTACHED_CHARACTERS if text else budgets.TEXT_CHARACTERS
             text = f"{text}\n{within([page.text for page in attached.pages], room)}".strip()
             more = [link for page in attached.pages for link in page.links]
-            found += links.chosen(more, budgets.ATTACHED_LINKS)
+            targets += links.chosen(more, budgets.ATTACHED_LINKS)
         hidden = within([p.hidden for p in pages + attached.pages], budgets.HIDDEN_CHARACTERS)
         if decoys:
             room = max(budgets.HIDDEN_CHARACTERS - len(hidden), 0)
@@ -101,11 +109,11 @@ class MessageReader:
             text,
             hidden,
             " ".join([tag[:_TAG_CHARACTERS] for tag in tags])[: budgets.MARKUP_CHARACTERS],
-            [(links.shortened(url), shown and squeezed(shown)[:cut]) for url, shown in found],
+            [(links.shortened(url), shown and squeezed(shown)[:cut]) for url, shown in targets],
             [url[:cut] for url in images],
             kinds + _distinct(attached.findings, budgets.ATTACHMENTS),
             _distinct(names, budgets.ATTACHMENTS),
-            links.redirects([url for url, _ in found]),
+            links.redirects([url for url, _ in targets]),
             attached.files,
             attached.digest,
             is_unstyled=any(page.is_unstyled for page in pages),

@@ -50,40 +50,40 @@ def split_url(url: str) -> tuple[str, str, str]:
 
 
 def _parsed(url: str) -> tuple[str, str, str]:
-    if not (found := URL.parse(url.encode(errors="replace").decode())):
+    if not (parsed := URL.parse(url.encode(errors="replace").decode())):
         return _NO_URL
-    scheme = found.protocol.removesuffix(":")[: budgets.LINK_CHARACTERS]
+    scheme = parsed.protocol.removesuffix(":")[: budgets.LINK_CHARACTERS]
     if scheme not in _WEB_SCHEMES:
         return scheme, "", ""
-    host = found.hostname.rstrip(".,;!")[-_HOST_CHARACTERS:]  # a sentence may end behind it
-    return scheme, host, found.pathname + found.search + found.hash
+    host = parsed.hostname.rstrip(".,;!")[-_HOST_CHARACTERS:]  # a sentence may end behind it
+    return scheme, host, parsed.pathname + parsed.search + parsed.hash
 
 
 def _with_short_host(url: str) -> str:
     """Keeps the end of an overlong host, since punycode takes quadratic time."""
     if len(url) <= _HOST_CHARACTERS:
         return url
-    found = _AUTHORITY.match(_DROPPED_FROM_URLS.sub("", url))
-    if not found or len(found[2]) <= _HOST_CHARACTERS:
+    match = _AUTHORITY.match(_DROPPED_FROM_URLS.sub("", url))
+    if not match or len(match[2]) <= _HOST_CHARACTERS:
         return url
-    return found[1] + without_invisible(unquote(found[2]))[-_HOST_CHARACTERS:] + found[3]
+    return match[1] + without_invisible(unquote(match[2]))[-_HOST_CHARACTERS:] + match[3]
 
 
 def web_hosts(urls: Iterable[str]) -> list[str]:
     """The distinct hosts that a browser would visit."""
-    found = map(split_url, urls)
-    return list(dict.fromkeys(host for scheme, host, _ in found if host and scheme in _WEB_SCHEMES))
+    split = map(split_url, urls)
+    return list(dict.fromkeys(host for scheme, host, _ in split if host and scheme in _WEB_SCHEMES))
 
 
 def split_text(text: str) -> tuple[str, list[Link]]:
-    """The text without the URLs written out in it, and those."""
+    """The text without the URLs that are written out in it, and those URLs as links."""
     if "://" not in text:
         return text, []
     pieces, links, end = [], [], 0
-    for found in _IN_TEXT.finditer(text):
-        start = found.start(found.lastindex or 0)
+    for match in _IN_TEXT.finditer(text):
+        start = match.start(match.lastindex or 0)
         pieces.append(text[end:start])
-        end = found.end()
+        end = match.end()
         links.append((text[start:end], ""))
     return " ".join([*pieces, text[end:]]), links
 
@@ -113,12 +113,12 @@ def shortened(url: str) -> str:
 
 def redirects(urls: Iterable[str]) -> list[str]:
     """The links inside these links, one for each host."""
-    found: dict[str, str] = {}
+    by_host: dict[str, str] = {}
     for url in filter(_may_hold_link, urls):
         for inner in _inner_links(url):
             if host := split_url(inner)[1]:
-                found.setdefault(host, inner)
-    return list(map(shortened, found.values()))[: budgets.LINKS]
+                by_host.setdefault(host, inner)
+    return list(map(shortened, by_host.values()))[: budgets.LINKS]
 
 
 def _may_hold_link(url: str) -> bool:
@@ -129,8 +129,8 @@ def _may_hold_link(url: str) -> bool:
 def _inner_links(url: str) -> Iterator[str]:
     path = split_url(url)[2][: budgets.REDIRECT_CHARACTERS]
     for _ in range(budgets.REDIRECT_DEPTH + 1):
-        for found in islice(_INNER_START.finditer(path), budgets.REDIRECTS):
-            yield "http://" + path[found.start() + 1 :].partition("&")[0].lstrip("/\\")
+        for match in islice(_INNER_START.finditer(path), budgets.REDIRECTS):
+            yield "http://" + path[match.start() + 1 :].partition("&")[0].lstrip("/\\")
         if "%" not in path or (decoded := unquote(path)) == path:
             return
         path = decoded

@@ -4,6 +4,8 @@ Mail software disagrees about where a header ends. Postfix and Exim end it at th
 is no field, and put an empty line there. Dovecot and mail clients skip such a line and read on to
 the first empty one. A sender who writes such a line can show one message to the filter and another
 to the reader, so a `Message` has both headers. In well-formed mail they are the same object.
+
+Everything in this package expects lines that end in CRLF, as `to_crlf` makes them.
 """
 
 import hashlib
@@ -19,11 +21,111 @@ from numpy.typing import NDArray
 from spamfilter.mail import budgets
 from spamfilter.mail.decoding import raw_bytes, to_text
 
-# Line ends. On a long message, NumPy finds a pair of bytes several times faster than bytes do.
+Fields = Sequence[tuple[str, str]]
+
+# Text that has none of these is not mail, and all of it is body.
+MAIL_FIELDS = frozenset(
+    ("from", "to", "subject", "date", "received", "message-id", "content-type", "mime-version",
+     "content-transfer-encoding", "return-path")
+)  # fmt: skip
+# What delivery changes: line ends, folds of long lines, the quoting of "From " in an mbox,
+# and NUL, which IMAP servers send as 0x80.
+CHANGED_IN_DELIVERY = b" \t\r\n>\0\x80"
+_DIGESTED_BYTES = 1 << 16  # of the body; changing this would change stored identities
+# SMTP clients fold a line at 998 characters, which turns a longer name into a line with no colon.
+_FIELD_START = rb"[!-9;-~]{1,997}+[ \t]{0,997}+:"
+_FIRST_FIELD = re.compile(_FIELD_START)
+_END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _FIELD_START)
+_FIELD_NAME = re.compile(r"[!-~]+[ \t]*")
+_NAME_CHARACTERS = 100
+# How much of each is kept from an overlong header. Stamps sign From and Subject as cut here.
+_ESSENTIAL = {
+    b"from": 4000,
+    b"subject": 4000,
+    b"content-type": budgets.MIME_FIELD_BYTES,
+    b"content-transfer-encoding": budgets.MIME_FIELD_BYTES,
+    b"content-disposition": budgets.MIME_FIELD_BYTES,
+}
+_QUOTED = r'"(?:[^"\\]++|\\.)*+"?'
+_COMMENT_SYNTAX = re.compile(r'(\\.|["()])')
+_PARAMETER = re.compile(rf';\s*+([^\s=;*"]++)(\*\d{{0,9}}\*?)?\s*+=\s*+({_QUOTED}|[^;]*)')
+_ESCAPED = re.compile(r"\\(.)")
 
 _CR, _LF, _DOT = b"\r\n."
-_SHORT_BYTES = 8192
+_SHORT_BYTES = 8192  # from here on, NumPy finds a pair of bytes several times faster than `find`
 _CHUNK_BYTES = 1 << 17
+
+
+class Header:
+    """The bytes of a message up to `end`, read as its header."""
+
+    def __init__(self, data: bytes, end: int) -> None:
+        self._data = data
+        self.end = end
+
+    @property
+    def fields(self) -> Fields:
+        return self._parsed[0]
+
+    @property
+    def stray_lines(self) -> str:
+        """The lines that are no fields."""
+        return self._parsed[1]
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        """The first value under each name."""
+        return first_values(self.fields)
+
+    @property
+    def body_start(self) -> int:
+        if not self.fields:
+            return 0
+        return self.end + 2 if self._data.startswith(b"\r\n", self.end) else self.end
+
+    @cached_property
+    def body_digest(self) -> bytes:
+        """Of the start of what follows this header. Delivery does not change it."""
+        kept = b""
+        for block in lasting_bytes(self._data, self.end, len(self._data)):
+            kept += block
+            if len(kept) >= _DIGESTED_BYTES:
+                break
+        return hashlib.sha256(kept[:_DIGESTED_BYTES]).digest()
+
+    @cached_property
+    def _parsed(self) -> tuple[Fields, str]:
+        fields, stray = parse_fields(self._data, 0, self.end)
+        return ([], "") if MAIL_FIELDS.isdisjoint(map(itemgetter(0), fields)) else (fields, stray)
+
+
+class Message:
+    def __init__(self, data: bytes) -> None:
+        """Every line of `data` must end in CRLF: see `to_crlf`."""
+        self.data = data
+        end = _end_of_fields(data)
+        # Up to the first line that is no field, as mail servers read it.
+        self.strict_header = Header(data, end)
+        is_well_formed = end == len(data) or data.startswith(b"\r\n", end)
+        # Up to the first empty line, as mail stores and clients read it.
+        self.header = self.strict_header if is_well_formed else Header(data, header_end(data))
+
+    @property
+    def is_well_formed(self) -> bool:
+        return self.header is self.strict_header
+
+
+def lasting_bytes(data: bytes, start: int, end: int) -> Iterator[bytes]:
+    """A stretch of a message in blocks, without the bytes that delivery may change."""
+    for at in range(start, end, _DIGESTED_BYTES):
+        yield data[at : min(at + _DIGESTED_BYTES, end)].translate(None, CHANGED_IN_DELIVERY)
+
+
+def _end_of_fields(data: bytes) -> int:
+    if not _FIRST_FIELD.match(data):
+        return 0
+    match = _END_OF_FIELDS.search(data)
+    return match.end() if match else len(data)
 
 
 def to_crlf(message: bytes) -> bytes:
@@ -54,30 +156,10 @@ def _has_only_crlf(message: bytes) -> bool:
 
 def _neighbours(data: bytes) -> Iterator[tuple[int, NDArray[np.uint8], NDArray[np.uint8]]]:
     """Every byte beside the next, in chunks that fit the processor's cache."""
-    every = np.frombuffer(data, np.uint8)
+    octets = np.frombuffer(data, np.uint8)
     for start in range(0, len(data) - 1, _CHUNK_BYTES):
-        chunk = every[start : start + _CHUNK_BYTES + 1]
+        chunk = octets[start : start + _CHUNK_BYTES + 1]
         yield start, chunk[:-1], chunk[1:]
-
-
-# Reads header blocks. Everything in this package expects lines that end in CRLF.
-
-Fields = Sequence[tuple[str, str]]
-
-_FIELD_NAME = re.compile(r"[!-~]+[ \t]*")
-_NAME_CHARACTERS = 100
-# How much of each is kept from an overlong header. Stamps sign From and Subject as cut here.
-_ESSENTIAL = {
-    b"from": 4000,
-    b"subject": 4000,
-    b"content-type": budgets.MIME_FIELD_BYTES,
-    b"content-transfer-encoding": budgets.MIME_FIELD_BYTES,
-    b"content-disposition": budgets.MIME_FIELD_BYTES,
-}
-_QUOTED = r'"(?:[^"\\]++|\\.)*+"?'
-_COMMENT_SYNTAX = re.compile(r'(\\.|["()])')
-_PARAMETER = re.compile(rf';\s*+([^\s=;*"]++)(\*\d{{0,9}}\*?)?\s*+=\s*+({_QUOTED}|[^;]*)')
-_ESCAPED = re.compile(r"\\(.)")
 
 
 def header_end(message: bytes, start: int = 0) -> int:
@@ -129,8 +211,8 @@ def _shortened(data: bytes, start: int, end: int) -> bytes:
     kept = []
     for name, size in _ESSENTIAL.items():
         first, later = (re.compile(b"%b%b:" % (before, name), re.I) for before in (b"", b"\n"))
-        if found := first.match(data, start, end) or later.search(data, start, end):
-            field = data[found.start() : min(found.start() + size, end)]
+        if match := first.match(data, start, end) or later.search(data, start, end):
+            field = data[match.start() : min(match.start() + size, end)]
             kept.append(_unfolded(field).lstrip().partition(b"\r\n")[0])
     tail = budgets.HEADER_BYTES // 4
     head = budgets.HEADER_BYTES - tail
@@ -170,8 +252,8 @@ def parameters(value: str, wanted: Container[str]) -> dict[str, str]:
                 pieces.setdefault(name, {}).setdefault(section, text)
             else:
                 plain.setdefault(name, text)
-    found = {name: _unquoted(text) for name, text in plain.items()}
-    return found | {name: _joined(sections) for name, sections in pieces.items()}
+    whole = {name: _unquoted(text) for name, text in plain.items()}
+    return whole | {name: _joined(sections) for name, sections in pieces.items()}
 
 
 def _unquoted(text: str) -> str:
@@ -189,90 +271,3 @@ def _joined(sections: dict[str, str]) -> str:
             charset, _, text = text.split("'", 2)
         data += unquote_to_bytes(raw_bytes(text)) if is_escaped else raw_bytes(text)
     return to_text(data, charset)
-
-
-# Text that has none of these is not mail, and all of it is body.
-MAIL_FIELDS = frozenset(
-    ("from", "to", "subject", "date", "received", "message-id", "content-type", "mime-version",
-     "content-transfer-encoding", "return-path")
-)  # fmt: skip
-# What delivery changes: line ends, folds of long lines, the quoting of "From " in an mbox,
-# and NUL, which IMAP servers send as 0x80.
-CHANGED_IN_DELIVERY = b" \t\r\n>\0\x80"
-DIGESTED_BYTES = 1 << 16  # of the body; changing this would change stored identities
-# SMTP clients fold a line at 998 characters, which turns a longer name into a line with no colon.
-_FIELD_START = rb"[!-9;-~]{1,997}+[ \t]{0,997}+:"
-_FIRST_FIELD = re.compile(_FIELD_START)
-_END_OF_FIELDS = re.compile(rb"\n(?![ \t]|%b)" % _FIELD_START)
-
-
-class Header:
-    """The bytes of a message up to `end`, read as its header."""
-
-    def __init__(self, data: bytes, end: int) -> None:
-        self._data = data
-        self.end = end
-
-    @property
-    def fields(self) -> Fields:
-        return self._parsed[0]
-
-    @property
-    def stray_lines(self) -> str:
-        """The lines that are no fields."""
-        return self._parsed[1]
-
-    @cached_property
-    def values(self) -> dict[str, str]:
-        """The first value under each name."""
-        return first_values(self.fields)
-
-    @property
-    def body_start(self) -> int:
-        if not self.fields:
-            return 0
-        return self.end + 2 if self._data.startswith(b"\r\n", self.end) else self.end
-
-    @cached_property
-    def body_digest(self) -> bytes:
-        """Of the start of what follows this header. Delivery does not change it."""
-        kept = b""
-        for block in lasting_bytes(self._data, self.end, len(self._data)):
-            kept += block
-            if len(kept) >= DIGESTED_BYTES:
-                break
-        return hashlib.sha256(kept[:DIGESTED_BYTES]).digest()
-
-    @cached_property
-    def _parsed(self) -> tuple[Fields, str]:
-        fields, stray = parse_fields(self._data, 0, self.end)
-        return ([], "") if MAIL_FIELDS.isdisjoint(map(itemgetter(0), fields)) else (fields, stray)
-
-
-class Message:
-    def __init__(self, data: bytes) -> None:
-        """Every line of `data` must end in CRLF: see `lines.to_crlf`."""
-        self.data = data
-        end = _end_of_fields(data)
-        # Up to the first line that is no field, as mail servers read it.
-        self.strict_header = Header(data, end)
-        is_well_formed = end == len(data) or data.startswith(b"\r\n", end)
-        # Up to the first empty line, as mail stores and clients read it.
-        self.header = self.strict_header if is_well_formed else Header(data, header_end(data))
-
-    @property
-    def is_well_formed(self) -> bool:
-        return self.header is self.strict_header
-
-
-def lasting_bytes(data: bytes, start: int, end: int) -> Iterator[bytes]:
-    """A stretch of a message in blocks, without the bytes that delivery may change."""
-    for at in range(start, end, DIGESTED_BYTES):
-        yield data[at : min(at + DIGESTED_BYTES, end)].translate(None, CHANGED_IN_DELIVERY)
-
-
-def _end_of_fields(data: bytes) -> int:
-    if not _FIRST_FIELD.match(data):
-        return 0
-    found = _END_OF_FIELDS.search(data)
-    return found.end() if found else len(data)

@@ -18,8 +18,6 @@ from spamfilter.mail.message import (
     without_comments,
 )
 
-# One part of a message: what its MIME fields say, and where it stands among the others.
-
 BODY_TYPES = ("text/plain", "text/html")  # which every client can show
 MESSAGES = ("message/rfc822", "message/global", "message/partial")
 
@@ -27,6 +25,8 @@ _MEDIA_TYPE = re.compile(r"\s*+([\w.+-]{1,40})\s*+/\s*+([\w.+-]{1,80})")
 _ENCODING = re.compile(r"base64|quoted-printable|[78]bit|binary")
 _PARAMETERS = frozenset(("boundary", "charset", "delsp", "filename", "format", "name", "start"))
 _LABEL_CHARACTERS = 40  # the longest name of a charset (RFC 2978)
+_DASHED_LINE = re.compile(rb"\n--([^\r]{0,998})")
+_MOST_FORWARDED = 100  # in one message; further ones are not learned
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +95,6 @@ def describe(fields: Fields, default_type: str, place: Place) -> Part:
     )
 
 
-_DASHED_LINE = re.compile(rb"\n--([^\r]{0,998})")
-
-
 def parts(
     message: bytes, fields: Fields, body_start: int, opens_messages: bool = True
 ) -> Iterator[Part]:
@@ -105,13 +102,26 @@ def parts(
 
     Unless `opens_messages` is set, an attached message is a leaf.
     """
-    return _Walk(message, _Allowance(), 0, MESSAGES if opens_messages else ()).parts(
-        fields, body_start, Place()
-    )
+    walk = _Walk(message, _Allowance(), 0, MESSAGES if opens_messages else ())
+    return walk.parts(fields, body_start, Place())
+
+
+def forwarded_messages(message: Message) -> list[bytes]:
+    """The messages that a person has attached. A bounce has one too, but nobody forwarded it."""
+    header = message.strict_header
+    if header.values.get("content-type", "").lower().startswith("multipart/report"):
+        return []
+    leaves = parts(message.data, header.fields, header.body_start, opens_messages=False)
+    bodies = [
+        part.body
+        for part in leaves
+        if part.body and (part.media_type in MESSAGES or part.filename.lower().endswith(".eml"))
+    ]
+    return [b"".join(body.blocks()) for body in bodies[:_MOST_FORWARDED]]
 
 
 class _Multipart:
-    """One that is open, and gives each of its children a place."""
+    """A multipart that has not yet ended. It gives each of its children a place."""
 
     def __init__(self, part: Part) -> None:
         self._part = part
@@ -164,10 +174,8 @@ class _Walk:
         while not self._allowance.is_spent:
             self._allowance.parts -= 1
             part = describe(fields, default_type, place)
-            if part.media_type in self._opened and part.encoding not in (
-                "base64",
-                "quoted-printable",
-            ):
+            is_encoded = part.encoding in ("base64", "quoted-printable")
+            if part.media_type in self._opened and not is_encoded:
                 yield part
                 default_type, place = "text/plain", part.place
                 fields, start = yield from self._read_header(start, place, is_message=True)
@@ -235,22 +243,3 @@ class _Walk:
     def _leave_inner(self, boundary: bytes) -> None:
         while next(reversed(self._open)) != boundary:
             self._open.popitem()
-
-
-# The messages that a person has forwarded as attachments.
-
-MOST_FORWARDED = 100  # in one message; further ones are not learned
-
-
-def forwarded_messages(message: Message) -> list[bytes]:
-    """A bounce also has a message attached, but nobody forwarded it."""
-    header = message.strict_header
-    if header.values.get("content-type", "").lower().startswith("multipart/report"):
-        return []
-    leaves = parts(message.data, header.fields, header.body_start, opens_messages=False)
-    bodies = [
-        part.body
-        for part in leaves
-        if part.body and (part.media_type in MESSAGES or part.filename.lower().endswith(".eml"))
-    ]
-    return [b"".join(body.blocks()) for body in bodies[:MOST_FORWARDED]]

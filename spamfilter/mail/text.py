@@ -1,4 +1,16 @@
-"""Turns the content of parts into text and links, and fits text to a budget."""
+"""Turns the content of parts into text and links, chooses among alternatives, and fits a budget.
+
+Of the children of a multipart/alternative, a client shows the last that it can (RFC 2046, section
+5.1.4). We take that to be the last which holds plain text or HTML that is not blank. Whether HTML
+is blank is known only once it is read, so the choice is made twice. The first choice, by type,
+gives the likely parts the budget for text, and the others a small one, so that they cannot crowd
+the likely ones out. The second choice leaves out the parts that were blank.
+
+Some clients show HTML wherever it stands. So where plain text comes after it, both count as shown.
+
+An alternative that is not shown is usually the same text in another form, and is dropped. One
+that says something else is a decoy, and its text counts as hidden.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, repeat
@@ -6,7 +18,7 @@ from typing import NamedTuple
 
 from spamfilter.mail import budgets
 from spamfilter.mail.decoding import to_text, unflowed, without_invisible
-from spamfilter.mail.html import Page, budget_shares
+from spamfilter.mail.html import Page
 from spamfilter.mail.links import split_text
 from spamfilter.mail.mime import BODY_TYPES, Alternative, Part
 
@@ -14,6 +26,12 @@ HtmlReader = Callable[[str], Page]
 SharingHtmlReader = Callable[[str, float], Page]  # also takes its share of the budget for HTML
 
 _SPLIT_CHARACTERS = 50_000  # at a time, since a list of short words takes twenty times their size
+_COMPARED_WORDS = 40  # enough to tell a twin from a decoy; each costs a search of the shown text
+
+
+class InlineText(NamedTuple):
+    pages: list[Page]  # HTML first
+    decoys: list[str]
 
 
 def contents(parts: Sequence[Part], budget: int) -> list[list[bytes]]:
@@ -63,28 +81,6 @@ def within(texts: Sequence[str], budget: int) -> str:
     return "\n".join(piece for text in texts if text for piece in budgets.both_ends(text, share))
 
 
-# The text that a client shows when a message is opened, and the alternatives that it does not.
-#
-# Of the children of a multipart/alternative, a client shows the last that it can (RFC 2046, section
-# 5.1.4). We take that to be the last which holds plain text or HTML that is not blank. Whether HTML
-# is blank is known only once it is read, so the choice is made twice. The first choice, by type,
-# gives the likely parts the budget for text, and the others a small one, so that they cannot crowd
-# the likely ones out. The second choice leaves out the parts that were blank.
-#
-# Some clients show HTML wherever it stands. So where plain text comes after it, both count as
-# shown.
-#
-# An alternative that is not shown is usually the same text in another form, and is dropped. One
-# that says something else is a decoy, and its text counts as hidden.
-
-_COMPARED_WORDS = 40  # enough to tell a twin from a decoy; each costs a search of the shown text
-
-
-class InlineText(NamedTuple):
-    pages: list[Page]  # HTML first
-    decoys: list[str]
-
-
 def read_inline(parts: Sequence[Part], read_html: SharingHtmlReader) -> InlineText:
     if len(parts) == 1:  # as in most mail, which leaves nothing to choose
         return InlineText([page for _, page in _read(parts, budgets.TEXT_BYTES, 1, read_html)], [])
@@ -113,10 +109,16 @@ def _read(
     ]
 
 
+def budget_shares(sizes: Sequence[int]) -> list[float]:
+    """Divides the budget for HTML among documents: half of it equally, and half by size."""
+    total = sum(sizes) or 1
+    return [(1 / len(sizes) + size / total) / 2 for size in sizes]
+
+
 def _shown_and_not(
     parts: Sequence[Part], candidates: Iterable[Part]
 ) -> tuple[list[Part], list[Part]]:
-    """Divides the parts. Of alternatives with no candidate that can be shown, all count."""
+    """Divides the parts. Where no alternative holds a candidate, all of them count as shown."""
     bodies = [part for part in candidates if part.media_type in BODY_TYPES and not part.is_stray]
     last = _last_alternatives(bodies)
     last_html = _last_alternatives([part for part in bodies if part.media_type == "text/html"])

@@ -34,9 +34,9 @@ def read_file(file: MailFile, limit: int) -> Iterator[SavedMessage]:
         return
     try:
         with open(file.path, "rb") as stream:
-            for found in read_stream(stream, file.path, limit, file.is_single):
-                found = only_if_mail(found) if file.must_be_mail else found
-                yield found._replace(mailboxes=file.mailboxes + found.mailboxes)
+            for message in read_stream(stream, file.path, limit, file.is_single):
+                message = only_if_mail(message) if file.must_be_mail else message
+                yield message._replace(mailboxes=file.mailboxes + message.mailboxes)
     except OSError:
         yield SavedMessage(file.path, skipped="unreadable")
 
@@ -115,7 +115,7 @@ def _read_zip(stream: IO[bytes], name: str, limit: int) -> Iterator[SavedMessage
             continue
         try:
             with unzipped(archive, member, allowance) as source:
-                for found in _read(source, path, limit, path.lower().endswith(".eml")):
-                    yield only_if_mail(found)._replace(mailboxes=mailboxes)
+                for message in _read(source, path, limit, path.lower().endswith(".eml")):
+                    yield only_if_mail(message)._replace(mailboxes=mailboxes)
         except CannotUnpack as error:
             yield SavedMessage(path, skipped=error.reason)

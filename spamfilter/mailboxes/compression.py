@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 WINDOW_BYTES = 128 << 20  # as zstd's highest level needs; xz -9 needs half
 EXPANSION = 1000  # bytes unpacked for each byte of a file, once it has given two whole messages
-LEAST_LINE_BYTES = 32  # that an average line counts as there, since an mbox is read by lines
+LEAST_LINE_BYTES = 32  # each line counts as at least this much, since an mbox is read by lines
 
 _BLOCK_BYTES = 1 << 16
 _XZ = b"\xfd7zXZ\0"

@@ -33,7 +33,7 @@ def split_maildir_name(name: str) -> tuple[str, str]:
     return key, letters
 
 
-def is_maildir(path: str) -> bool:
+def _is_maildir(path: str) -> bool:
     return any(os.path.isdir(os.path.join(path, name)) for name in ("cur", "new"))
 
 
@@ -61,7 +61,7 @@ def mailboxes_in(relative: str) -> tuple[str, ...]:
 
 
 def _files_below(path: str, relative: str) -> Iterator[MailFile]:
-    if is_maildir(path):
+    if _is_maildir(path):
         yield from _maildir_files(path, mailboxes_in(relative.removesuffix("/")))
     elif relative.count("/") > FOLDER_DEPTH:
         raise OSError(errno.ELOOP, f"Has more than {FOLDER_DEPTH} levels of folders", path)

@@ -140,8 +140,8 @@ def _message(name: str, fields: Fields, content: bytearray, limit: int) -> Saved
     if len(content) > limit:
         return SavedMessage(name, skipped="too-big")
     labels = _LABEL.findall(decode_field(notes.get("x-gmail-labels", ""), "utf-8"))
-    found = checked(name, b"".join(_unquoted(content)), limit)
-    return found._replace(gmail_labels=tuple(label.strip(' "') for label in labels))
+    message = checked(name, b"".join(_unquoted(content)), limit)
+    return message._replace(gmail_labels=tuple(label.strip(' "') for label in labels))
 
 
 def _unquoted(content: bytearray) -> Iterator[bytes]:

@@ -54,9 +54,9 @@ def checked(name: str, content: bytes, limit: int) -> SavedMessage:
     return SavedMessage(name, b"" if skipped else content, skipped)
 
 
-def only_if_mail(found: SavedMessage) -> SavedMessage:
-    is_text = not found.skipped and not mail_fields(found.content)
-    return SavedMessage(found.name, skipped="no-header") if is_text else found
+def only_if_mail(message: SavedMessage) -> SavedMessage:
+    is_text = not message.skipped and not mail_fields(message.content)
+    return SavedMessage(message.name, skipped="no-header") if is_text else message
 
 
 def mail_fields(content: bytes) -> Fields:

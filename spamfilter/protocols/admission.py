@@ -1,4 +1,4 @@
-"""Access and limits, which all protocols share."""
+"""What all protocols share: who may connect, the limits on time and memory, and the refusals."""
 
 import asyncio
 import io
@@ -13,23 +13,6 @@ from spamfilter.config.settings import Limits
 from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
 from spamfilter.shared_memory import HeldCell
-
-# Why something is turned away before a scan.
-
-
-class Refusal(Exception):
-    """Something is turned away before a scan. `reason` is a label of `metrics.REFUSALS`."""
-
-    def __init__(self, reason: str, detail: str = "") -> None:
-        super().__init__(detail or reason)
-        self.reason = reason
-
-    def record(self, protocol: str, peer: str) -> None:
-        """Logs and counts the refusal."""
-        metrics.REFUSALS.add(self.reason)
-        details = {} if str(self) == self.reason else {"detail": str(self)}
-        log.warning("refused", protocol=protocol, client=peer, reason=self.reason, **details)
-
 
 # The SMTP reply for each refusal, for the protocols that pass one on.
 SMTP_REPLIES = {
@@ -46,6 +29,32 @@ SMTP_REPLIES = {
 }
 REJECTION = "550 5.7.1 Message rejected as spam"
 
+# Below what a dial-up modem manages. Postfix's smtpd_min_data_rate works in the same way.
+MIN_BYTES_PER_SECOND = 1024
+_UNIX_PEER = "unix"
+_LOOPBACK = ("127.0.0.0/8", "::1")
+_GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
+_LINGER_SECONDS = 2  # for the client to take our last reply
+
+_BYTES_IN_FLIGHT = HeldCell()
+metrics.BYTES_IN_FLIGHT.show(_BYTES_IN_FLIGHT)
+_OPEN_CONNECTIONS = HeldCell()
+metrics.CONNECTIONS.show(_OPEN_CONNECTIONS)
+
+
+class Refusal(Exception):
+    """Something is turned away before a scan. `reason` is a label of `metrics.REFUSALS`."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        super().__init__(detail or reason)
+        self.reason = reason
+
+    def record(self, protocol: str, peer: str) -> None:
+        """Logs and counts the refusal."""
+        metrics.REFUSALS.add(self.reason)
+        details = {} if str(self) == self.reason else {"detail": str(self)}
+        log.warning("refused", protocol=protocol, client=peer, reason=self.reason, **details)
+
 
 def as_refusal(error: Exception) -> Refusal:
     match error:
@@ -58,14 +67,11 @@ def as_refusal(error: Exception) -> Refusal:
     return Refusal("internal-error", where(error))
 
 
-# How long a client may take, so that none holds its share of the limits by trickling bytes.
-
-# Below what a dial-up modem manages. Postfix's smtpd_min_data_rate works in the same way.
-MIN_BYTES_PER_SECOND = 1024
-
-
 class Deadline:
-    """A client starts with `seconds` to spare, and each byte earns some back, up to that much."""
+    """Keeps a client from holding its share of the limits by trickling bytes.
+
+    It starts with `seconds` to spare, and each byte earns some back, up to that much.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -83,14 +89,8 @@ class Deadline:
         return self._due - time.monotonic()
 
 
-# The one copy of a message that a worker holds, counted against the limits on size and memory.
-
-_BYTES_IN_FLIGHT = HeldCell()
-metrics.BYTES_IN_FLIGHT.show(_BYTES_IN_FLIGHT)
-
-
 class MessageBuffer:
-    """Takes a message in pieces, and makes its line ends CRLF as they come."""
+    """A worker's one copy of a message. Takes it in pieces, and makes its line ends CRLF."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -129,17 +129,9 @@ class MessageBuffer:
         self._content, self._received, self._ends_in_cr, self.held = io.BytesIO(), 0, False, 0
 
 
-# The client connections of one worker, and who may have one.
-
-_UNIX_PEER = "unix"
-_LOOPBACK = ("127.0.0.0/8", "::1")
-_GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
-
-_OPEN_CONNECTIONS = HeldCell()
-metrics.CONNECTIONS.show(_OPEN_CONNECTIONS)
-
-
 class Connections:
+    """The client connections of one worker."""
+
     def __init__(self, config: Config) -> None:
         self.config = config
         self.is_stopping = False
@@ -187,11 +179,6 @@ class ClientConnection:
         _OPEN_CONNECTIONS.add(-1)
 
 
-# Runs one connection of a protocol on a plain stream.
-
-_LINGER_SECONDS = 2  # for the client to take our last reply
-
-
 async def serve_stream(
     connections: Connections,
     protocol: str,
@@ -200,7 +187,7 @@ async def serve_stream(
     converse: Callable[[ClientConnection], Awaitable[None]],
     error_reply: Callable[[Refusal], bytes],
 ) -> None:
-    """A refusal or a fault ends this connection alone."""
+    """Runs one connection of a protocol. A refusal or a fault ends this connection alone."""
     client = ClientConnection(connections, writer.get_extra_info("peername"), writer.close)
     refusal = None
     try:

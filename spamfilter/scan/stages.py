@@ -173,7 +173,7 @@ class Scanner:
 async def _read(scan: Scan, model: Model) -> None:
     """Documents are read here and not in `gather`, since the DNS lists need their links."""
     reader = MessageReader(scan.message)
-    if reader.attachments.has_documents:
+    if reader.attachments and reader.attachments.has_documents:
         await read_in_turn(reader.attachments, scan.envelope.client)
     note_reading(scan, model, reader.extract())
 

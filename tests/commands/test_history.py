@@ -13,7 +13,6 @@ from spamfilter.history.row import TestResult as Weighed
 from spamfilter.history.table import History, Query, search
 from spamfilter.ledger import recalls
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.retention import apply_retention
 from tests.support.files import attachment, mixed
 from tests.support.history import add_rows, row
 from tests.support.mail import gtube, ham, phish, spam
@@ -116,7 +115,8 @@ def test_rows_expire_by_age_and_size_even_after_history_is_turned_off(ledger):
     history, now = History(ledger), time.time()
     history.set_limits(HistoryOptions(days=2, megabytes=1))
     add_rows(ledger, *(row(time=now - age * 86400) for age in (3, 1, 2.5, 0)))
-    apply_retention(ledger, Config(), now)
+    while History(ledger).trim(now):
+        pass
     assert list(history.rows(range(9))) == [2, 4]
     add_rows(ledger, *[row(subject="x" * 250)] * 2000)
     while history.trim(now):

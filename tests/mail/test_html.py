@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spamfilter.mail.html import budget_shares, read_html
+from spamfilter.mail.html import read_html
 from spamfilter.mail.html.page import ALT_CHARACTERS
 from spamfilter.mail.html.tree import Budget, Memo
+from spamfilter.mail.text import budget_shares
 from tests.support.hostile_html import SHAPES, WORD
 
 JUNK = "<i></i>" * 40_000

@@ -9,8 +9,6 @@ from spamfilter.mail.decoding import Body, to_text
 from spamfilter.mail.html import Page
 from spamfilter.mail.text import HtmlReader, plain_page, tidied
 
-# Knows a file by its content, and by its name.
-
 PDF, ZIP, TNEF = "application/pdf", "application/zip", "application/ms-tnef"
 HTML, SVG, CALENDAR = "text/html", "image/svg+xml", "text/calendar"
 
@@ -54,11 +52,25 @@ _BY_ENDING = {
     "txt": "text/plain",
 }
 
+# The fixed part of a zip entry, with the length of the name that follows it (APPNOTE 4.3.12). The
+# high byte of the method is zero, which makes a chance match in packed data rare.
+_ENTRY = re.compile(rb"PK\x01\x02.{7}\0.{16}(..).{16}", re.S)
+_FIXED_BYTES = 46
+_LONGEST_ENTRY = _FIXED_BYTES + 0xFFFF
+
+_FOLD = re.compile(rb"\r?\n[ \t]")
+_SHOWN = re.compile(
+    r"^(SUMMARY|DESCRIPTION|X-ALT-DESC|LOCATION|COMMENT|URL|ATTACH|CONFERENCE)"
+    r'(?:;(?:[^":\n]++|"[^"\n]*+")*+)?:(.*)',
+    re.I | re.M,
+)
+_ESCAPED = re.compile(r"\\([\\,;nN])")
+
 
 def type_by_content(body: Body) -> str:
     """Empty if no signature fits."""
-    if found := _SIGNATURE.match(body.head(_HEAD_BYTES)):
-        return _TYPES[(found.lastindex or 0) - 1]
+    if match := _SIGNATURE.match(body.head(_HEAD_BYTES)):
+        return _TYPES[(match.lastindex or 0) - 1]
     if body.end - body.start < _DISK_MARK_AT:
         return ""
     return _DISK_IMAGE if body.head(_DISK_MARK_AT + 5)[_DISK_MARK_AT:] in _DISK_MARKS else ""
@@ -71,23 +83,16 @@ def type_by_name(name: str) -> str:
 
 def ending(name: str) -> str:
     """In lower case, and without the dots and spaces that Windows drops from the end of a name."""
-    _, dot, found = name.rstrip(". ").rpartition(".")
-    return found.lower() if dot and found.isalnum() else ""
-
-
-# The names inside a zip file. Nothing is unpacked, so no bomb goes off and no password is needed.
-#
-# The entries of the central directory are found by their signature as the file streams past.
-# `zipfile` would need all of the file at once, and refuses damaged ones that other programs open.
-
-# The fixed part of an entry, with the length of the name that follows it (APPNOTE 4.3.12). The
-# high byte of the method is zero, which makes a chance match in packed data rare.
-_ENTRY = re.compile(rb"PK\x01\x02.{7}\0.{16}(..).{16}", re.S)
-_FIXED_BYTES = 46
-_LONGEST_ENTRY = _FIXED_BYTES + 0xFFFF
+    _, dot, last = name.rstrip(". ").rpartition(".")
+    return last.lower() if dot and last.isalnum() else ""
 
 
 def zip_names(blocks: Iterable[bytes]) -> Iterator[str]:
+    """Nothing is unpacked, so no bomb goes off and no password is needed.
+
+    The entries of the central directory are found by their signature as the file streams past.
+    `zipfile` would need all of the file at once, and refuses damaged ones that other programs open.
+    """
     data = b""
     for block in chain(blocks, [None]):
         data += block or b""
@@ -108,22 +113,12 @@ def varied(names: Iterable[str], limit: int) -> list[str]:
     return list(dict.fromkeys([*firsts.values(), *files]))[:limit]
 
 
-# What a calendar shows of an invitation (RFC 5545).
-
-_FOLD = re.compile(rb"\r?\n[ \t]")
-_SHOWN = re.compile(
-    r"^(SUMMARY|DESCRIPTION|X-ALT-DESC|LOCATION|COMMENT|URL|ATTACH|CONFERENCE)"
-    r'(?:;(?:[^":\n]++|"[^"\n]*+")*+)?:(.*)',
-    re.I | re.M,
-)
-_ESCAPED = re.compile(r"\\([\\,;nN])")
-
-
 def read_invitation(content: bytes, charset: str, read_html: HtmlReader) -> list[Page]:
+    """What a calendar shows of an invitation (RFC 5545)."""
     plain, rich = [], []
     # Unfolded before it is decoded, as a fold may fall inside a character.
     for name, value in _SHOWN.findall(to_text(_FOLD.sub(b"", content), charset)):
-        text = _ESCAPED.sub(lambda found: " " if found[1] in "nN" else found[1], value)
+        text = _ESCAPED.sub(lambda match: " " if match[1] in "nN" else match[1], value)
         if name.upper() == "X-ALT-DESC":
             rich.append(text)
         elif name.upper() != "ATTACH" or "://" in text:  # or else it is a file in base64

@@ -103,19 +103,19 @@ def _read_tnef(content: bytes) -> Iterator[Piece]:
     from striprtf.striprtf import rtf_to_text
     from tnefparse import TNEF
 
-    found = TNEF(content, do_checksum=False)
-    yield {"names": list(map(_tnef_name, found.attachments[: budgets.ARCHIVE_ENTRIES]))}
+    tnef = TNEF(content, do_checksum=False)
+    yield {"names": list(map(_tnef_name, tnef.attachments[: budgets.ARCHIVE_ENTRIES]))}
 
     def decoded(body: str | bytes) -> str:
-        text = body if isinstance(body, str) else body.decode(found.codepage or "cp1252", "replace")
+        text = body if isinstance(body, str) else body.decode(tnef.codepage or "cp1252", "replace")
         return text[: budgets.PIECE_CHARACTERS]
 
-    if found.htmlbody:
-        yield {"html": decoded(found.htmlbody)}
-    elif rtf := found.rtfbody:
+    if tnef.htmlbody:
+        yield {"html": decoded(tnef.htmlbody)}
+    elif rtf := tnef.rtfbody:
         yield {"text": decoded(rtf_to_text(rtf.decode("latin-1"), errors="replace"))}
-    elif found.body:
-        yield {"text": decoded(found.body)}
+    elif tnef.body:
+        yield {"text": decoded(tnef.body)}
 
 
 def _tnef_name(attachment: Any) -> str:

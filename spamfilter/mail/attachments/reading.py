@@ -1,4 +1,4 @@
-"""Reads a message's attachments, each by what it is rather than by what it is said to be.
+"""Reads a message's attachments, each by what it is rather than by its declared type.
 
 The content decides, with one exception: a browser opens a file that is named as a page, whatever
 its first bytes are. Pages, invitations and text are read here, within one budget. PDF and TNEF
@@ -66,13 +66,14 @@ class AttachedContent(NamedTuple):
     digest: str
 
 
-_NOTHING = AttachedContent([], [], [], "")
+NO_ATTACHMENTS = AttachedContent([], [], [], "")
 
 
 class _Attachment:
     def __init__(self, part: Part) -> None:
         self.part = part
         self.body = part.body or Body()
+        self.size = self.body.end - self.body.start  # as it was sent
         self.sniffed_type = type_by_content(self.body)
         claimed = type_by_name(part.filename) or part.media_type
         self.read_as = claimed if claimed in (HTML, SVG) else self.sniffed_type or claimed
@@ -122,7 +123,7 @@ class _Attachment:
 class Attachments:
     def __init__(self, parts: Sequence[Part]) -> None:
         self._all = list(map(_Attachment, parts))
-        self._documents = [found for found in self._all if found.is_document][: budgets.DOCUMENTS]
+        self._documents = [file for file in self._all if file.is_document][: budgets.DOCUMENTS]
         self.has_documents = bool(self._documents)
 
     def read_documents(self, seconds: float | None = None, since: float | None = None) -> bool:
@@ -141,45 +142,45 @@ class Attachments:
                 yield block
 
         # The smallest first, so that a large one leaves them their room.
-        for found in sorted(self._documents, key=lambda found: found.body.end - found.body.start):
+        for document in sorted(self._documents, key=lambda document: document.size):
             if seconds > 0 and room > 0:
-                blocks = within_room(found.body)
-                found.reply = helper.read_document(found.read_as, blocks, seconds, deadline)
-                seconds = found.reply.seconds_left
+                blocks = within_room(document.body)
+                document.reply = helper.read_document(document.read_as, blocks, seconds, deadline)
+                seconds = document.reply.seconds_left
                 if room < 0:
-                    found.reply = found.reply._replace(is_complete=False)
-        return seconds <= 0 and not all(found.reply.is_complete for found in self._documents)
+                    document.reply = document.reply._replace(is_complete=False)
+        return seconds <= 0 and not all(document.reply.is_complete for document in self._documents)
 
     def read(self, read_shared: SharingHtmlReader) -> AttachedContent:
         if not self._all:
-            return _NOTHING
-        texts = [found for found in self._all if found.is_text]
-        read = contents([found.part for found in texts], budgets.ATTACHED_BYTES)
+            return NO_ATTACHMENTS
+        texts = [attached for attached in self._all if attached.is_text]
+        read = contents([attached.part for attached in texts], budgets.ATTACHED_BYTES)
         count = sum(map(len, read)) + len(self._documents)
         read_html = with_share(read_shared, budgets.ATTACHED_HTML_SHARE / max(count, 1))
-        for found, pieces in zip(texts, read, strict=True):
+        for attached, pieces in zip(texts, read, strict=True):
             for piece in pieces:
-                found.read_text(piece, read_html)
-        for found in self._documents:
-            found.read_reply(read_html)
-        archives = [found for found in self._all if found.read_as == ZIP]
-        for found in archives:
+                attached.read_text(piece, read_html)
+        for attached in self._documents:
+            attached.read_reply(read_html)
+        archives = [attached for attached in self._all if attached.read_as == ZIP]
+        for attached in archives:
             entries = budgets.ARCHIVE_ENTRIES // len(archives)
-            found.inner_names = list(islice(zip_names(found.body.blocks()), entries))
-        holders = [found for found in self._all if found.inner_names]
-        for found in holders:
-            found.inner_names = varied(
-                found.inner_names, ceil(budgets.ARCHIVE_NAMES / len(holders))
-            )
-        files = _kept([found.file() for found in self._all])
-        pages = [page for found in self._all if not found.is_shown_page for page in found.pages]
+            attached.inner_names = list(islice(zip_names(attached.body.blocks()), entries))
+        holders = [attached for attached in self._all if attached.inner_names]
+        for attached in holders:
+            most = ceil(budgets.ARCHIVE_NAMES / len(holders))
+            attached.inner_names = varied(attached.inner_names, most)
+        files = _kept([attached.file() for attached in self._all])
+        unshown = [attached for attached in self._all if not attached.is_shown_page]
+        pages = [page for attached in unshown for page in attached.pages]
         findings = [finding for file in files for finding in _findings(file)]
         return AttachedContent(pages, files, findings, self._digest())
 
     def _digest(self) -> str:
         """Of the content as it was sent. To decode it first would take fifty times as long."""
         digest = xxh3_128()
-        for data, start, end, _ in (found.body for found in self._all):
+        for data, start, end, _ in (attached.body for attached in self._all):
             # SMTP and mailboxes add line ends to the end of a message.
             last = data[max(start, end - _TAIL_BYTES) : end]
             digest.update(memoryview(data)[start : end - len(last) + len(last.rstrip())])

@@ -22,13 +22,12 @@ from spamfilter.mail.html.tree import (
     Budget,
     OverBudgetError,
     Tree,
-    budget_shares,
     opening_tags,
     targets,
     without_tags,
 )
 
-__all__ = ["Page", "budget_shares", "read_html"]
+__all__ = ["Page", "read_html"]
 
 
 def read_html(source: str, share: float = 1) -> Page:

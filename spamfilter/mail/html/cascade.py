@@ -35,9 +35,51 @@ _VARIABLE_DEPTH = 16  # of variables that name other variables; it also ends a c
 _VARIABLE = re.compile(r"var\( ?(--[\w-]*+) ?(?:,((?:[^()]++|\([^()]*+\))*+))?\)")
 _ARGUMENTS = re.compile(r"\((?<!url\()[^)]*+")
 
+_UNSHOWN = ("head", "title", "style", "script", "template", "datalist", "noembed", "noframes", "rp")
+# The client's own style sheet.
+_DEFAULTS = {
+    **{tag: {"display": "block"} for tag in (*BLOCKS, "caption")},
+    **{tag: {"display": "none"} for tag in _UNSHOWN},
+    **{tag: {"display": "table-row"} for tag in ("tr", "tbody", "thead", "tfoot")},
+    **{tag: {"display": "table-cell"} for tag in ("td", "th")},
+    **{tag: {"font-size": "83%"} for tag in ("small", "sub", "sup")},
+    **{
+        tag: {"display": "inline-block", "padding-left": "2px", "font-size": "13px",
+              "color": "black", "background-color": "white", "text-indent": "0"}
+        for tag in ("button", "input", "select", "textarea")
+    },
+    "table": {"display": "table", "text-indent": "0"},
+    "marquee": {"display": "inline-block", "overflow-x": "hidden", "overflow-y": "hidden"},
+    # SVG draws only the text of some elements, over shapes whose colour is not known.
+    "svg": {"draws-text": "no", "background-image": "url(shapes)"},
+    "text": {"draws-text": "yes"},
+    "foreignObject": {"draws-text": "yes"},
+    "mark": {"color": "black", "background-color": "yellow"},
+    "big": {"font-size": "120%"},
+    "h1": {"display": "block", "font-size": "2em"},
+    "h2": {"display": "block", "font-size": "1.5em"},
+}  # fmt: skip
+_LINK_COLOR = "#0000ee"
+_HIDDEN_ELEMENTS = "[hidden],[popover],dialog:not([open])"
+# In SVG and MathML only. What <defs> and <symbol> hold is drawn if a <use> names it.
+_FOREIGN_NOTES = "desc,metadata,annotation,annotation-xml"
+_FOREIGN_DEFINITIONS = "defs,symbol"
+
+_SVG_PROPERTIES = ("display", "visibility", "opacity", "font-size")
+_OLD_ATTRIBUTES = {
+    "font": ("color", "size"),
+    "body": ("bgcolor", "background", "text"),
+    **dict.fromkeys(
+        ("table", "thead", "tbody", "tfoot", "tr", "td", "th", "marquee"), ("bgcolor", "background")
+    ),
+    **dict.fromkeys(("svg", "g", "text", "tspan"), _SVG_PROPERTIES),
+}
+_WITH_OLD_ATTRIBUTE = ",".join(f"[{name}]" for name in sorted({*sum(_OLD_ATTRIBUTES.values(), ())}))
+_OLD_FONT_SIZES = [*FONT_SIZES.values()][1:8]  # <font size=1> to <font size=7>
+_OLD_FONT_SIZE = re.compile(r"([+-]?)0*(\d{1,2})", re.A)
+
 Blocks = tuple[str, ...]
 _STYLES: Memo[Style] = Memo(4096)  # a bulk mail has about 50, so this holds many templates
-_old_attribute = cached(lambda pair: old_attribute(*pair.split("=", 1)))
 
 
 class Cascade:
@@ -82,27 +124,27 @@ class Cascade:
         body = document.select_one("body")
         link = body and _old_attribute(f"link={body.attr('link') or ''}")
         blocks: dict[Element, Blocks] = dict.fromkeys(
-            document.select("a[href]"), (link or f"color:{LINK_COLOR}",)
+            document.select("a[href]"), (link or f"color:{_LINK_COLOR}",)
         )
-        for element in document.select(_WITH_OLD_ATTRIBUTES):
-            found = []
-            for name in OLD_ATTRIBUTES.get(element.tag, ()):
+        for element in document.select(_WITH_OLD_ATTRIBUTE):
+            declarations = []
+            for name in _OLD_ATTRIBUTES.get(element.tag, ()):
                 if value := element.attr(name):
                     self._budget.spend(_STEPS_PER_DECLARATION + len(value) / 2)
-                    found.append(_old_attribute(f"{name}={value}"))
-            if found:
-                blocks[element] = tuple(found)
+                    declarations.append(_old_attribute(f"{name}={value}"))
+            if declarations:
+                blocks[element] = tuple(declarations)
         for element in self._unshown_elements():
             blocks[element] = (*blocks.get(element, ()), "display:none")
         return blocks
 
     def _unshown_elements(self) -> list[Element]:
         document = self._tree.document
-        unshown = document.select(HIDDEN_ELEMENTS)
+        unshown = document.select(_HIDDEN_ELEMENTS)
         if document.select_one("svg,math"):
-            foreign = document.select(FOREIGN_NOTES)
+            foreign = document.select(_FOREIGN_NOTES)
             if not document.select_one("use"):
-                foreign += document.select(FOREIGN_DEFINITIONS)
+                foreign += document.select(_FOREIGN_DEFINITIONS)
             unshown += [element for element in foreign if element.namespace != Namespace.HTML]
         return unshown
 
@@ -133,7 +175,7 @@ class Cascade:
 
 
 def _style(budget: Budget, parent: Style, tag: str, blocks: Blocks, has_quirks: bool) -> Style:
-    declared = dict(DEFAULTS.get(tag, ()))
+    declared = dict(_DEFAULTS.get(tag, ()))
     important: dict[str, str] = {}
     budget.spend(_STEPS_PER_STYLE)
     for css in blocks:
@@ -161,9 +203,9 @@ def _style(budget: Budget, parent: Style, tag: str, blocks: Blocks, has_quirks: 
 
 def _substituted(value: str, variables: dict[str, str], budget: Budget) -> str:
     def lookup(match: re.Match[str]) -> str:
-        found = variables.get(match[1], match[2] or "?")
-        budget.spend(1 + len(found) / 5)
-        return found
+        replacement = variables.get(match[1], match[2] or "?")
+        budget.spend(1 + len(replacement) / 5)
+        return replacement
 
     for _ in range(_VARIABLE_DEPTH):
         budget.spend(1 + len(value) / 5)
@@ -189,53 +231,10 @@ def _steps_to_read(css: str) -> float:
     )
 
 
-# The style that an element has before any CSS: the client's own, and that of old attributes.
-
-_UNSHOWN = ("head", "title", "style", "script", "template", "datalist", "noembed", "noframes", "rp")
-DEFAULTS = {
-    **{tag: {"display": "block"} for tag in (*BLOCKS, "caption")},
-    **{tag: {"display": "none"} for tag in _UNSHOWN},
-    **{tag: {"display": "table-row"} for tag in ("tr", "tbody", "thead", "tfoot")},
-    **{tag: {"display": "table-cell"} for tag in ("td", "th")},
-    **{tag: {"font-size": "83%"} for tag in ("small", "sub", "sup")},
-    **{
-        tag: {"display": "inline-block", "padding-left": "2px", "font-size": "13px",
-              "color": "black", "background-color": "white", "text-indent": "0"}
-        for tag in ("button", "input", "select", "textarea")
-    },
-    "table": {"display": "table", "text-indent": "0"},
-    "marquee": {"display": "inline-block", "overflow-x": "hidden", "overflow-y": "hidden"},
-    # SVG draws only the text of some elements, over shapes whose colour is not known.
-    "svg": {"draws-text": "no", "background-image": "url(shapes)"},
-    "text": {"draws-text": "yes"},
-    "foreignObject": {"draws-text": "yes"},
-    "mark": {"color": "black", "background-color": "yellow"},
-    "big": {"font-size": "120%"},
-    "h1": {"display": "block", "font-size": "2em"},
-    "h2": {"display": "block", "font-size": "1.5em"},
-}  # fmt: skip
-LINK_COLOR = "#0000ee"
-HIDDEN_ELEMENTS = "[hidden],[popover],dialog:not([open])"
-# In SVG and MathML only. What <defs> and <symbol> hold is drawn if a <use> names it.
-FOREIGN_NOTES = "desc,metadata,annotation,annotation-xml"
-FOREIGN_DEFINITIONS = "defs,symbol"
-
-_SVG_PROPERTIES = ("display", "visibility", "opacity", "font-size")
-OLD_ATTRIBUTES = {
-    "font": ("color", "size"),
-    "body": ("bgcolor", "background", "text"),
-    **dict.fromkeys(
-        ("table", "thead", "tbody", "tfoot", "tr", "td", "th", "marquee"), ("bgcolor", "background")
-    ),
-    **dict.fromkeys(("svg", "g", "text", "tspan"), _SVG_PROPERTIES),
-}
-_WITH_OLD_ATTRIBUTES = ",".join(f"[{name}]" for name in sorted({*sum(OLD_ATTRIBUTES.values(), ())}))
-_OLD_FONT_SIZES = [*FONT_SIZES.values()][1:8]  # <font size=1> to <font size=7>
-_OLD_FONT_SIZE = re.compile(r"([+-]?)0*(\d{1,2})", re.A)
-
-
-def old_attribute(name: str, value: str) -> str:
-    """The CSS declaration that the attribute stands for, if any."""
+@cached
+def _old_attribute(attribute: str) -> str:
+    """The CSS declaration, if any, that an attribute such as "bgcolor=red" stands for."""
+    name, _, value = attribute.partition("=")
     value = value.strip().lower()
     if name == "background":
         return "background-image:url(image)" if value else ""
@@ -247,5 +246,5 @@ def old_attribute(name: str, value: str) -> str:
     if name in _SVG_PROPERTIES:
         unit = "px" if name == "font-size" and value.isdigit() else ""
         return f"{name}:{value.partition(';')[0]}{unit}"
-    found = legacy_color(value)
-    return f"{'background-color' if name == 'bgcolor' else 'color'}:{found}" if found else ""
+    color = legacy_color(value)
+    return f"{'background-color' if name == 'bgcolor' else 'color'}:{color}" if color else ""

@@ -1,4 +1,8 @@
-"""The syntax of CSS: values, declarations and style sheets."""
+"""The syntax of CSS, in three layers: values, blocks of declarations, and style sheets.
+
+An invalid declaration is dropped, as a browser drops it. Otherwise `display:none; display:x` would
+hide text from the reader but not from us.
+"""
 
 import operator
 import re
@@ -12,8 +16,6 @@ from tinycss2.color4 import parse_color  # type: ignore[import-untyped]
 
 from spamfilter.mail.html.tree import Budget
 
-# CSS lengths and colours. Every function takes lower-case text, and gives None for a bad value.
-
 T = TypeVar("T")
 Color = tuple[float, float, float, float]  # red, green, blue and alpha, each from 0 to 1
 
@@ -24,6 +26,8 @@ FONT_SIZE = 16.0  # the default of browsers
 # Few inline styles of real mail are longer, and one bulk mail has about 25 distinct ones.
 CACHED_CHARACTERS = 500
 _CACHED_VALUES = 1024
+
+# Values: lengths and colours. Their readers take lower-case text, and give None for a bad value.
 
 _PIXELS = {
     "": 1, "px": 1, "pt": 4 / 3, "pc": 16, "in": 96, "cm": 37.8, "mm": 3.78, "q": 0.945,
@@ -103,20 +107,20 @@ def color(text: str) -> Color | None:
     if "(" in text and not _COLOR_FUNCTION.fullmatch(text):
         return None  # tinycss2 is slow, and the budget has paid only for arguments
     try:
-        found = parse_color(
+        parsed = parse_color(
             text if "(" in text else IdentToken(0, 0, _SYSTEM_COLORS.get(text, text))
         )
-        if found is None or isinstance(found, str):
+        if parsed is None or isinstance(parsed, str):
             return None
-        channels = [channel or 0.0 for channel in found.coordinates]
-        if found.space in ("hsl", "hwb"):
-            channels = found.to("srgb").coordinates
-        elif found.space.endswith(("lab", "lch")):  # taken as the grey of that lightness
-            channels = [channels[0] / (1 if found.space.startswith("ok") else 100)] * 3
+        channels = [channel or 0.0 for channel in parsed.coordinates]
+        if parsed.space in ("hsl", "hwb"):
+            channels = parsed.to("srgb").coordinates
+        elif parsed.space.endswith(("lab", "lch")):  # taken as the grey of that lightness
+            channels = [channels[0] / (1 if parsed.space.startswith("ok") else 100)] * 3
         red, green, blue = (max(0, min(1, part)) if isfinite(part) else 1 for part in channels)
     except (ArithmeticError, ValueError):  # tinycss2 raises on some arguments
         return None
-    return red, green, blue, found.alpha
+    return red, green, blue, parsed.alpha
 
 
 def legacy_color(text: str) -> str | None:
@@ -133,10 +137,7 @@ def legacy_color(text: str) -> str | None:
     return "#" + "".join(part[:2].zfill(2) for part in parts)
 
 
-# Reads a block of CSS declarations, and keeps the longhands that bear on what can be seen.
-#
-# An invalid declaration is dropped, as a browser drops it. Otherwise `display:none; display:x`
-# would hide text from the reader but not from us.
+# Declarations: of a block, only the longhands that bear on what can be seen are kept.
 
 STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
 _PARENTHESES = r"\([^()]*+\)?"
@@ -197,6 +198,10 @@ _ALIASES = {f"-webkit-{name}": name for name in _PREFIXED} | {
     "inline-size": "width", "block-size": "height",
     "max-inline-size": "max-width", "max-block-size": "max-height",
 }  # fmt: skip
+_BACKGROUND_WORD = re.compile(
+    r"none|(?:no-)?repeat(?:-[xy])?|space|round|scroll|fixed|local|center|cover|contain|auto"
+    rf"|(?:border|padding|content)-box|{'|'.join((*_SIDES, *sorted(_WIDE_KEYWORDS)))}"
+)
 
 
 class Block(NamedTuple):
@@ -303,23 +308,17 @@ def _font(value: str) -> dict[str, str]:
 
 
 def _background(value: str) -> dict[str, str]:
-    found = {"background-color": "transparent", "background-image": "none"}
+    declared = {"background-color": "transparent", "background-image": "none"}
     for word in words(value):
         if word.startswith(("url(", "image-set(")) or "gradient(" in word:
-            found["background-image"] = word
+            declared["background-image"] = word
         elif _is_color(word):
-            found["background-color"] = word
+            declared["background-color"] = word
         elif word == "text":
-            found["background-clip"] = word
+            declared["background-clip"] = word
         elif not _BACKGROUND_WORD.fullmatch(word) and pixels(word) is None:
             return {}
-    return found
-
-
-_BACKGROUND_WORD = re.compile(
-    r"none|(?:no-)?repeat(?:-[xy])?|space|round|scroll|fixed|local|center|cover|contain|auto"
-    rf"|(?:border|padding|content)-box|{'|'.join((*_SIDES, *sorted(_WIDE_KEYWORDS)))}"
-)
+    return declared
 
 
 def _sides(prefix: str) -> Callable[[str], dict[str, str]]:
@@ -346,7 +345,7 @@ _SHORTHANDS: dict[str, Callable[[str], dict[str, str]]] = {
 }
 
 
-# Splits a style sheet into the rules that apply in a desktop window with a light theme.
+# Style sheets: only the rules are kept that apply in a desktop window with a light theme.
 
 _STEPS_PER_BRACE = 1.5
 _STEPS_PER_CONDITION_CHARACTER = 1

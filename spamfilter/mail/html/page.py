@@ -16,7 +16,7 @@ from spamfilter.mail.html.tree import OverBudgetError, Tree
 # Below the 512 at which turbohtml stops nesting, and so stops agreeing with browsers, and far
 # enough below Python's limit on recursion. The deepest real mail that was measured has about 100.
 DEPTH = 400
-# A client shows alternative text only while images are blocked. So much of it counts as text:
+# A client shows alternative text only while images are blocked. This much of it counts as text:
 # enough for a logo and a few buttons. The rest is hidden.
 ALT_CHARACTERS = 300
 

@@ -48,21 +48,21 @@ class Matcher:
     def matches(self, selectors: str) -> list[tuple[Specificity, set[Element]]]:
         """One entry for each selector of the list that matches. One bad selector spoils all."""
         self._spend((1 + selectors.count(",")) * _STEPS_PER_SELECTOR + len(selectors) / 10)
-        found = []
+        matched = []
         try:
             for selector in split_selectors(selectors):
                 name = _LEADING_NAME.match(selector)
                 if name and name[1].lower() not in self._names:
                     continue  # most rules of a template are for classes that it does not use
                 if not _PSEUDO_ELEMENT.search(selector) and (elements := self._select(selector)):
-                    found.append((css_specificity(selector)[0], elements))
-            if found and _INVALID.search(_LITERAL.sub("x", selectors)):
+                    matched.append((css_specificity(selector)[0], elements))
+            if matched and _INVALID.search(_LITERAL.sub("x", selectors)):
                 return []
-            if found and "," in selectors:
+            if matched and "," in selectors:
                 css_specificity(_PSEUDO_ELEMENT.sub(":hover", selectors))
         except (ValueError, RecursionError):
             return []
-        return found
+        return matched
 
     @cached_property
     def _names(self) -> dict[str, None]:
@@ -86,15 +86,15 @@ class Matcher:
 
     def _select(self, selector: str) -> set[Element]:
         self._spend(_STEPS_PER_SELECTOR + len(selector) / 5)
-        found: set[Element] = set()
+        matched: set[Element] = set()
         for place, (combinator, compound) in enumerate(_COMPOUND.findall(selector)):
             if not compound:
                 continue
             candidates = self._compound(compound)
-            found = self._combined(found, combinator, candidates) if place else candidates
-            if not found:
+            matched = self._combined(matched, combinator, candidates) if place else candidates
+            if not matched:
                 break
-        return found
+        return matched
 
     def _compound(self, compound: str) -> set[Element]:
         if compound not in self._compounds:
@@ -126,7 +126,7 @@ class Matcher:
             return {element for element in right if element.parent in left}
         # Whether the search that passes a node ends at one of `left`. No node is passed twice.
         known: dict[Node, bool] = dict.fromkeys(left, True)
-        found = set()
+        matched = set()
         visits = len(left)
         for element in right:
             passed, is_found = [], False
@@ -143,6 +143,6 @@ class Matcher:
                     passed.append(node)
             known.update(dict.fromkeys(passed, is_found))
             if is_found:
-                found.add(element)
+                matched.add(element)
         self._spend((visits + 3 * len(right)) * _STEPS_PER_VISIT)
-        return found
+        return matched

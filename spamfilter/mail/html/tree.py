@@ -1,29 +1,75 @@
-"""Builds the WHATWG tree of a document, if the budget can pay for it."""
+"""Builds the WHATWG tree of a document if the budget can pay for it, or reads its tags without one.
+
+The work that a message's HTML may cost is counted in steps, not timed, so that a message is read
+the same way on every machine. A step is about a microsecond, and each price is the worst case that
+was measured on hostile documents. Reading tags without a tree takes linear time, and is not priced.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Generic, TypeVar
 
 import turbohtml
 from turbohtml import unescape
 
-# The work that the HTML of one message may cost.
-#
-# Work is counted in steps, not timed, so that a message is read the same way on every machine. Each
-# price is the worst case of that work in the hostile shapes, with a step as about a microsecond.
-
 T = TypeVar("T")
 
 # Leaves time within 150 ms to read the document again without styles.
 STEPS = 80_000
+_STEPS_PER_DOCUMENT = 40
+_STEPS_PER_TAG = 4  # under 500 open elements, which many tags make the parser search
+_STEPS_PER_ELEMENT = 2  # to walk it and the text after it
+_STEPS_PER_COPY = 0.3
+_CHARACTERS_PER_COPY = 100  # a copy of a long tag counts as several
 
+# An extract keeps this many characters of markup, so more tags could be of no use.
+_MARKUP_TAGS = 2000
 
-def budget_shares(sizes: Sequence[int]) -> list[float]:
-    """Divides the budget among a message's documents: half of it equally, and half by size."""
-    total = sum(sizes) or 1
-    return [(1 / len(sizes) + size / total) / 2 for size in sizes]
+BLOCKS = frozenset(
+    ("address", "article", "aside", "blockquote", "body", "center", "dd", "details", "dialog",
+     "dir", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2",
+     "h3", "h4", "h5", "h6", "header", "hgroup", "hr", "html", "legend", "li", "listing", "main",
+     "menu", "nav", "ol", "optgroup", "option", "p", "plaintext", "pre", "search", "section",
+     "summary", "ul", "xmp")
+)  # fmt: skip
+
+# What follows a tag's name, as the WHATWG tokenizer reads it, up to the ">" or the source's end.
+_ATTRIBUTES = r"""(?:[\s/]++|[^\s/>][^\s/>=]*+(?:\s*+=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+))?+)*+"""
+
+_COMMENT = r"!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)"
+_UNSHOWN = "(?=[st])(?:{})".format(
+    "|".join(
+        rf"{name}(?=[\s/>]){_ATTRIBUTES}(?:[^<]++|<(?!/{name}[\s/>]))*+"
+        for name in ("style", "script", "title")
+    )
+)
+_OPENING_TAG = re.compile(
+    rf"<(?=[a-z!?\[])(?:{_COMMENT}|{_UNSHOWN}|([!?]?[a-z\[][^<>]*+)>)", re.I | re.A
+)
+
+_GAPS = frozenset((*BLOCKS, "br", "button", "caption", "img", "table", "td", "th"))
+# In this pattern and in _CERTAIN_MARKUP, the group is the name of a tag.
+_MARKUP = re.compile(
+    rf"<(?=[a-z!?/])(?:{_UNSHOWN}|/?([a-z][^\s/>]*+)(?:>|{_ATTRIBUTES}>?)|{_COMMENT}|[^>]*+>?)",
+    re.I | re.A,
+)
+# After these, only the tree builder knows where a comment, a style or a tag ends.
+_AMBIGUOUS = re.compile(
+    r"<(?:svg|math|script|textarea|xmp|plaintext|iframe|noembed|noframes)[\s/>]"
+)
+_CERTAIN_MARKUP = re.compile(r"<(?=[a-zA-Z/!?])/?(\w*+)[^<>]*+>")
+_TARGET = re.compile(
+    r"""<(?:(img)|a|area|form)\s(?:[^<]*?\s)??(?:(?:xlink:)?href|src|action)\s*+=[\s"']*+"""
+    r"""([^\s"'<]+)""",
+    re.I | re.A,
+)
+_FORMATTING_TAG = re.compile(
+    r"<(a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)"
+    rf"(?=[\s/>])(?=({_ATTRIBUTES})(>[^<]{{0,999}}+</\1>)?)",
+    re.I | re.A,
+)
 
 
 class OverBudgetError(Exception):
@@ -63,88 +109,6 @@ class Memo(Generic[T]):
         return result
 
 
-# Tags as the source spells them, found in linear time and without a tree.
-
-# The same number as an extract keeps characters of markup, so no more could be of use.
-MARKUP_TAGS = 2000
-
-BLOCKS = frozenset(
-    ("address", "article", "aside", "blockquote", "body", "center", "dd", "details", "dialog",
-     "dir", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2",
-     "h3", "h4", "h5", "h6", "header", "hgroup", "hr", "html", "legend", "li", "listing", "main",
-     "menu", "nav", "ol", "optgroup", "option", "p", "plaintext", "pre", "search", "section",
-     "summary", "ul", "xmp")
-)  # fmt: skip
-
-# What follows a tag's name, as the WHATWG tokenizer reads it, up to the ">" or the source's end.
-ATTRIBUTES = r"""(?:[\s/]++|[^\s/>][^\s/>=]*+(?:\s*+=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+))?+)*+"""
-
-_COMMENT = r"!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)"
-_UNSHOWN = "(?=[st])(?:{})".format(
-    "|".join(
-        rf"{name}(?=[\s/>]){ATTRIBUTES}(?:[^<]++|<(?!/{name}[\s/>]))*+"
-        for name in ("style", "script", "title")
-    )
-)
-_OPENING_TAG = re.compile(
-    rf"<(?=[a-z!?\[])(?:{_COMMENT}|{_UNSHOWN}|([!?]?[a-z\[][^<>]*+)>)", re.I | re.A
-)
-
-_GAPS = frozenset((*BLOCKS, "br", "button", "caption", "img", "table", "td", "th"))
-# In this pattern and in _CERTAIN_MARKUP, the group is the name of a tag.
-_MARKUP = re.compile(
-    rf"<(?=[a-z!?/])(?:{_UNSHOWN}|/?([a-z][^\s/>]*+)(?:>|{ATTRIBUTES}>?)|{_COMMENT}|[^>]*+>?)",
-    re.I | re.A,
-)
-# After these, only the tree builder knows where a comment, a style or a tag ends.
-_AMBIGUOUS = re.compile(
-    r"<(?:svg|math|script|textarea|xmp|plaintext|iframe|noembed|noframes)[\s/>]"
-)
-_CERTAIN_MARKUP = re.compile(r"<(?=[a-zA-Z/!?])/?(\w*+)[^<>]*+>")
-_TARGET = re.compile(
-    r"""<(?:(img)|a|area|form)\s(?:[^<]*?\s)??(?:(?:xlink:)?href|src|action)\s*+=[\s"']*+"""
-    r"""([^\s"'<]+)""",
-    re.I | re.A,
-)
-
-
-def opening_tags(source: str) -> list[str]:
-    """The distinct opening tags, without their brackets."""
-    tags = dict.fromkeys(_OPENING_TAG.findall(source))
-    tags.pop("", None)
-    return list(tags)[:MARKUP_TAGS]
-
-
-def without_tags(source: str) -> str:
-    """All the text, whether it is shown or not."""
-    pieces = (_CERTAIN_MARKUP if _AMBIGUOUS.search(source.lower()) else _MARKUP).split(source)
-    gaps = {name: " " if name and name.lower() in _GAPS else "" for name in set(pieces[1::2])}
-    pieces[1::2] = map(gaps.__getitem__, pieces[1::2])
-    return unescape("".join(pieces))
-
-
-def targets(tags: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """The links, with no text, and the images of these opening tags."""
-    found = _TARGET.findall("<" + "<".join(tags))
-    return (
-        [(unescape(url), "") for image, url in found if not image],
-        [unescape(url) for image, url in found if image],
-    )
-
-
-_STEPS_PER_DOCUMENT = 40
-_STEPS_PER_TAG = 4  # under 500 open elements, which many tags make the parser search
-_STEPS_PER_ELEMENT = 2  # to walk it and the text after it
-_STEPS_PER_COPY = 0.3
-_CHARACTERS_PER_COPY = 100  # a copy of a long tag counts as several
-
-_FORMATTING_TAG = re.compile(
-    r"<(a|b|big|code|em|font|i|nobr|s|small|strike|strong|tt|u)"
-    rf"(?=[\s/>])(?=({ATTRIBUTES})(>[^<]{{0,999}}+</\1>)?)",
-    re.I | re.A,
-)
-
-
 class Tree:
     def __init__(self, source: str, budget: Budget) -> None:
         tags = source.count("<")
@@ -180,13 +144,13 @@ class Tree:
 
         Those inside comments and other tags count too: only the parser knows which are real.
         """
-        found = []
+        unclosed = []
         for tag in _FORMATTING_TAG.finditer(self.source):
             name, attributes, end = tag.groups()
             self.budget.spend(1 + len(attributes) / 20)
             if not end:
-                found.append((name, attributes))
-        return Counter(found)
+                unclosed.append((name, attributes))
+        return Counter(unclosed)
 
     def _check_copies(self, tags: int) -> None:
         """Refuses a source from which the parser might build a tree that is far larger.
@@ -206,3 +170,27 @@ class Tree:
                 others += weight * min(count, 3)
         if tags * (link + others) > affordable:
             raise OverBudgetError
+
+
+def opening_tags(source: str) -> list[str]:
+    """The distinct opening tags, without their brackets."""
+    tags = dict.fromkeys(_OPENING_TAG.findall(source))
+    tags.pop("", None)
+    return list(tags)[:_MARKUP_TAGS]
+
+
+def without_tags(source: str) -> str:
+    """All the text, whether it is shown or not."""
+    pieces = (_CERTAIN_MARKUP if _AMBIGUOUS.search(source.lower()) else _MARKUP).split(source)
+    gaps = {name: " " if name and name.lower() in _GAPS else "" for name in set(pieces[1::2])}
+    pieces[1::2] = map(gaps.__getitem__, pieces[1::2])
+    return unescape("".join(pieces))
+
+
+def targets(tags: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
+    """The links, with no text, and the images of these opening tags."""
+    matches = _TARGET.findall("<" + "<".join(tags))
+    return (
+        [(unescape(url), "") for image, url in matches if not image],
+        [unescape(url) for image, url in matches if image],
+    )

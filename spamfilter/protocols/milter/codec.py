@@ -84,8 +84,8 @@ def negotiate(offer: Packet) -> tuple[int, Packet]:
 
 def client_of(connect: Packet) -> tuple[bytes, bytes]:
     """The client's host name and address. Between them lie a family and a port."""
-    name, found, rest = connect.data.partition(b"\0")
-    if not found or not rest:
+    name, separator, rest = connect.data.partition(b"\0")
+    if not separator or not rest:
         raise Refusal("malformed", "a short connect packet")
     return name, rest[3:].partition(b"\0")[0]
 

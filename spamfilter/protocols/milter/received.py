@@ -69,8 +69,8 @@ class Landmark:
             self._has_bad_signature |= not _is_well_formed(value.decode("latin-1"))
         elif name == b"authentication-results" and self._result_end is None and b"dkim=" in value:
             is_short = len(value) < FIELD_CHARACTERS and end < HEADER_BYTES
-            found = is_short and _OPENDKIM_RESULT.fullmatch(value.decode("latin-1"))
-            self._result_end = end if found and found[1].lower() in self._ids else 0
+            match = is_short and _OPENDKIM_RESULT.fullmatch(value.decode("latin-1"))
+            self._result_end = end if match and match[1].lower() in self._ids else 0
 
     @property
     def end(self) -> int:
@@ -90,10 +90,10 @@ def received_field(host: bytes, address: str, helo: str) -> bytes:
 
 
 def _is_well_formed(signature: str) -> bool:
-    found = [_TAG.fullmatch(tag) for tag in signature.rstrip().removesuffix(";").split(";")]
-    tags = {tag[1]: tag[2].strip() for tag in found if tag}
+    matches = [_TAG.fullmatch(tag) for tag in signature.rstrip().removesuffix(";").split(";")]
+    tags = {tag[1]: tag[2].strip() for tag in matches if tag}
     return (
-        len(tags) == len(found)
+        len(tags) == len(matches)
         and tags.keys() >= _REQUIRED_TAGS.keys()
         and all(re.fullmatch(_TAGS.get(n, _OTHER_TAG), text, re.ASCII) for n, text in tags.items())
     )

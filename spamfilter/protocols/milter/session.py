@@ -186,14 +186,11 @@ class Session:
             for name, count in mail.forged.items()
             for occurrence in range(count, 0, -1)
         ]
-        headers = scan.headers
-        if scan.decision.subject_tag and mail.subject is None:
-            headers.insert(0, ("Subject", scan.decision.subject_tag))
-        elif scan.decision.subject_tag and mail.subject is not None:
-            tagged = b"%b %b" % (
-                scan.decision.subject_tag.encode(),
-                mail.subject.removeprefix(space),
-            )
+        headers, tag = scan.headers, scan.decision.subject_tag
+        if tag and mail.subject is None:
+            headers.insert(0, ("Subject", tag))
+        elif tag and mail.subject is not None:
+            tagged = b"%b %b" % (tag.encode(), mail.subject.removeprefix(space))
             changes.append(codec.change_header(b"Subject", 1, space + tagged))
         for name, value in reversed(headers):
             changes.append(codec.insert_header(name.encode(), space + value.encode()))

@@ -32,6 +32,7 @@ _EXTENSION_OF = {
 }
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _XFORWARD_LINE = 500
+_UNREAD_REPLIES = 100_000
 _NO_UTF8_ADDRESS = Reply.of("553 5.6.7 The next hop takes no non-ASCII addresses")
 _NO_UTF8_HEADER = Reply.of("554 5.6.9 The next hop takes no UTF-8 headers")
 _NO_8BIT = Reply.of("554 5.6.3 The next hop takes no 8-bit mail")
@@ -45,12 +46,31 @@ class Relay:
         self._tls = tls
         self._seconds = seconds
         self._final_seconds = final_seconds
-        self._channel: Channel | None = None
+        self._channel: _Channel | None = None
         self.extensions: Extensions = {}
         self._sender: EnvelopePath | None = None  # of the open transaction
         self._accepted = 0
         self._early: tuple[EnvelopePath, Reply] | None = None  # a RCPT that went out with MAIL
         self.greeting = ""
+
+    async def connect(self) -> None:
+        if self._channel and self._channel.is_idle:
+            return
+        self.close()
+        channel = self._channel = await _Channel.open(self._target.address, self._seconds)
+        greeting = await channel.reply()
+        self.greeting = greeting.lines[0]
+        if IDENT in self.greeting:
+            raise channel.fail("loop", "mail loop: the next hop is this filter itself")
+        if greeting.code != 220:
+            raise channel.fail("connect", f"the next hop greeted with {greeting}")
+        await self._hello()
+        if self._tls:
+            if "STARTTLS" not in self.extensions:
+                raise channel.fail("tls", "the next hop does not offer STARTTLS")
+            await self._insist("STARTTLS")
+            await channel.start_tls(self._tls, self._target.address.host or "localhost")
+            await self._hello()
 
     async def mail(
         self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
@@ -134,25 +154,6 @@ class Relay:
             self._require_ok(command, reply)
         return replies[len(ours) :]
 
-    async def connect(self) -> None:
-        if self._channel and self._channel.is_idle:
-            return
-        self.close()
-        channel = self._channel = await Channel.open(self._target.address, self._seconds)
-        greeting = await channel.reply()
-        self.greeting = greeting.lines[0]
-        if IDENT in self.greeting:
-            raise channel.fail("loop", "mail loop: the next hop is this filter itself")
-        if greeting.code != 220:
-            raise channel.fail("connect", f"the next hop greeted with {greeting}")
-        await self._hello()
-        if self._tls:
-            if "STARTTLS" not in self.extensions:
-                raise channel.fail("tls", "the next hop does not offer STARTTLS")
-            await self._insist("STARTTLS")
-            await channel.start_tls(self._tls, self._target.address.host or "localhost")
-            await self._hello()
-
     async def _hello(self) -> None:
         verb = "LHLO" if self._target.protocol == "lmtp" else "EHLO"
         reply = await self._ask(f"{verb} {HOSTNAME}")
@@ -218,12 +219,9 @@ class Relay:
         return _NO_UTF8_HEADER if is_unfit else None
 
 
-# A client connection that sends bytes and awaits replies, each step under a time limit.
+class _Channel(asyncio.Protocol):
+    """A connection that sends bytes and awaits replies, each step under a time limit."""
 
-_UNREAD_REPLIES = 100_000
-
-
-class Channel(asyncio.Protocol):
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._loop = asyncio.get_running_loop()

@@ -38,12 +38,17 @@ from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.scan.stages import Scan
 
-# aiosmtpd's command loop, mended where it would lose mail or time.
-#
-# Stock aiosmtpd answers 500 to a fault of ours, cancels a relay when the client half-closes or the
-# clock runs out, and shares its line limits among connections. This leans on its private names,
-# so pyproject.toml holds it to one minor version.
+T = TypeVar("T")
 
+MOST_PASSES = 5  # through this filter, each within a minute of the last
+MOST_HOPS = 100  # Received headers; RFC 5321 section 6.3
+_PROBE_SECONDS = 5
+# Offered only if the next hop offers them: we can neither convert mail nor send a notice. Each
+# has the parameter of MAIL that asks for it.
+_MIRRORED = {"8BITMIME": "BODY", "SMTPUTF8": "SMTPUTF8", "DSN": "RET"}
+_XFORWARD = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
+_FATES = {2: "accepted", 4: "deferred", 5: "refused"}
+_OK = "250 2.0.0 Ok"
 COMMAND_BYTES = 4096  # RFC 3461 and RFC 4954 need about 1,100
 _GROUPED = (b"MAIL ", b"RCPT ", b"DATA\r\n")
 _RCPT_LINE = re.compile(rb"RCPT ([^\r\n]*+)\r\n")
@@ -53,7 +58,14 @@ _READ_BYTES = 1 << 17
 logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # it would log commands as they came
 
 
-class Connection(SMTP):
+class _Connection(SMTP):
+    """aiosmtpd's command loop, mended where it would lose mail or time.
+
+    Stock aiosmtpd answers 500 to a fault of ours, cancels a relay when the client half-closes or
+    the clock runs out, and shares its line limits among connections. This leans on its private
+    names, so pyproject.toml holds it to one minor version.
+    """
+
     verbs: tuple[str, ...] = ()
     line_length_limit = 1 << 16  # the stream's buffer; lines of a message have no limit
     command_size_limit = COMMAND_BYTES
@@ -223,20 +235,7 @@ class Connection(SMTP):
         self._writer.transport.abort()  # a client that does not read would hold up the close
 
 
-T = TypeVar("T")
-
-MOST_PASSES = 5  # through this filter, each within a minute of the last
-MOST_HOPS = 100  # Received headers; RFC 5321 section 6.3
-_PROBE_SECONDS = 5
-# Offered only if the next hop offers them: we can neither convert mail nor send a notice. Each
-# has the parameter of MAIL that asks for it.
-_MIRRORED = {"8BITMIME": "BODY", "SMTPUTF8": "SMTPUTF8", "DSN": "RET"}
-_XFORWARD = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
-_FATES = {2: "accepted", 4: "deferred", 5: "refused"}
-_OK = "250 2.0.0 Ok"
-
-
-class Session(Connection):
+class Session(_Connection):
     verbs = (
         *("HELO", "EHLO", "LHLO", "STARTTLS", "XFORWARD", "MAIL", "RCPT", "DATA"),
         *("RSET", "NOOP", "VRFY", "QUIT"),
@@ -413,8 +412,10 @@ class Session(Connection):
             replies = [self._failure] if self._failure else await self._relay(scan)
         summary = _for_all(replies)
         fate = "rejected" if is_rejected else _FATES[summary.code // 100]
-        said = [_in_one_line(reply) for reply in replies]
-        self.service.record(scan, "smtp", fate, self.client.peer, said, reply=_in_one_line(summary))
+        lines = [_in_one_line(reply) for reply in replies]
+        self.service.record(
+            scan, "smtp", fate, self.client.peer, lines, reply=_in_one_line(summary)
+        )
         return replies
 
     async def _relay(self, scan: Scan) -> Sequence[Reply]:

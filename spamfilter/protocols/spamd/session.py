@@ -20,6 +20,7 @@ from spamfilter.protocols.spamd.codec import Request, response_head
 from spamfilter.scan.stages import Scan
 
 _READ_BYTES = 1 << 16
+_NO_USER = "nobody"
 
 
 async def serve(
@@ -65,10 +66,9 @@ class _Upload:
         inflater = codec.Inflater() if "compress" in request.headers else None
         deadline.restart()
         while length is None or size < length:
+            wanted = min(_READ_BYTES, length - size) if length else _READ_BYTES
             async with asyncio.timeout(deadline.remaining):
-                chunk = await reader.read(
-                    min(_READ_BYTES, length - size if length else _READ_BYTES)
-                )
+                chunk = await reader.read(wanted)
             if not chunk:
                 if length is None:
                     break
@@ -112,16 +112,15 @@ async def _read_request(reader: asyncio.StreamReader) -> Request | None:
 
 
 def _reply(request: Request, scan: Scan, upload: _Upload) -> Iterable[bytes]:
+    decision = scan.decision
     # Clients file and reject by the score too, so a trial shows them none.
-    score = 0.0 if scan.decision.is_trial else scan.decision.shown_score
-    status = [
-        f"Spam: {scan.decision.action is Action.JUNK} ; {score:.1f} / {scan.decision.threshold:.1f}"
-    ]
+    score = 0.0 if decision.is_trial else decision.shown_score
+    status = [f"Spam: {decision.action is Action.JUNK} ; {score:.1f} / {decision.threshold:.1f}"]
     if request.verb == "CHECK":
-        return [codec.response_head(request, status)]
+        return [response_head(request, status)]
     body = _body_maker(request.verb, scan, upload)
     # Made twice, first for its length, since keeping it would be a second copy of the message.
-    return chain([codec.response_head(request, status, sum(map(len, body())))], body())
+    return chain([response_head(request, status, sum(map(len, body())))], body())
 
 
 def _body_maker(verb: str, scan: Scan, upload: _Upload) -> Callable[[], Iterable[bytes]]:
@@ -129,9 +128,9 @@ def _body_maker(verb: str, scan: Scan, upload: _Upload) -> Callable[[], Iterable
     if verb in ("PROCESS", "HEADERS"):
         return lambda: _marked_message(scan, upload, is_header_only=verb == "HEADERS")
     if verb == "SYMBOLS":
-        symbols = "shadow" if scan.decision.is_trial else f"{decision.verdict},{decision.reason}"
+        symbols = "shadow" if decision.is_trial else f"{decision.verdict},{decision.reason}"
         text = symbols.upper().replace("-", "_")
-    elif verb == "REPORT" or scan.decision.action is Action.JUNK:
+    elif verb == "REPORT" or decision.action is Action.JUNK:
         # The report is our headers, so that a client that adds it to the message also stamps it.
         text = "".join(f"{name}: {value}\n" for name, value in scan.headers)
     else:
@@ -160,13 +159,11 @@ async def _send(
         client.deadline.extend(len(block))
 
 
-# TELL: a spamd client teaches a message, or takes a report back, in a user's name.
-
-_NO_USER = "nobody"
-
-
 def tell(config: Config, request: Request, message: Message) -> bytes:
-    """Waits for the ledger, so it must run in a thread. Returns the reply."""
+    """Teaches a message, or takes a report back, in a user's name. Returns the reply.
+
+    Waits for the ledger, so it must run in a thread.
+    """
     if not config.spamd.allow_tell:
         raise Refusal("not-permitted", "TELL needs spamd.allow_tell")
     headers = request.headers
