@@ -52,14 +52,14 @@ def read_corpus(config: Config, entries: Iterable[Labelled], by_date: bool) -> C
     messages, dates = _MessageFile(), []
     skipped: Counter[str] = Counter()
     for entry in entries:
-        for found in entry.messages(config.limits.message_bytes):
-            if found.skipped:
-                skipped[found.skipped] += 1
+        for saved in entry.messages(config.limits.message_bytes):
+            if saved.skipped:
+                skipped[saved.skipped] += 1
                 continue
-            message = ReturnedMail(found.content, None)  # a subject tag would give the label away
+            message = ReturnedMail(saved.content, None)  # a subject tag would give the label away
             report = replace(message.report(entry.label, TRAIN), time=0.0, verdict="", category="")
             messages.append(
-                LabelledMessage(entry.shown or found.name, report, example_of(report, config.model))
+                LabelledMessage(entry.shown or saved.name, report, example_of(report, config.model))
             )
             # The identity shuffles mail that has no date.
             dates.append((_received(message.extract) if by_date else 0.0, message.identity))

@@ -1,5 +1,6 @@
 """One line of what `doctor` says."""
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 
@@ -7,3 +8,8 @@ class Diagnosis(NamedTuple):
     level: Literal["ok", "warning", "failed"]
     subject: str
     text: str
+
+
+ok = partial(Diagnosis, "ok")
+warning = partial(Diagnosis, "warning")
+failed = partial(Diagnosis, "failed")

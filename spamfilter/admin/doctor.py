@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from spamfilter.admin.diagnosis import Diagnosis
+from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.postfix import examine_postfix
 from spamfilter.admin.status import in_words, read_status
@@ -30,23 +30,30 @@ _WITHOUT = {
     "8BITMIME": "the server before the filter will recode 8-bit mail, which breaks signatures",
     "XFORWARD": "its logs will show the filter as the client; set smtpd_authorized_xforward_hosts",
 }
+# What to send to a listener, and what its answer must hold. The console's may be behind TLS.
+_GREETINGS = {
+    "smtp": (b"", b"220 "),
+    "milter": (struct.pack("!IcIII", 13, b"O", 6, 0x1FF, 0x1FFFFF), b"O"),
+    "spamd": (b"PING SPAMC/1.5\r\n\r\n", b"PONG"),
+    "console": (b"", b""),
+}
 
 
 def examine(config: Config) -> Iterator[Diagnosis]:
-    yield Diagnosis("ok", "config", "valid")
+    yield ok("config", "valid")
     state_dir = Path(config.state_dir)
     state = _state(state_dir)
     yield state
     is_usable = state.level != "failed"
     is_running = is_usable and is_locked(state_dir / DAEMON_LOCK)
-    yield from examine_daemon(config, is_running)
+    yield from _daemon(config, is_running)
     if "smtp" in config.listeners:
         yield from _next_hop(config)
     yield from examine_postfix(config)
     try:
         yield from examine_dovecot(config)
     except Problem as problem:
-        yield Diagnosis("failed", "dovecot", str(problem))
+        yield failed("dovecot", str(problem))
     yield from examine_dns(config.dns)
     if is_usable:
         yield from _model(config)
@@ -57,16 +64,16 @@ def examine(config: Config) -> Iterator[Diagnosis]:
 
 def _state(path: Path) -> Diagnosis:
     if not path.is_dir():
-        return Diagnosis("failed", "state", f"{path} is missing: start the daemon once, or train")
+        return failed("state", f"{path} is missing: start the daemon once, or train")
     if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
-        return Diagnosis("failed", "state", f"no access to {path}: run as its owner or as root")
+        return failed("state", f"no access to {path}: run as its owner or as root")
     owner = path.stat().st_uid
     if strays := [file.name for file in path.iterdir() if file.lstat().st_uid != owner]:
         text = f"{strays[0]} has another owner than {path}: run chown -R --reference={path} {path}"
-        return Diagnosis("failed", "state", text)
+        return failed("state", text)
     if path.stat().st_mode & 0o077:
-        return Diagnosis("warning", "state", f"others can look into {path}: run chmod 700 {path}")
-    return Diagnosis("ok", "state", f"{path} is private")
+        return warning("state", f"others can look into {path}: run chmod 700 {path}")
+    return ok("state", f"{path} is private")
 
 
 def _next_hop(config: Config) -> Iterator[Diagnosis]:
@@ -76,43 +83,35 @@ def _next_hop(config: Config) -> Iterator[Diagnosis]:
             replace(config, limits=replace(config.limits, next_hop_seconds=_SECONDS))
         )
     except Problem as problem:
-        yield Diagnosis("failed", subject, str(problem))
+        yield failed(subject, str(problem))
         return
     hop, address = proxy.new_hop(), proxy.target.address
     if not isinstance(hop, Relay):
         path = Path(address.path).absolute()
         if os.access(next(p for p in (path, *path.parents) if p.exists()), os.W_OK):
-            yield Diagnosis("ok", subject, f"the Maildir {path} can be written")
+            yield ok(subject, f"the Maildir {path} can be written")
         else:
-            yield Diagnosis(
-                "failed", subject, f"cannot write {path}: change its owner or smtp.next_hop"
-            )
+            yield failed(subject, f"cannot write {path}: change its owner or smtp.next_hop")
         return
     loop_advice = "point smtp.next_hop at a listener that has no filter"
     if address == parse_address(config.smtp.listen):
-        yield Diagnosis(
-            "failed", subject, f"mail loop: {address} is our own listener; {loop_advice}"
-        )
+        yield failed(subject, f"mail loop: {address} is our own listener; {loop_advice}")
         return
     try:
         asyncio.run(_greet(hop))
     except HopFailure as failure:
-        yield Diagnosis("failed", subject, f"{failure}: start it, or correct smtp.next_hop")
+        yield failed(subject, f"{failure}: start it, or correct smtp.next_hop")
         return
     if " ESMTP spamfilter " in hop.greeting:
-        yield Diagnosis("failed", subject, f"mail loop: {address} is a spamfilter; {loop_advice}")
+        yield failed(subject, f"mail loop: {address} is a spamfilter; {loop_advice}")
         return
-    yield Diagnosis(
-        "ok", subject, f"{address} offers {', '.join(hop.extensions) or 'no extensions'}"
-    )
+    yield ok(subject, f"{address} offers {', '.join(hop.extensions) or 'no extensions'}")
     is_smtp = proxy.target.protocol == "smtp"
     for name, effect in _WITHOUT.items():
         if name not in hop.extensions and (is_smtp or name != "XFORWARD"):
-            yield Diagnosis("warning", subject, f"no {name}: {effect}")
+            yield warning(subject, f"no {name}: {effect}")
     if is_smtp and address.port == 25:
-        yield Diagnosis(
-            "warning", subject, f"port 25 usually filters, and mail would loop: {loop_advice}"
-        )
+        yield warning(subject, f"port 25 usually filters, and mail would loop: {loop_advice}")
 
 
 async def _greet(hop: Relay) -> None:
@@ -126,39 +125,31 @@ def _model(config: Config) -> Iterator[Diagnosis]:
     try:
         status = read_status(config)
     except (Problem, OSError) as problem:
-        yield Diagnosis("failed", "ledger", f"{problem} (mail flows, but nothing is learned)")
+        yield failed("ledger", f"{problem} (mail flows, but nothing is learned)")
         return
-    yield Diagnosis("ok", "ledger", status.ledger)
+    yield ok("ledger", status.ledger)
     if status.fault:
-        yield Diagnosis(
-            "failed", "learning", f"the daemon says: {status.fault}; mend that, and it goes on"
-        )
+        yield failed("learning", f"the daemon says: {status.fault}; mend that, and it goes on")
     ham, spam = status.learned[HAM], status.learned[SPAM]
     if status.missing:
         needs = in_words(status.missing)
-        yield Diagnosis(
-            "warning",
-            "model",
-            f"marks only by strong tests until it has {needs}: run train or import",
+        yield warning(
+            "model", f"marks only by strong tests until it has {needs}: run train or import"
         )
     elif max(ham, spam) > _WORST_BALANCE * min(ham, spam):
         rare = HAM if ham < spam else SPAM
-        yield Diagnosis("warning", "model", f"knows {ham} ham and {spam} spam: train more {rare}")
+        yield warning("model", f"knows {ham} ham and {spam} spam: train more {rare}")
     else:
-        yield Diagnosis("ok", "model", f"ready, with {ham} ham and {spam} spam")
-    # The daemon's rights are not ours, so its own word counts too.
+        yield ok("model", f"ready, with {ham} ham and {spam} spam")
+    # The daemon's rights are not ours, so what it cannot read is shown too.
     for name, cause in list(status.unreadable.items())[:_SOURCE_FAULTS_SHOWN]:
-        yield Diagnosis(
-            "failed",
-            "feedback",
-            f"the daemon cannot read {name} ({cause}): check path and access",
-        )
+        yield failed("feedback", f"the daemon cannot read {name} ({cause}): check path and access")
 
 
 def _sources(config: Config, is_proof: bool) -> Iterator[Diagnosis]:
     sources = [new_source() for new_source in all_sources(config)]
     if not sources:
-        yield Diagnosis("warning", "feedback", "no source, so users cannot teach: see [feedback]")
+        yield warning("feedback", "no source, so users cannot teach: see [feedback]")
     for source in sources:
         subject = f"feedback ({source.kind})"
         try:
@@ -166,26 +157,16 @@ def _sources(config: Config, is_proof: bool) -> Iterator[Diagnosis]:
         except Problem as problem:
             faults = [str(problem)]
         for fault in faults[:_SOURCE_FAULTS_SHOWN]:
-            yield Diagnosis("failed", subject, f"{fault}: correct the setting, or grant access")
+            yield failed(subject, f"{fault}: correct the setting, or grant access")
         if not faults and is_proof:
-            yield Diagnosis("ok", subject, "can be read from here")
+            yield ok(subject, "can be read from here")
         elif not faults:
             text = "can be read as root; start the daemon, and ask again whether it can too"
-            yield Diagnosis("warning", subject, text)
+            yield warning(subject, text)
 
 
-# Checks the running daemon: that each listener answers, and that it has this config.
-
-# What to send to a listener, and what its answer must hold. The console's may be behind TLS.
-_GREETINGS = {
-    "smtp": (b"", b"220 "),
-    "milter": (struct.pack("!IcIII", 13, b"O", 6, 0x1FF, 0x1FFFFF), b"O"),
-    "spamd": (b"PING SPAMC/1.5\r\n\r\n", b"PONG"),
-    "console": (b"", b""),
-}
-
-
-def examine_daemon(config: Config, is_running: bool) -> Iterator[Diagnosis]:
+def _daemon(config: Config, is_running: bool) -> Iterator[Diagnosis]:
+    """Whether each listener answers, and whether the running daemon has this config."""
     console = {"console": config.console.listen} if config.console.is_on else {}
     for name, text in (config.listeners | console).items():
         yield _listener(name, parse_address(text), is_running)
@@ -193,9 +174,9 @@ def examine_daemon(config: Config, is_running: bool) -> Iterator[Diagnosis]:
     ours = setting_digests(config)
     if differing := [key for key, digest in running.items() if ours.get(key) != digest]:
         text = f"runs with other settings for {', '.join(differing)}: reload it, or give its flags"
-        yield Diagnosis("warning", "daemon", text)
+        yield warning("daemon", text)
     elif running:
-        yield Diagnosis("ok", "daemon", "runs with this config")
+        yield ok("daemon", "runs with this config")
 
 
 def _listener(name: str, address: Address, is_running: bool) -> Diagnosis:
@@ -203,18 +184,18 @@ def _listener(name: str, address: Address, is_running: bool) -> Diagnosis:
         with _connect(address) as probe:
             if not is_running:
                 text = f"another program has {address}: stop it, or change {name}.listen"
-                return Diagnosis("failed", name, text)
+                return failed(name, text)
             request, expected = _GREETINGS[name]
             probe.sendall(request)
             if expected and expected not in probe.recv(1024):
                 text = f"{address} turns us away: see the log, and check allowed_clients"
-                return Diagnosis("warning", name, text)
+                return warning(name, text)
     except OSError as error:
         if is_running:
             text = f"no answer from {address} ({error.strerror or error}): reload, or see the log"
-            return Diagnosis("failed", name, text)
-        return Diagnosis("warning", name, f"nothing listens on {address}: start the daemon")
-    return Diagnosis("ok", name, f"listening on {address}")
+            return failed(name, text)
+        return warning(name, f"nothing listens on {address}: start the daemon")
+    return ok(name, f"listening on {address}")
 
 
 def _connect(address: Address) -> socket.socket:
@@ -226,19 +207,15 @@ def _connect(address: Address) -> socket.socket:
     return probe
 
 
-# Checks the resolver, and the test entries of each DNS list.
-
-
 def examine_dns(settings: Dns) -> Iterator[Diagnosis]:
+    """Checks the resolver, and the test entries of each DNS list."""
     if settings.resolver:
-        yield from asyncio.run(_examine(settings))
+        yield from asyncio.run(_resolver_and_lists(settings))
     else:
-        yield Diagnosis(
-            "ok", "dns", "off, so SPF, DKIM and DMARC are not checked: see dns.resolver"
-        )
+        yield ok("dns", "off, so SPF, DKIM and DMARC are not checked: see dns.resolver")
 
 
-async def _examine(settings: Dns) -> list[Diagnosis]:
+async def _resolver_and_lists(settings: Dns) -> list[Diagnosis]:
     from spamfilter.auth.lists import BlockList, Kind
     from spamfilter.auth.resolver import Queries, Resolver
 
@@ -248,16 +225,14 @@ async def _examine(settings: Dns) -> list[Diagnosis]:
         fault, other_fault = await asyncio.gather(block_list.check(main), block_list.check(other))
         if fault:
             advice = "check its zone and its terms of use, and use a resolver of your own"
-            return Diagnosis("failed", subject, f"left out, since {fault}: {advice}")
-        return Diagnosis(
-            "ok", subject, f"lists {main}{', but not' if other_fault else ' and'} {other}"
-        )
+            return failed(subject, f"left out, since {fault}: {advice}")
+        return ok(subject, f"lists {main}{', but not' if other_fault else ' and'} {other}")
 
     resolver = Resolver(settings)
     servers = ", ".join(str(Address(*server)) for server in resolver.servers)
     # Any answer will do, and this name has none to give (RFC 6761, section 6.4).
     if await Queries(resolver).lookup("invalid", "A") is None:
         advice = "start it, or correct dns.resolver (mail flows, without the DNS checks)"
-        return [Diagnosis("failed", "dns", f"no answer from {servers}: {advice}")]
+        return [failed("dns", f"no answer from {servers}: {advice}")]
     lists = (examine_list(BlockList(entry, resolver)) for entry in settings.lists)
-    return [Diagnosis("ok", "dns", f"{servers} answers"), *await asyncio.gather(*lists)]
+    return [ok("dns", f"{servers} answers"), *await asyncio.gather(*lists)]

@@ -30,7 +30,7 @@ class Labelled(NamedTuple):
     shown: str = ""  # the path as an index gave it
 
     def messages(self, limit: int) -> Iterator[SavedMessage]:
-        return (as_labelled(found, self.label) for found in messages_in(self.file, limit))
+        return (as_labelled(saved, self.label) for saved in messages_in(self.file, limit))
 
 
 def files_at(path: str) -> list[MailFile]:
@@ -44,15 +44,15 @@ def files_at(path: str) -> list[MailFile]:
 
 
 def _is_folder_of_mail(files: Sequence[MailFile]) -> bool:
-    """Or else it is one of plain texts. Files that are named as mail, or a sample, decide."""
+    """False for a folder of plain texts. The names decide, or else a sample of the contents."""
     candidates = [file for file in files if not file.skipped]
     if any(file.is_delivered or file.path.endswith((".emlx", "mbox")) for file in candidates):
         return True
     headers = [
-        {name for name, _ in mail_fields(found.content)}
+        {name for name, _ in mail_fields(saved.content)}
         for file in candidates[:: 1 + len(candidates) // _FILES_SAMPLED]
-        for found in islice(read_file(file, _SAMPLED_BYTES), _MESSAGES_SAMPLED)
-        if not found.skipped
+        for saved in islice(read_file(file, _SAMPLED_BYTES), _MESSAGES_SAMPLED)
+        if not saved.skipped
     ]
     mail = sum("from" in names and len(names) > 1 for names in headers)
     return mail >= max(_LEAST_SHARE_OF_MAIL * len(headers), 1)

@@ -34,13 +34,13 @@ class Inspection(NamedTuple):
     @property
     def reading(self) -> dict[str, str]:
         """What was read of the message, under titles for people."""
-        found = self.scan.extract
+        extract = self.scan.extract
         texts = {
             "subject": self.scan.fields.get("subject", ""),
-            "text": found.text,
-            "hidden": found.hidden,
-            "link hosts": " ".join(found.link_hosts),
-            "attachments": ", ".join(map(_described, found.files)),
+            "text": extract.text,
+            "hidden": extract.hidden,
+            "link hosts": " ".join(extract.link_hosts),
+            "attachments": ", ".join(map(_described, extract.files)),
         }
         return {title: text for title, text in texts.items() if text}
 

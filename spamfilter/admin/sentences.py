@@ -3,13 +3,19 @@
 from collections.abc import Iterator, Sequence
 
 from spamfilter.admin.wording import short_time
-from spamfilter.checks import describe, named_test
-from spamfilter.checks.senders import ALLOW_UNPROVEN
+from spamfilter.checks import named_test
+from spamfilter.checks.senders import (
+    ALLOW_LIST,
+    ALLOW_OVERRULED,
+    ALLOW_UNPROVEN,
+    REPORTED_HAM,
+    REPORTED_SPAM,
+)
 from spamfilter.classifier.explanation import HEADINGS
 from spamfilter.classifier.reports import CHECK, HAM, SPAM
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.policy.decision import UNSCANNED
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.overrides import Override
@@ -34,10 +40,10 @@ def sentences(row: HistoryRow, ledger: Ledger | None) -> list[str]:
     """Without a ledger, a report that settled the verdict is not named."""
     if row.verdict == UNSCANNED:
         return [*_fate(row), f"It got no score, since {_WHY_UNSCANNED[row.reason]}."]
-    said = [*_fate(row), _score(row), *_tests(row)]
+    verdict = [*_fate(row), _score(row), *_tests(row)]
     if row.override:
-        said.append(_report(row.override, ledger))
-    return [*said, *_words_and_links(row), *_remedy(row)]
+        verdict.append(_report(row.override, ledger))
+    return [*verdict, *_words_and_links(row), *_remedy(row)]
 
 
 def parts_of(row: HistoryRow) -> list[tuple[str, float]]:
@@ -46,7 +52,7 @@ def parts_of(row: HistoryRow) -> list[tuple[str, float]]:
     return sorted((part for part in parts if abs(part[1]) >= 0.05), key=lambda part: -part[1])
 
 
-def reporter(report: StoredReport) -> str:
+def reporter(report: StoredEntry) -> str:
     return report.user or _SPEAKING_FOR_ALL.get(report.source, "the postmaster")
 
 
@@ -81,12 +87,13 @@ def _score(row: HistoryRow) -> str:
 
 def _tests(row: HistoryRow) -> Iterator[str]:
     for name, points, is_deciding in row.tests:
-        sentence = describe(name) or f"It has the test {name}."
-        if is_deciding and not name.startswith("REPORTED_"):
+        test = named_test(name)
+        sentence = test.description if test else f"It has the test {name}."
+        if is_deciding and test not in (REPORTED_HAM, REPORTED_SPAM):  # `_report` tells of those
             yield f"{sentence} That decided the verdict."
         elif points:
             yield f"{sentence} That counts {points:+.1f}."
-        elif name.startswith("ALLOW_"):
+        elif test in (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED):
             yield sentence
     if any(test and test.is_strong for test in map(named_test, row.test_names)):
         yield "With such strong evidence, nothing in the message's favour counts."

@@ -1,13 +1,20 @@
-"""Puts labelled mail, or whole mailboxes, into the ledger, and takes mail out."""
+"""Puts labelled mail, or whole mailboxes, into the ledger, and takes mail out.
+
+The history keeps no text. To teach one of its messages, `retrieve` looks for the text in the ledger
+and then in the mailboxes.
+"""
 
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
+from msgspec.structs import asdict, replace
+
 from spamfilter.admin.inputs import Labelled, files_at, messages_in
-from spamfilter.classifier.reports import IMPORT, TRAIN, Report
+from spamfilter.classifier.reports import CHECK, CONSOLE, EVERYONE, IMPORT, TRAIN, Report, Sample
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
 from spamfilter.feedback.collector import Collector
@@ -15,6 +22,8 @@ from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sources import mailbox_sources
 from spamfilter.feedback.sync_state import SyncState
 from spamfilter.ledger.ledger import Ledger, Tally, submit
+
+_COPIES_TRIED = 5
 
 
 def train(
@@ -25,11 +34,11 @@ def train(
 
     def reports() -> Iterator[Report]:
         for entry in entries:
-            for found in entry.messages(config.limits.message_bytes):
-                if found.skipped:
-                    tally["skipped", found.skipped] += 1
+            for saved in entry.messages(config.limits.message_bytes):
+                if saved.skipped:
+                    tally["skipped", saved.skipped] += 1
                 else:
-                    yield ReturnedMail(found.content, key).report(entry.label, TRAIN, user)
+                    yield ReturnedMail(saved.content, key).report(entry.label, TRAIN, user)
 
     stored = submit(ledger, reports(), lambda _: is_sorted)
     return tally + stored
@@ -39,7 +48,7 @@ def forget_mail(config: Config, ledger: Ledger, paths: Iterable[str]) -> int:
     """Returns how many reports were erased."""
     key, limit = ledger.stamp_key(), config.limits.message_bytes
     files = [file for path in paths for file in files_at(path)]
-    contents = (found.content for file in files for found in messages_in(file, limit))
+    contents = (saved.content for file in files for saved in messages_in(file, limit))
     returned = (ReturnedMail(content, key) for content in contents if content)
     # A teaching folder has learned the attached messages in place of the one that forwards them.
     return ledger.forget_messages(
@@ -62,3 +71,41 @@ def import_mailboxes(config: Config, ledger: Ledger) -> tuple[Tally, dict[str, s
             collector.commit()
             unreadable |= source.unreadable
     return collector.outcomes, unreadable
+
+
+def has_text(config: Config, ledger: Ledger, message: bytes) -> bool:
+    """Without opening a mailbox, so a copy may turn out to be gone."""
+    return bool(_stored(ledger, message) or _places(config, message))
+
+
+def retrieve(config: Config, ledger: Ledger, message: bytes) -> Report | None:
+    """A report that holds the message, whatever its label."""
+    stored = _stored(ledger, message)
+    if stored and stored.source != CHECK:  # a check stores a message without its evidence
+        return stored
+    for folder, key in _places(config, message)[:_COPIES_TRIED]:
+        for new_source in mailbox_sources(config):
+            mail = ReturnedMail(new_source().fetch(folder, key), ledger.stamp_key())
+            if mail.identity == message:
+                return mail.report("", CONSOLE)
+    return stored
+
+
+def teach(ledger: Ledger, held: Report, label: str) -> str:
+    """As the postmaster's report, like `train`. Returns the outcome."""
+    who = {"user": EVERYONE, "source": CONSOLE, "inferred": False}
+    ((_, outcome),) = submit(ledger, [replace(held, label=label, time=time.time(), **who)])
+    return outcome
+
+
+def _stored(ledger: Ledger, message: bytes) -> Report | None:
+    entries = ledger.fetch([entry.seq for entry in ledger.stored_about([message])[message]])
+    held = next((entry for entry in reversed(entries) if isinstance(entry, Report | Sample)), None)
+    return Report(label="", **asdict(held)) if isinstance(held, Sample) else held
+
+
+def _places(config: Config, message: bytes) -> list[tuple[str, str]]:
+    if not message or not (config.feedback.maildirs or config.feedback.imap):
+        return []
+    with closing(SyncState(Path(config.state_dir))) as sync_state:
+        return sync_state.places_of(message)

@@ -1,8 +1,10 @@
-"""Small helpers for text that people read, on a terminal or a page."""
+"""Text and times as people read and type them. Times are in the machine's time zone."""
 
 import re
 import time
 from datetime import datetime
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def printable(text: str) -> str:
@@ -18,11 +20,6 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 def brief(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[: characters - 3]}..."
-
-
-# Times as people type and read them, in the machine's time zone.
-
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
 def parse_moment(text: str) -> float:

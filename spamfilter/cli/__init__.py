@@ -20,7 +20,7 @@ _MODULES = {
     "explain": "explain",
     "history": "history",
     "recall": "recall",
-    "summary": "summary",
+    "summary": "history",
     "evaluate": "evaluate",
     "status": "status",
     "reports": "status",

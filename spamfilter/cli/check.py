@@ -36,14 +36,14 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
     config = with_state(flags)
     scanner = Scanner(config, current_model(config))
     loop = asyncio.new_event_loop()  # one for all messages, since the DNS cache belongs to it
-    found = (
+    messages = (
         message
         for file in files
         for message in messages_in(file, config.limits.message_bytes)
         if message.skipped != "index-file" and not file.skipped
     )
     codes = set()
-    for batch in _batches(found):
+    for batch in _batches(messages):
         for name, _, skipped, *_ in batch:
             if skipped:
                 complain(f"{name}: {SKIP_TEXTS[skipped]}")

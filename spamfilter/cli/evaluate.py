@@ -85,8 +85,8 @@ def evaluate_command(scores: Path | None, plot: Path | None, as_json: bool, **fl
         _print_measures(measures, live)
     if scores:
         lines = (
-            f"{printable(o.path)}\t{o.label}\t{o.score!r}\t{o.verdict}\n"
-            for o in sorted(predictions)
+            f"{printable(p.path)}\t{p.label}\t{p.score!r}\t{p.verdict}\n"
+            for p in sorted(predictions)
         )
         scores.write_text("".join(lines), encoding="utf-8")
     if draw:

@@ -40,10 +40,10 @@ def explain_command(path: str, user: str, verbose: bool, as_json: bool, **flags:
     config = with_state(flags)
     if (number := row_number(path)) is not None:
         with Ledger.open(config) as ledger:
-            found = entry(ledger, number)
+            recorded = entry(ledger, number)
             if as_json:
-                return print(json.dumps(as_object(found, ledger)))
-            return _print_entry(found, ledger)
+                return print(json.dumps(as_object(recorded, ledger)))
+            return _print_entry(recorded, ledger)
     with Inspector(config) as inspector, ExitStack() as stack:
         opened = None
         with suppress(Problem):  # the model alone can explain all but a report
@@ -59,24 +59,24 @@ def explain_command(path: str, user: str, verbose: bool, as_json: bool, **flags:
 
 
 def _print_json(name: str, inspection: Inspection, ledger: Ledger | None) -> None:
-    found = inspection.scan.extract
+    extract = inspection.scan.extract
     fields = {
         "path": printable(name),
         **inspection.scan.decision.as_object(),
         "why": " ".join(sentences(inspection.row, ledger)),
         "subject": inspection.scan.fields.get("subject", ""),
-        "text": found.text,
-        "hidden": found.hidden,
-        "link_hosts": found.link_hosts,
-        "attachments": list(map(msgspec.structs.asdict, found.files)),
+        "text": extract.text,
+        "hidden": extract.hidden,
+        "link_hosts": extract.link_hosts,
+        "attachments": list(map(msgspec.structs.asdict, extract.files)),
     }
     # In ASCII, since a terminal obeys some characters that JSON would leave as they are.
     print(json.dumps(fields))
 
 
-def _print_entry(found: HistoryEntry, ledger: Ledger) -> None:
-    row = found.row
-    _print_verdict(f"row {found.id}", row, sentences(row, ledger))
+def _print_entry(recorded: HistoryEntry, ledger: Ledger) -> None:
+    row = recorded.row
+    _print_verdict(f"row {recorded.id}", row, sentences(row, ledger))
     facts = {
         "from": row.author,
         "sender": row.mail_from,
@@ -88,13 +88,13 @@ def _print_entry(found: HistoryEntry, ledger: Ledger) -> None:
         "link domains": " ".join(row.link_domains),
         "attachments": ", ".join(row.attachments),
         "next hop": "; ".join(row.replies),
-        "recall": found.recall,
+        "recall": recorded.recall,
     }
     _print_section(("recorded", ""), [pair for pair in facts.items() if pair[1]])
     _print_points(row)
     reports = [
         (short_time(r.time), reporter(r), r.label + " (inferred)" * r.inferred, r.source)
-        for r in found.reports
+        for r in recorded.reports
     ]
     _print_section(("reported", "by", "as", "source"), reports)
 
@@ -103,13 +103,13 @@ def _print_inspection(
     name: str, inspection: Inspection, ledger: Ledger | None, verbose: bool
 ) -> None:
     mail, scan, row = inspection
-    said = sentences(row, ledger)
+    reasons = sentences(row, ledger)
     if mail.stamp:
         when = short_time(mail.stamp.time)
-        said.append(
+        reasons.append(
             f"When it arrived, on {when}, it was {mail.stamp.verdict} at {mail.stamp.score}."
         )
-    _print_verdict(printable(name), row, said)
+    _print_verdict(printable(name), row, reasons)
     if ledger and (ids := History(ledger).ids_of(row.message)):
         print(f"`spamfilter explain {ids[-1]}` gives the reasons as they were when it arrived.")
     if scan.model.spec.categories:
@@ -125,8 +125,8 @@ def _print_inspection(
         _print_weights("score", "token for the best category", why.category_tokens)
 
 
-def _print_verdict(name: str, row: HistoryRow, said: list[str]) -> None:
-    text = printable(" ".join(said))
+def _print_verdict(name: str, row: HistoryRow, reasons: list[str]) -> None:
+    text = printable(" ".join(reasons))
     print(textwrap.fill(text, _LINE_CHARACTERS, break_long_words=False, break_on_hyphens=False))
     print(f"\n{name}: {row.verdict}, score {row.score:.1f}, reason: {row.reason}")
     if row.missing:

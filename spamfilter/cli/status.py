@@ -7,8 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.reports import heading, teachers
-from spamfilter.admin.status import Status, in_words, read_status
+from spamfilter.admin.status import Status, heading, in_words, read_status, teachers
 from spamfilter.admin.wording import exact_time
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state
@@ -74,8 +73,8 @@ def reports_command(
     config, user = with_state(flags), user and fold_user(user)
     with Ledger.open(config) as ledger:
         if by_user:
-            found = [t for t in teachers(config, ledger, since or 0.0) if user in (None, t.user)]
-            rows = [t._asdict() | {"weight": round(t.weight, 2)} for t in found[:limit]]
+            users = [t for t in teachers(config, ledger, since or 0.0) if user in (None, t.user)]
+            rows = [t._asdict() | {"weight": round(t.weight, 2)} for t in users[:limit]]
         else:
             rows = [_described(report) for _, report in ledger.recent(limit, user, since or 0.0)]
     if len(rows) == limit:

@@ -3,8 +3,8 @@
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from spamfilter.admin.retrieval import has_text, retrieve, teach
 from spamfilter.admin.sentences import parts_of, sentences
+from spamfilter.admin.training import has_text, retrieve, teach
 from spamfilter.console.request_state import PAGE_ROWS, config, label, ledger, moment, number, text
 from spamfilter.history.entries import entry, find
 from spamfilter.history.summary import VERDICTS
@@ -20,17 +20,17 @@ pages = Blueprint("messages", __name__)
 @pages.get("/messages")
 def search() -> tuple[str, int]:
     filters = {name: text(name) for name in _FILTERS if text(name)}
-    found, fault = [], ""
+    entries, fault = [], ""
     try:
         query = _query()
     except ValueError as error:
         fault = str(error)
     else:
-        found = list(find(ledger(), query, PAGE_ROWS + 1))
+        entries = list(find(ledger(), query, PAGE_ROWS + 1))
     page = render_template(
         "messages.html",
-        entries=found[:PAGE_ROWS],
-        has_more=len(found) > PAGE_ROWS,
+        entries=entries[:PAGE_ROWS],
+        has_more=len(entries) > PAGE_ROWS,
         filters=filters,
         verdicts=VERDICTS,
         fault=fault,
@@ -40,14 +40,14 @@ def search() -> tuple[str, int]:
 
 @pages.get(_ROW)
 def message(row_id: int) -> str:
-    found = entry(ledger(), row_id)
-    row, copies = found.row, []
+    recorded = entry(ledger(), row_id)
+    row, copies = recorded.row, []
     if row.fingerprint.whole:
         alike = find(ledger(), Query(like=row.fingerprint), _NEAR_COPIES_SHOWN + 2)
         copies = [other for other in alike if other.id != row_id]
     return render_template(
         "message.html",
-        entry=found,
+        entry=recorded,
         row=row,
         sentences=sentences(row, ledger()),
         parts=parts_of(row),

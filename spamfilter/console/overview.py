@@ -1,5 +1,6 @@
 """Whether all is well, and what the filter has done."""
 
+import threading
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -7,19 +8,63 @@ from typing import Any, NamedTuple
 from flask import Blueprint, redirect, render_template
 from werkzeug import Response
 
-from spamfilter.admin.status import read_status
+from spamfilter.admin.diagnosis import Diagnosis
+from spamfilter.admin.doctor import examine
+from spamfilter.admin.status import Status, read_status
+from spamfilter.config import Config
 from spamfilter.console.charts import charts
-from spamfilter.console.checkup import Checkup
 from spamfilter.console.request_state import config, ledger, text
 from spamfilter.errors import Problem
 from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
 from spamfilter.history.table import Counts
+
+_FRESH_SECONDS = 60
+_PATIENCE_SECONDS = 0.3
 
 
 class Period(NamedTuple):
     steps: int
     step_hours: int
     time_format: str
+
+
+class _Checkup:
+    """Runs `doctor` in a thread, since a page cannot wait for a dead resolver or a large site."""
+
+    def __init__(self) -> None:
+        self.diagnoses: list[Diagnosis] = []  # empty until the first run has ended
+        self.time = 0.0
+        self._state: object = None
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._thread and self._thread.is_alive())
+
+    def start(self, config: Config) -> None:
+        with self._lock:
+            if not self.is_running:
+                self._thread = threading.Thread(target=self._run, args=(config,), daemon=True)
+                self._thread.start()
+
+    def refresh(self, config: Config, status: Status | None) -> None:
+        """Runs again if the diagnoses are old, or may contradict the status shown beside them."""
+        state = status and (status.missing, status.fault, status.unreadable)
+        if not self.is_running and (
+            state != self._state or time.time() > self.time + _FRESH_SECONDS
+        ):
+            self._state = state
+            self.start(config)
+        if self._thread:
+            self._thread.join(_PATIENCE_SECONDS)
+
+    def _run(self, config: Config) -> None:
+        try:
+            self.diagnoses = list(examine(config))
+        except (Problem, OSError) as error:
+            self.diagnoses = [Diagnosis("failed", "doctor", f"{error}: run spamfilter doctor")]
+        self.time = time.time()
 
 
 PERIODS = {
@@ -29,7 +74,7 @@ PERIODS = {
 }
 
 pages = Blueprint("overview", __name__)
-_checkup = Checkup()
+_checkup = _Checkup()
 
 
 @pages.get("/")

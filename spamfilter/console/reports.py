@@ -5,7 +5,7 @@ import time
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from spamfilter.admin.reports import TEACHERS_DAYS, Undo, heading, plan_undo, teachers
+from spamfilter.admin.status import TEACHERS_DAYS, Undo, heading, plan_undo, teachers
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
 from spamfilter.history.table import History
@@ -16,7 +16,7 @@ pages = Blueprint("reports", __name__)
 @pages.get("/reports")
 def reports() -> str:
     user, before = fold_user(text("user")) or None, number("before")
-    found = ledger().recent(PAGE_ROWS + 1, user, before=before or 1 << 62)
+    recent = ledger().recent(PAGE_ROWS + 1, user, before=before or 1 << 62)
     history, since = History(ledger()), time.time() - TEACHERS_DAYS * 86400
     everyone = [] if before else teachers(config(), ledger(), since)
     return render_template(
@@ -24,9 +24,9 @@ def reports() -> str:
         user=user,
         reports=[
             (seq, report, heading(report), history.ids_of(report.message)[-1:])
-            for seq, report in found[:PAGE_ROWS]
+            for seq, report in recent[:PAGE_ROWS]
         ],
-        has_more=len(found) > PAGE_ROWS,
+        has_more=len(recent) > PAGE_ROWS,
         contrary=[t for t in everyone if t.is_contrary and user in (None, t.user)][:PAGE_ROWS],
         days=TEACHERS_DAYS,
     )

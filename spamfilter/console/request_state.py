@@ -13,8 +13,8 @@ PAGE_ROWS = 50
 
 
 def config() -> Config:
-    found: Config = current_app.config["SPAMFILTER"]
-    return found
+    settings: Config = current_app.config["SPAMFILTER"]
+    return settings
 
 
 def ledger() -> Ledger:

@@ -9,8 +9,8 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from spamfilter.admin.inspection import Inspector
-from spamfilter.admin.retrieval import teach
 from spamfilter.admin.sentences import parts_of, sentences
+from spamfilter.admin.training import teach
 from spamfilter.classifier.reports import CONSOLE, Report
 from spamfilter.console.request_state import config, label, ledger, text
 from spamfilter.mailboxes import read_stream
@@ -67,9 +67,9 @@ def _given_message() -> bytes:
         abort(413)
     if not data.strip():
         raise ValueError("Paste a message, or choose a file that holds one.")
-    found, *others = islice(read_stream(io.BufferedReader(io.BytesIO(data)), "", limit, False), 2)
+    saved, *others = islice(read_stream(io.BufferedReader(io.BytesIO(data)), "", limit, False), 2)
     if others:
         raise ValueError("That is a mailbox. Give one message, or use spamfilter train.")
-    if found.skipped:
-        raise ValueError(f"That is {SKIP_TEXTS[found.skipped]}. Give it as an .eml file.")
-    return found.content
+    if saved.skipped:
+        raise ValueError(f"That is {SKIP_TEXTS[saved.skipped]}. Give it as an .eml file.")
+    return saved.content

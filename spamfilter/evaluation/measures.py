@@ -1,4 +1,4 @@
-"""The figures of a trial. Rates are shares from 0 to 1, and intervals hold 95%."""
+"""The figures of an evaluation. Rates are shares from 0 to 1, and intervals hold 95%."""
 
 import math
 from collections import Counter
@@ -76,7 +76,7 @@ def predicted(prediction: Prediction) -> str:
 def measure(predictions: Sequence[Prediction]) -> Measures:
     cells = Counter((prediction.label, predicted(prediction)) for prediction in predictions)
     labels = sorted({label for pair in cells for label in pair})
-    confusion = {truth: {said: cells[truth, said] for said in labels} for truth in labels}
+    confusion = {truth: {verdict: cells[truth, verdict] for verdict in labels} for truth in labels}
     classes = {
         label: _quality(
             cells[label, label],
@@ -124,9 +124,9 @@ def wilson(hits: int, count: int) -> Estimate:
     return Estimate(hits / count, max(centre - spread, 0.0), min(centre + spread, 1.0))
 
 
-def _quality(right: int, said: int, present: int) -> Quality:
+def _quality(right: int, given: int, present: int) -> Quality:
     return Quality(
-        right / max(said, 1), right / max(present, 1), 2 * right / (said + present), present
+        right / max(given, 1), right / max(present, 1), 2 * right / (given + present), present
     )
 
 
@@ -144,7 +144,7 @@ def _filtering(
 
 def _at_thresholds(predictions: Sequence[Prediction]) -> list[AtThreshold]:
     """Mail that came before the model was ready passes at any threshold."""
-    held = [o._replace(score=-math.inf) if o.verdict == UNSURE else o for o in predictions]
+    held = [p._replace(score=-math.inf) if p.verdict == UNSURE else p for p in predictions]
     ham, spam = scores_of(held, HAM), scores_of(held, SPAM)
     return [AtThreshold(t, float((ham >= t).mean()), float((spam < t).mean())) for t in THRESHOLDS]
 
@@ -158,7 +158,7 @@ def _bootstrap(figure: Callable[[Scores, Scores], float], ham: Scores, spam: Sco
 
 def _worst(predictions: Sequence[Prediction], by_class: bool) -> list[Mistake]:
     """The surest wrong verdicts. With spam and ham, half of each kind."""
-    wrong = sorted((o for o in predictions if predicted(o) != o.label), key=lambda o: -o.score)
+    wrong = sorted((p for p in predictions if predicted(p) != p.label), key=lambda p: -p.score)
     if by_class:
         marked = [prediction for prediction in wrong if prediction.label == HAM]
         missed = [prediction for prediction in reversed(wrong) if prediction.label == SPAM]

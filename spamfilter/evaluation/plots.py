@@ -1,4 +1,4 @@
-"""Pictures of a trial. Needs the plot extra."""
+"""Pictures of an evaluation. Needs the plot extra."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,7 +54,7 @@ def _roc(axes: Axes, ham: Scores, spam: Scores, figures: Filtering) -> None:
 def _learning_curve(axes: Axes, predictions: Sequence[Prediction]) -> None:
     for label, name in ((HAM, "ham marked"), (SPAM, "spam missed")):
         rows = [
-            (n, predicted(o) != label) for n, o in enumerate(predictions, 1) if o.label == label
+            (n, predicted(p) != label) for n, p in enumerate(predictions, 1) if p.label == label
         ]
         counted, wrong = np.array(rows).T
         share = 100 * wrong.cumsum() / np.arange(1, len(wrong) + 1)

@@ -72,9 +72,6 @@ class Replay:
         return scan
 
 
-NewReplay = Callable[[], Replay]
-
-
 def in_order(replay: Replay, order: Sequence[int]) -> Iterator[Prediction]:
     for position in order:
         yield replay.judge(position)
@@ -89,7 +86,9 @@ def held_out(replay: Replay, order: Sequence[int], share: float) -> Iterator[Pre
     return map(replay.judge, order[cut:])
 
 
-def in_folds(new_replay: NewReplay, labels: Sequence[str], folds: int) -> Iterator[Prediction]:
+def in_folds(
+    new_replay: Callable[[], Replay], labels: Sequence[str], folds: int
+) -> Iterator[Prediction]:
     """Stratified cross-validation, with a fixed shuffle."""
     order = list(range(len(labels)))
     random.Random(0).shuffle(order)

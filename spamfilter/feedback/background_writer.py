@@ -1,6 +1,6 @@
 """Stores what scans have to teach, without ever making a scan wait.
 
-While the ledger is locked or down, the reports wait in memory and are tried again.
+While the ledger is locked or down, the entries wait in memory and are tried again.
 """
 
 import threading
@@ -17,13 +17,13 @@ from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.logs import RetriedFault
 from spamfilter.reputation.correspondents import SentMail
 
-# Past these, reports are dropped. They are counted apart, so that strangers' mail cannot crowd out
+# Past these, entries are dropped. They are counted apart, so that strangers' mail cannot crowd out
 # what users sent. A label holds a message's text, and a sent message only some hashes.
 MOST_WAITING_LABELS = 500
 MOST_WAITING_SENT = 50_000
 LABELS_PER_DAY = 1000  # from one worker, so that a flood cannot fill the ledger
 FLUSH_SECONDS = 60  # that a worker which is told to stop waits for the ledger
-_GATHER_SECONDS = 0.2  # so that a busy worker stores many reports in one transaction
+_GATHER_SECONDS = 0.2  # so that a busy worker stores many entries in one transaction
 _RETRY_SECONDS = 1.0
 
 
@@ -37,12 +37,12 @@ class BackgroundWriter:
         self._thread: threading.Thread | None = None
         self._fault = RetriedFault("lessons wait")
 
-    def add(self, report: Report | SentMail) -> None:
+    def add(self, entry: Report | SentMail) -> None:
         with self._changed:
-            if isinstance(report, SentMail) and len(self._sent) < MOST_WAITING_SENT:
-                self._sent.append(report)
-            elif isinstance(report, Report) and self._has_room_for_a_label():
-                self._labels.append(report)
+            if isinstance(entry, SentMail) and len(self._sent) < MOST_WAITING_SENT:
+                self._sent.append(entry)
+            elif isinstance(entry, Report) and self._has_room_for_a_label():
+                self._labels.append(entry)
             else:
                 metrics.SKIPS.add("dropped")
             self._changed.notify_all()
@@ -81,7 +81,7 @@ class BackgroundWriter:
                 self._fault.note(error)
                 time.sleep(_RETRY_SECONDS)
                 continue
-            except Exception as error:  # a fault of ours, which the same reports would meet again
+            except Exception as error:  # a fault of ours, which the same entries would meet again
                 metrics.SKIPS.add("dropped", amount=len(sent) + len(labels))
                 self._fault.note(error)
             with self._changed:

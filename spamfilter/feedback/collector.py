@@ -1,7 +1,7 @@
 """Collects what a feedback source finds, and stores it in batches.
 
-Reports reach the ledger before the sync state says that their messages were seen. So a crash, or a
-ledger that is down, can repeat a report, which changes nothing, but never lose one.
+Entries reach the ledger before the sync state says that their messages were seen. So a crash, or a
+ledger that is down, can repeat an entry, which changes nothing, but never lose one.
 """
 
 import time
@@ -30,6 +30,7 @@ from spamfilter.feedback.sync_state import SyncState
 from spamfilter.ledger import recalls
 from spamfilter.ledger.database import BATCH
 from spamfilter.ledger.ledger import Ledger, Tally, submit
+from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.rows import Entry
 from spamfilter.mail.stamp import Marking
 from spamfilter.reputation.aliases import Alias, mailbox_id, stray_domain
@@ -48,7 +49,7 @@ class Collector:
         self.ledger = ledger
         self.source = source
         self.outcomes: Tally = Counter()
-        self._reports: list[Entry] = []
+        self._entries: list[Entry] = []
         self._changes: list[Callable[[], None]] = []
         self._states: dict[_Key, DeliveryState] = {}
         self._seen_outside_junk: set[_Key] = set()
@@ -79,7 +80,7 @@ class Collector:
 
     def teach(self, mail: ReturnedMail, label: str, as_of: float | None) -> None:
         """A label for everyone. See `Report.as_of`."""
-        self._reports.append(replace(mail.report(label, self.source), as_of=as_of))
+        self._entries.append(replace(mail.report(label, self.source), as_of=as_of))
         self._commit_if_full()
 
     def observe(
@@ -90,18 +91,18 @@ class Collector:
         event: MailboxEvent,
         as_of: float | None = None,
     ) -> MailboxEvent:
-        """Reports what an event means. Returns it with what we and recalls did to the message."""
+        """Reports what an event means. Returns it with our marking and any recall filled in."""
         if event.folder.role is Role.SENT and event.change is Change.ARRIVED:
             self._note_sent(user, mail)
-        key, event = (mailbox, mail.delivery), self._with_our_doing(event, mail, user)
+        key, event = (mailbox, mail.delivery), self._with_marking_and_recall(event, mail, user)
         past = self._state(key)
-        if event.is_put_back and past.label == SPAM and not self._has_reported(user, mail):
+        if event.is_put_back and past.label == SPAM and not self._has_reported_spam(user, mail):
             past = past._replace(label="")  # it was the recall's move, and the undo has erased it
         labels, state = interpret(event, past)
         self._remember(key, state)
         for name, inferred in labels:
             report = mail.report(name, self.source, user, inferred)
-            self._reports.append(report if name in CLASSES else replace(report, as_of=as_of))
+            self._entries.append(report if name in CLASSES else replace(report, as_of=as_of))
         self._note_recipient(user, mail)
         if event.is_uncontested and not labels and not state.was_acted_on:
             self._sample(user, mail, event.folder.role is Role.JUNK)
@@ -123,7 +124,7 @@ class Collector:
         labels, state = interpret(event, self._state(key))
         self._remember(key, state)
         if Label(report.label) in labels:
-            self._reports.append(replace(report, time=time.time()))
+            self._entries.append(replace(report, time=time.time()))
 
     def observe_departure(self, mailbox: str, delivery: bytes, event: MailboxEvent) -> None:
         """For a message that can no longer be read where it was."""
@@ -131,7 +132,7 @@ class Collector:
         labels, state = interpret(event, self._state(key))
         self._remember(key, state)
         if labels and key in self._rescues:
-            self._reports.append(self._rescues.pop(key))
+            self._entries.append(self._rescues.pop(key))
         elif labels:
             self.after_commit(self.sync_state.review, *key)
 
@@ -140,9 +141,11 @@ class Collector:
         if event.folder.role is Role.SENT:
             self._note_sent(user, mail)
         state, changed_at = self.sync_state.delivery_state(mailbox, mail.delivery)
-        for name, inferred in standing_labels(self._with_our_doing(event, mail, user), state):
+        for name, inferred in standing_labels(
+            self._with_marking_and_recall(event, mail, user), state
+        ):
             report = mail.report(name, self.source, user, inferred)
-            self._reports.append(replace(report, as_of=changed_at))
+            self._entries.append(replace(report, as_of=changed_at))
 
     def note_mailboxes(self, users: Iterable[str]) -> None:
         """For a source that finds every mailbox of the site. Only then can a catch-all be told."""
@@ -162,15 +165,15 @@ class Collector:
         return bool(self._state((mailbox, delivery)).in_junk)
 
     def after_commit(self, change: Callable[..., None], *arguments: object) -> None:
-        """A change to the sync state, made once the reports so far are in the ledger."""
+        """A change to the sync state, made once the entries so far are in the ledger."""
         self._changes.append(partial(change, *arguments))
         self._commit_if_full()
 
     def commit(self) -> None:
         aliases = list(self._aliases.values())
-        # If this fails, the reports stay, so that no later commit marks their messages as seen.
-        self.outcomes += submit(self.ledger, [*self._reports, *aliases], _is_sorted_by_label)
-        self._reports, self._aliases = [], {}
+        # If this fails, the entries stay, so that no later commit marks their messages as seen.
+        self.outcomes += submit(self.ledger, [*self._entries, *aliases], _is_sorted_by_label)
+        self._entries, self._aliases = [], {}
         if self._changes or self._states:
             with self.sync_state.database.writing():
                 for key, state in self._states.items():
@@ -181,7 +184,9 @@ class Collector:
         self._changes, self._states, self._rescues = [], {}, {}
         self._seen_outside_junk = set()
 
-    def _with_our_doing(self, event: MailboxEvent, mail: ReturnedMail, user: str) -> MailboxEvent:
+    def _with_marking_and_recall(
+        self, event: MailboxEvent, mail: ReturnedMail, user: str
+    ) -> MailboxEvent:
         marking = Marking() if mail.marking.is_trial else mail.marking
         recall = recalls.state_of(self.ledger, mail.identity, user)
         return event._replace(
@@ -190,16 +195,14 @@ class Collector:
             is_put_back=recall.is_put_back or RECALL_UNDONE in event.flags,
         )
 
-    def _has_reported(self, user: str, mail: ReturnedMail) -> bool:
-        """As spam."""
+    def _has_reported_spam(self, user: str, mail: ReturnedMail) -> bool:
         stored = self.ledger.about([mail.identity])[mail.identity]
-        waiting = [report for report in self._reports if report.message == mail.identity]
-        return any((r.user, r.label) == (user, SPAM) for r in stored) or any(
-            (r.user, r.label) == (user, SPAM) for r in waiting
-        )
+        waiting = [entry for entry in self._entries if entry.message == mail.identity]
+        entries: list[StoredEntry | Entry] = [*stored, *waiting]
+        return any((entry.user, entry.label) == (user, SPAM) for entry in entries)
 
     def _note_recipient(self, user: str, mail: ReturnedMail) -> None:
-        """See `model.aliases`. A second name on an address makes it nobody's own."""
+        """See `reputation.aliases`. An address that reaches two users is an alias of neither."""
         if mail.stamp and (address := mail.stamp.recipient):
             is_evidence = self._knows_all_mailboxes and not mail.is_shared
             stray_in = stray_domain(mail.envelope_recipient, user) if is_evidence else b""
@@ -216,7 +219,7 @@ class Collector:
         """Some clients file the answers in a thread among the sent. Those have our marking."""
         is_own = not mail.marking.verdict
         if is_own and (sent := sent_mail(mail.identity, mail.extract, user, self._key)):
-            self._reports.append(replace(sent, source=self.source, time=time.time()))
+            self._entries.append(replace(sent, source=self.source, time=time.time()))
 
     def _sample(self, user: str, mail: ReturnedMail, is_in_junk: bool) -> None:
         if not mail.stamp or mail.stamp.verdict not in CLASSES:
@@ -225,7 +228,7 @@ class Collector:
         is_confirmed = not mail.stamp.is_trial or is_in_junk == (mail.stamp.verdict == SPAM)
         if is_confirmed and self.wants_samples:
             self._sample_times.append(time.monotonic())
-            self._reports.append(mail.sample(self.source, user))
+            self._entries.append(mail.sample(self.source, user))
 
     def _follow_ledger(self) -> None:
         """To be called inside a transaction, so that no other source stores a later position."""
@@ -234,8 +237,8 @@ class Collector:
         self.restores = self.sync_state.follow(epoch, last_seq)
 
     def _commit_if_full(self) -> None:
-        reports = len(self._reports) + len(self._rescues)
-        if reports >= BATCH or len(self._changes) >= _CHANGES_PER_COMMIT:
+        waiting = len(self._entries) + len(self._rescues)
+        if waiting >= BATCH or len(self._changes) >= _CHANGES_PER_COMMIT:
             self.commit()
 
     def _state(self, key: _Key) -> DeliveryState:

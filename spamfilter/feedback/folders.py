@@ -115,17 +115,17 @@ def _levels(name: str) -> tuple[str, ...]:
     return levels[1:] if levels and levels[0] in _PREFIXES else levels
 
 
-# Keeps an export of a whole account from being learned under one label.
+def as_labelled(message: SavedMessage, label: str) -> SavedMessage:
+    """The message, or a reason to skip it if the mail program had it as something else.
 
-
-def as_labelled(found: SavedMessage, label: str) -> SavedMessage:
-    """The message, or a reason to skip it if the mail program had it as something else."""
-    gmail_labels = set(map(names.folded, found.gmail_labels))
-    places = gmail_labels.union(map(names.folded, found.mailboxes))
-    if found.skipped:
-        return found
+    This keeps an export of a whole account from being learned under one label.
+    """
+    gmail_labels = set(map(names.folded, message.gmail_labels))
+    places = gmail_labels.union(map(names.folded, message.mailboxes))
+    if message.skipped:
+        return message
     if label == SPAM and gmail_labels and gmail_labels.isdisjoint(names.JUNK):
-        return SavedMessage(found.name, skipped="not-spam")
+        return SavedMessage(message.name, skipped="not-spam")
     if label != SPAM and not (places.isdisjoint(names.JUNK) and places.isdisjoint(names.TRASH)):
-        return SavedMessage(found.name, skipped="spam-or-trash")
-    return found
+        return SavedMessage(message.name, skipped="spam-or-trash")
+    return message

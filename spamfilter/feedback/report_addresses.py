@@ -41,7 +41,9 @@ def take_report(config: Config, envelope: Envelope, message: Message, label: str
         return False
     with Ledger.open(config) as ledger:
         key = ledger.stamp_key()
-        submit(ledger, [ReturnedMail(each, key).report(label, SOURCE, user) for each in contents])
+        submit(
+            ledger, [ReturnedMail(content, key).report(label, SOURCE, user) for content in contents]
+        )
     return True
 
 

@@ -57,7 +57,9 @@ class ReturnedMail:
         return next((a for a in named if self.stamp and id_of(a) == self.stamp.recipient), "")
 
     def attached(self) -> list["ReturnedMail"]:
-        attached = (ReturnedMail(each, self._key) for each in forwarded_messages(self._message))
+        attached = (
+            ReturnedMail(content, self._key) for content in forwarded_messages(self._message)
+        )
         return [mail for mail in attached if mail.has_header]
 
     def meant(self, config: Config) -> list["ReturnedMail"]:

@@ -34,7 +34,7 @@ def drop_removed_mailboxes(config: Config, sync_state: SyncState, now: float) ->
 def forget_in_sources(
     config: Config, sync_state: SyncState, forgotten: Forgotten, is_watching: bool
 ) -> list[str]:
-    """Returns the folders that were left, because a daemon that `is_watching` would list them anew.
+    """Drops the users' state. Returns the folders kept because the daemon still watches them.
 
     A folder whose path has the user's name is taken for theirs. If that is wrong, it is read again.
     """

@@ -10,7 +10,7 @@ from spamfilter.history.row import HistoryRow
 from spamfilter.history.table import History, Query, search
 from spamfilter.ledger.database import batches
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.recalls import recalls_of
 
 IS_OFF = "history is off: set history.days in the config, and reload the daemon"
@@ -19,7 +19,7 @@ IS_OFF = "history is off: set history.days in the config, and reload the daemon"
 class HistoryEntry(NamedTuple):
     id: int
     row: HistoryRow
-    reports: list[StoredReport]  # on the same message, whichever copy of it
+    reports: list[StoredEntry]  # on the same message, whichever copy of it
     recall: int | None  # the number of the recall that moved it
 
 
@@ -35,8 +35,8 @@ def find(ledger: Ledger, query: Query, limit: int) -> Iterator[HistoryEntry]:
 
 
 def entry(ledger: Ledger, number: int) -> HistoryEntry:
-    for found in _entries(ledger, History(ledger).rows([number]).items()):
-        return found
+    for only in _entries(ledger, History(ledger).rows([number]).items()):
+        return only
     raise InputProblem(f"the history has no row {number}: it may have expired, or been erased")
 
 

@@ -1,4 +1,4 @@
-"""Carries rows from workers to the process that stores them, so that no scan waits."""
+"""Carries rows from the workers to a process that stores them, so no scan waits for the ledger."""
 
 import asyncio
 import socket
@@ -20,9 +20,15 @@ from spamfilter.ledger.retention import trusted_time
 from spamfilter.logs import RetriedFault, log, where
 from spamfilter.shared_memory import HeldCell
 
-CHANNEL_BYTES = 1 << 20  # asked for; the kernel's default allows 416 KiB
+_CHANNEL_BYTES = 1 << 20  # asked for; the kernel's default allows 416 KiB
 _ROWS_PER_DATAGRAM = 32
 _GATHER_SECONDS = 0.1  # waking the other process costs more than making a row
+_MOST_WAITING_BYTES = 16 << 20  # while the ledger is down: about 25,000 rows
+_WRITE_SECONDS = 0.5
+_ROWS_PER_WRITE = 2000  # others wait for the ledger meanwhile
+_TRIM_SECONDS = 5
+# Shows that the process is alive, waits so many seconds, and says whether it was told to stop.
+Wait = Callable[[float], bool]
 
 # Rows in a process's memory. The supervisor counts as lost what an ended process still had.
 WAITING_ROWS = HeldCell()
@@ -31,7 +37,7 @@ WAITING_ROWS = HeldCell()
 def open_channel() -> tuple[socket.socket, socket.socket]:
     """The workers' end, and the other. A datagram is a list of encoded rows."""
     ends = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
-    ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, CHANNEL_BYTES)
+    ends[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
     return ends
 
 
@@ -66,17 +72,8 @@ class HistoryQueue:
                 log.error("history failed", fault=where(error))
 
 
-# The process that stores the history, so that no scan waits for the database.
-
-MOST_WAITING_BYTES = 16 << 20  # while the ledger is down: about 25,000 rows
-WRITE_SECONDS = 0.5
-_ROWS_PER_WRITE = 2000  # others wait for the ledger meanwhile
-_TRIM_SECONDS = 5
-# Shows that the process is alive, waits so many seconds, and says whether it was told to stop.
-Wait = Callable[[float], bool]
-
-
 def run_writer(config: Config, channel: tuple[socket.socket, socket.socket], wait: Wait) -> None:
+    """The process that stores the history. It opens the ledger again after each fault."""
     inbox, fault = _Inbox(*channel), RetriedFault("history waits")
     while True:
         try:
@@ -84,7 +81,7 @@ def run_writer(config: Config, channel: tuple[socket.socket, socket.socket], wai
                 return _store(config, History(ledger), inbox, wait, fault)
         except (Problem, OSError) as error:
             fault.note(error)
-        if inbox.is_closed or wait(WRITE_SECONDS):
+        if inbox.is_closed or wait(_WRITE_SECONDS):
             return inbox.close()
 
 
@@ -95,7 +92,7 @@ def _store(
     history.set_limits(config.history)
     next_trim = 0.0
     while not inbox.is_closed:
-        if wait(WRITE_SECONDS):
+        if wait(_WRITE_SECONDS):
             inbox.close()
         while rows := inbox.oldest(_ROWS_PER_WRITE):
             history.add(rows)
@@ -141,10 +138,10 @@ class _Inbox:
 
     def _receive(self) -> None:
         decode = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
-        while (datagram := self._our_end.recv(2 * CHANNEL_BYTES)) or not self.is_closed:
+        while (datagram := self._our_end.recv(2 * _CHANNEL_BYTES)) or not self.is_closed:
             rows = list(map(bytes, decode(datagram))) if datagram else []
             with self._lock:
-                if self._bytes > MOST_WAITING_BYTES:
+                if self._bytes > _MOST_WAITING_BYTES:
                     metrics.HISTORY_ROWS.add("lost", amount=len(rows))
                     continue
                 self._rows += rows

@@ -31,7 +31,7 @@ from spamfilter.history.row import HistoryRow
 from spamfilter.history.table import History, Query, search
 from spamfilter.ledger import recalls
 from spamfilter.ledger.ledger import Ledger, submit
-from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.recalls import Move, Recall
 from spamfilter.mail.domains import registered_domain
 
@@ -69,8 +69,7 @@ def as_delivered(specimen: Specimen, entries: list[HistoryEntry]) -> Specimen:
 def imitated_domain(ledger: Ledger, specimen: Specimen, entries: list[HistoryEntry]) -> str:
     """A sender whose real mail the model could not tell from the campaign. Empty if there is none.
 
-    That is one who has sent the same words, or one whose links the campaign has borrowed, if it has
-    none of its own.
+    Either that sender has sent the same words, or all of the campaign's links are borrowed.
     """
     fake, alike = specimen.row, {entry.row.message for entry in entries}
     if real := next((e.row for e in entries if _is_imitated(e.row, fake)), None):
@@ -204,20 +203,20 @@ class Recaller:
         recalls.drop_recall(self._ledger, number)
         return Recalled(number, len(to_move), erased)
 
-    def _misread_moves(self, recall: Recall) -> list[StoredReport]:
+    def _misread_moves(self, recall: Recall) -> list[StoredEntry]:
         """Where a Maildir hid the keyword, an earlier release took a move for the owner's report.
 
         An owner cannot have put a recalled copy into Junk without first taking it out.
         """
-        reports, misread = self._ledger.stored_about(m.message for m in recall.moves), set()
+        entries, misread = self._ledger.stored_about(m.message for m in recall.moves), set()
         for message, owner, _ in recall.moves:
-            said = [
+            by_owner = [
                 r
-                for r in reports[message]
+                for r in entries[message]
                 if r.time >= recall.time and recalls.is_same(owner, r.user)
             ]
-            if not any(report.label == HAM and not report.inferred for report in said):
-                misread |= {r for r in said if r.label == SPAM and r.source in _FOLDER_SOURCES}
+            if not any(report.label == HAM and not report.inferred for report in by_owner):
+                misread |= {r for r in by_owner if r.label == SPAM and r.source in _FOLDER_SOURCES}
         return list(misread)
 
     def _still_in_junk(self, recall: Recall) -> list[tuple[Stored, Move]]:
@@ -228,7 +227,7 @@ class Recaller:
         owners, messages = sorted({owner for owner, _ in moves}), {m for _, m in moves}
         since = str(int(recall.time) - _CLOCK_SLACK_SECONDS)
         saved = self._doveadm.messages(owners, "savedsince", since) if owners else []
-        found = []
+        in_junk = []
         # Junk may also hold a copy that was there before the recall, and so has a lower UID.
         for stored in sorted(saved, key=lambda s: (RECALLED in s.flags, int(s.uid)), reverse=True):
             claimed = _claimed(stored)
@@ -237,12 +236,12 @@ class Recaller:
             if is_candidate and is_in_junk and "\\deleted" not in stored.flags:
                 message = self._read(stored).identity
                 left = moves[stored.owner, message]
-                if left and not _has_said(SPAM, reports[message], _names(stored.owner)):
-                    found.append((stored, left.pop()))
-        return found
+                if left and not _has_stated(SPAM, reports[message], _names(stored.owner)):
+                    in_junk.append((stored, left.pop()))
+        return in_junk
 
     def _choose(self, entry: HistoryEntry, views: list[Stored]) -> tuple[Stored, str]:
-        """As whom to move a copy in a public folder, a recipient if possible, and why as nobody."""
+        """Picks who moves a public copy, a recipient if possible, or says why nobody may."""
         recipients = _possible_users([entry])
         views = sorted(
             views, key=lambda view: (fold_user(view.owner) not in recipients, view.owner)
@@ -269,7 +268,7 @@ class Recaller:
             return "it is in Junk already"
         if folder.is_silent or "\\deleted" in stored.flags:
             return "it is deleted, or among the sent"
-        if _has_said(HAM, entry.reports, {EVERYONE}.union(*map(_names, readers))):
+        if _has_stated(HAM, entry.reports, {EVERYONE}.union(*map(_names, readers))):
             return "it was reported as good"
         return ""
 
@@ -311,5 +310,5 @@ def _names(address: str) -> set[str]:
     return {fold_user(address), fold_user(address).partition("@")[0]} - {EVERYONE}
 
 
-def _has_said(label: str, reports: Iterable[StoredReport], users: set[str]) -> bool:
+def _has_stated(label: str, reports: Iterable[StoredEntry], users: set[str]) -> bool:
     return any(r.label == label and not r.inferred and r.user in users for r in reports)

@@ -20,7 +20,7 @@ from spamfilter.reputation.overrides import Override
 TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender cannot swell a row
 LINK_DOMAINS, ATTACHMENTS = 20, 10
 DECIDING = "*"  # behind a test's name in the `tests` column
-ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `history_search`
+ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `table._alike`
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
 
@@ -114,7 +114,7 @@ def _lines(addresses: Iterable[str], name: str = "") -> str:
 
 
 class DraftRow(NamedTuple):
-    """A row, and what is needed for its dearest part.
+    """A row, and what is needed for its costliest part.
 
     That part does not read the model, so it can wait. Made for many rows in a run, with its code in
     the processor's cache, it costs much less than in the middle of a scan.

@@ -128,5 +128,7 @@ def _test_uses(counts: Counts, corrections: Iterable[Correction]) -> list[TestUs
     for test in (test for correction in corrections for test in correction.tests.split(",")):
         if test.endswith(DECIDING):
             uses[test.removesuffix(DECIDING)]["overturned"] += 1
-    found = [TestUse(name, **use) for name, use in uses.items()]
-    return sorted(found, key=lambda use: (2 * use.overturned - use.decided, -use.hits, use.name))
+    tests_used = [TestUse(name, **use) for name, use in uses.items()]
+    return sorted(
+        tests_used, key=lambda use: (2 * use.overturned - use.decided, -use.hits, use.name)
+    )

@@ -21,6 +21,18 @@ from spamfilter.ledger.ledger import IN_FORCE, Ledger
 # Of the numbers, the indexes and the unused ends of pages, as `benchmarks.history` found them.
 _OVERHEAD_BYTES = 350
 _ROWS_PER_TRIM = 5000
+_DISAGREED = f"other_verdict <> '' AND (history.verdict = '{SPAM}') <> (other_verdict = '{SPAM}')"
+_FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
+_WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
+_IN_PERIOD = "hour BETWEEN ? AND ? AND history.time >= ? AND history.time < ?"
+# Other mail was deferred or refused by the next hop, and may come again.
+_FINAL_ACTIONS = ("accepted", "rejected")
+_TOOK_EFFECT = f"action IN {_FINAL_ACTIONS}"
+# One message may have rows with different verdicts. A report's stamp says which one it is about.
+_IS_ABOUT_ROW = (
+    "reports.message = history.message AND reports.time >= history.time"
+    f" AND reports.verdict IN ('', history.verdict) AND {IN_FORCE}"
+)
 
 
 _decode = msgspec.msgpack.Decoder(HistoryRow).decode
@@ -33,15 +45,15 @@ class History:
 
     def rows(self, ids: Iterable[int]) -> dict[int, HistoryRow]:
         """Those that still exist, in the order given."""
-        found: dict[int, HistoryRow] = {}
+        rows: dict[int, HistoryRow] = {}
         for batch in batches(ids):
             select = f"SELECT id, data FROM history_rows WHERE id IN ({marks(batch)})"
             stored: dict[int, bytes] = dict(self._database.run(select, batch))
             try:
-                found |= {number: _decode(stored[number]) for number in batch if number in stored}
+                rows |= {number: _decode(stored[number]) for number in batch if number in stored}
             except msgspec.DecodeError:
                 raise StateProblem(f"the history in {self.ledger.name} is damaged") from None
-        return found
+        return rows
 
     def ids_of(self, message: bytes) -> list[int]:
         select = "SELECT id FROM history WHERE message = ? ORDER BY id"
@@ -58,8 +70,7 @@ class History:
             self._database.run(update, (options.days, options.megabytes))
 
     def add(self, encoded_rows: Sequence[bytes]) -> None:
-        with self._database.writing():
-            self.ledger.position()  # refuses a ledger that another host has migrated
+        with self.ledger.writing():
             ((number, total),) = self._database.run(
                 "SELECT last_id, bytes_so_far FROM history_state"
             )
@@ -100,7 +111,7 @@ class History:
         return bool(expired)
 
     def rows_of(self, forgotten: Forgotten) -> dict[int, bytes]:
-        """The rows that name a forgotten user. For mail that they sent or got, its identity."""
+        """The rows that name a forgotten user, each with its identity if they sent or got it."""
         # The whole rows are read, since the columns for searching have lost their accents.
         return {
             number: row.message if not left or len(left.recipients) < len(row.recipients) else b""
@@ -156,18 +167,6 @@ def _remainder(row: HistoryRow, forgotten: Forgotten) -> HistoryRow | None:
     return forgotten.redacted(row, row.time)
 
 
-# Finds rows of the history.
-#
-# Any part of an address or a subject can be searched for, and no index serves that. So a search
-# reads through the narrow `history` table from the newest row back, a stretch at a time, until it
-# has enough. Likeness is found the same way: the database joins the keys of a stretch's
-# fingerprints into one string, which NumPy compares at once. Each key ends in its row's id.
-
-DISAGREED = f"other_verdict <> '' AND (history.verdict = '{SPAM}') <> (other_verdict = '{SPAM}')"
-_FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
-_WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
-
-
 class Query(NamedTuple):
     """What is empty does not narrow the search."""
 
@@ -184,7 +183,11 @@ class Query(NamedTuple):
 
 
 def search(history: History, query: Query) -> Iterator[tuple[int, HistoryRow]]:
-    """The rows that match, the newest first."""
+    """The rows that match, the newest first.
+
+    Any part of an address or a subject can be searched for, and no index serves that. So a search
+    reads through the narrow `history` table from the newest row back, a stretch at a time.
+    """
     for ids in _matching_ids(history, query):
         for batch in batches(ids, 100):
             for number, row in history.rows(batch).items():
@@ -201,16 +204,22 @@ def _matching_ids(history: History, query: Query) -> Iterator[list[int]]:
     while end > ids.start:
         bounded = (end - stretch, end, *values)
         if query.like:
-            found = _alike(database, query.like, where, bounded)
+            matching = _alike(database, query.like, where, bounded)
         else:
-            found = [n for (n,) in database.run(f"SELECT id FROM history WHERE {where}", bounded)]
-        yield sorted(found, reverse=True)
+            matching = [
+                n for (n,) in database.run(f"SELECT id FROM history WHERE {where}", bounded)
+            ]
+        yield sorted(matching, reverse=True)
         end, stretch = end - stretch, min(2 * stretch, _LONGEST_STRETCH)
 
 
 def _alike(
     database: Database, like: Fingerprint, where: str, values: tuple[object, ...]
 ) -> list[int]:
+    """The database joins a stretch's fingerprint keys into one string, which NumPy compares.
+
+    Each key ends in its row's id.
+    """
     select = f"SELECT group_concat(sketch, '') FROM history WHERE {where}"
     ((joined,),) = database.run(select, values)
     if not joined or not like.whole:
@@ -242,26 +251,13 @@ def _conditions(query: Query) -> Iterator[tuple[str, object]]:
     if query.until is not None:
         yield "time < ?", query.until
     if query.disagreed:
-        yield DISAGREED, None
+        yield _DISAGREED, None
 
 
 def _as_address(text: str) -> str:
     """A whole address must fill its line, so that ann@example.org does not find joann."""
     address = text.strip().rpartition("<")[2].removesuffix(">")
     return f"\n{address}\n" if _WHOLE_ADDRESS.fullmatch(address) else text.strip()
-
-
-# Counts over a period of the history, and over the reports on its messages.
-
-_IN_PERIOD = "hour BETWEEN ? AND ? AND history.time >= ? AND history.time < ?"
-# Other mail was deferred or refused by the next hop, and may come again.
-_FINAL_ACTIONS = ("accepted", "rejected")
-_TOOK_EFFECT = f"action IN {_FINAL_ACTIONS}"
-# One message may have rows with different verdicts. A report's stamp says which one it is about.
-_IS_ABOUT_ROW = (
-    "reports.message = history.message AND reports.time >= history.time"
-    f" AND reports.verdict IN ('', history.verdict) AND {IN_FORCE}"
-)
 
 
 class Volume(NamedTuple):
@@ -286,6 +282,8 @@ class Correction(NamedTuple):
 
 
 class Counts:
+    """Over a period of the history, and over the reports on its messages."""
+
     def __init__(self, ledger: Ledger, since: float, until: float) -> None:
         self._run = ledger.database.run
         self._since = since
@@ -298,7 +296,7 @@ class Counts:
 
     def corrections(self) -> list[Correction]:
         """One for each message and label, however many users gave it."""
-        found = self._run(
+        rows = self._run(
             # SQLite reads the tables of a CROSS JOIN in the order given, and reports are fewer.
             "SELECT MIN(hour), MIN(history.verdict), label, MIN(tests)"
             f" FROM reports CROSS JOIN history WHERE NOT weak AND reports.time >= ?"
@@ -307,7 +305,7 @@ class Counts:
             " GROUP BY reports.message, label",
             (self._since, *self._period),
         )
-        return [Correction(*row) for row in found]
+        return [Correction(*row) for row in rows]
 
     def words_on_disagreements(self) -> list[tuple[bool, str, bool, int]]:
         """Whether we said spam, the strongest label given, whether it is inferred, and the rows.
@@ -319,7 +317,7 @@ class Counts:
             f" SELECT history.verdict = '{SPAM}' AS is_ours,"
             f" MAX(CASE WHEN weak THEN 1 WHEN label = '{SPAM}' THEN 2 ELSE 3 END) AS word"
             f" FROM history CROSS JOIN reports WHERE {_IN_PERIOD} AND {_TOOK_EFFECT}"
-            f" AND {DISAGREED} AND {_IS_ABOUT_ROW}"
+            f" AND {_DISAGREED} AND {_IS_ABOUT_ROW}"
             f" AND (label = '{HAM}' OR (label = '{SPAM}' AND NOT weak)) GROUP BY id"
             ") AS words GROUP BY is_ours, word",
             (SPAM, HAM, *self._period),

@@ -46,7 +46,7 @@ def write_backup(config: Config, file: Path) -> int:
 
 @contextmanager
 def _draft_folder(parent: Path) -> Iterator[Path]:
-    """Locked while in use. So one that a power cut or `kill -9` left can be told, and removed."""
+    """Locked while in use. An unlocked one was left by a crash or `kill -9`, and is removed."""
     for folder in parent.glob(f"{_DRAFT_PREFIX}*"):
         with suppress(OSError), _locked(folder):
             shutil.rmtree(folder)
@@ -102,7 +102,7 @@ def open_backup(file: Path) -> Ledger:
         database.continue_on_a_copy()
         migrations.migrate(database)
         backup = Ledger(database)
-        for _ in backup.every_report():
+        for _ in backup.every_entry():
             pass  # a damaged one raises
     except NewerFormat:
         raise
@@ -137,7 +137,7 @@ def restore_backup(backup: Ledger, config: Config) -> None:
 
 
 def damaged_files(state_dir: Path) -> list[Path]:
-    """Of a ledger that a restore has set aside."""
+    """The files of a damaged ledger, which a restore has set aside."""
     return sorted(state_dir.glob(f"{_DAMAGED_PREFIX}{FILE_NAME}*"))
 
 

@@ -1,8 +1,8 @@
 """Copies of the model at earlier points of the replay order, from which a rebuild can start.
 
-A checkpoint's name holds how many reports it has learned, and a digest of their numbers and of all
+A checkpoint's name holds how many entries it has learned, and a digest of their numbers and of all
 else that decides a model. So it fits a ledger exactly when that ledger's order begins with the same
-reports. One that holds an erased or replaced report fits no longer, and is removed. Checkpoints are
+entries. One that holds an erased or replaced entry fits no longer, and is removed. Checkpoints are
 only a cache: one that is damaged, or cannot be written, costs time and nothing else.
 """
 
@@ -25,11 +25,13 @@ from spamfilter.ledger.model_file import ModelFile, Position
 
 Order = NDArray[np.int64]
 LEAST_REPORTS = 4000  # a smaller ledger is rebuilt within seconds
-STRIDE = 500  # reports between the newest checkpoints
+STRIDE = 500  # entries between the newest checkpoints
 MOST = 6
-_SPARE_FILES = 10  # a checkpoint is saved only if the disk has room for so many
+_SPARE_FILES = 10  # a checkpoint is saved only if the disk has room for this many more
 _GROWTH = 4  # each gap between checkpoints is up to this many times its distance from the end
 _PREFIX = "checkpoint-"
+_IMPORT_PAUSE_SECONDS = 60  # after which bulk reports belong to another import
+_IDENTITY_BYTES = 16
 
 
 class Plan(NamedTuple):
@@ -37,7 +39,7 @@ class Plan(NamedTuple):
 
     position: Position
     order: Order
-    basis: bytes  # all that decides the model, beside the reports
+    basis: bytes  # all that decides the model, beside the entries
 
     @classmethod
     def of(cls, ledger: Ledger, spec: ModelSpec) -> "Plan":
@@ -47,7 +49,7 @@ class Plan(NamedTuple):
 
     @property
     def marks(self) -> list[int]:
-        """After how many reports a replay should save a checkpoint."""
+        """After how many entries a replay should save a checkpoint."""
         total = len(self.order)
         counts = [total - STRIDE * _GROWTH**step for step in range(MOST - 2)]
         return sorted(count for count in counts if count > 0 and total >= LEAST_REPORTS)
@@ -67,7 +69,7 @@ class Checkpoints:
 
     @property
     def newest(self) -> int:
-        """How many reports it has learned; 0 if there is none."""
+        """How many entries it has learned; 0 if there is none."""
         return max(self._paths, default=0)
 
     def draft(self, spec: ModelSpec) -> ModelFile:
@@ -80,7 +82,7 @@ class Checkpoints:
         return ModelFile.draft(self._state_dir, spec, self._ledger.stamp_key())
 
     def save(self, file: ModelFile, count: int) -> None:
-        """`file` has learned exactly the first `count` reports of the plan."""
+        """`file` has learned exactly the first `count` entries of the plan."""
         has_room = shutil.disk_usage(self._state_dir).free > _SPARE_FILES * file.path.stat().st_size
         if has_room and count >= self.newest + STRIDE // 2:
             with suppress(OSError):
@@ -100,31 +102,26 @@ class Checkpoints:
     def _path(self, count: int) -> Path:
         seqs = self._plan.order[:count]
         digest = xxh3_128(self._plan.basis + seqs.tobytes())
-        # A database that was put back by its own tools gives the same numbers to other reports.
+        # A database that was put back by its own tools gives the same numbers to other entries.
         digest.update(repr(self._ledger.time_of(int(seqs.max(initial=0)))).encode())
         return self._state_dir / f"{_PREFIX}{count}-{digest.hexdigest()}"
 
 
-# The order in which the ledger's reports are learned.
-#
-# It is the order in which they came, but for bulk imports. An online learner that sees all the spam
-# and then all the ham learns little of either. So an import is shuffled, by identity, and spread
-# evenly among the reports before it. It reaches back only as far as it must to be diluted, so the
-# start of the order, and every checkpoint in that start, stays as it was.
-#
-# Nothing else changes its order: a user's report stays behind the mail that should bound it.
-
-IMPORT_PAUSE_SECONDS = 60  # after which bulk reports belong to another import
-_IDENTITY_BYTES = 16
-
-
 def replay_order(arrivals: Iterable[tuple[int, bytes, bool, str, float]]) -> Order:
-    """The reports' numbers, from each one's number, identity, bulk flag, source and time."""
+    """The numbers of `Ledger.arrivals`, in the order in which their entries are learned.
+
+    That is the order in which they came, except for bulk imports. An online learner that sees all
+    the spam and then all the ham learns little of either. So an import is shuffled, by identity,
+    and spread evenly among the entries before it. It reaches back only as far as it must to be
+    diluted, so the start of the order, and every checkpoint in that start, stays as it was.
+
+    Nothing else is reordered: a user's report stays behind the mail that should limit its effect.
+    """
     seqs, identities, imports = array("q"), bytearray(), []
     last_source, last_time = None, 0.0
     for seq, message, is_bulk, source, time in arrivals:
         if is_bulk:
-            if source != last_source or abs(time - last_time) > IMPORT_PAUSE_SECONDS:
+            if source != last_source or abs(time - last_time) > _IMPORT_PAUSE_SECONDS:
                 imports.append([len(seqs), 0])
             imports[-1][1] += 1
         last_source, last_time = source if is_bulk else None, time

@@ -2,7 +2,7 @@
 
 The ledger keeps a hash of each name and address of a forgotten user, with the time. Whatever dates
 from before that time is erased if it is the user's own, and otherwise loses their address. The same
-rules then hold for what turns up later: a restored backup, or a report that was on its way.
+rules then hold for what turns up later: a restored backup, or an entry that was on its way.
 """
 
 import re
@@ -33,7 +33,7 @@ _ENVELOPE_RECIPIENT = re.compile(r"\bfor <?([^\s<>;]+@[^\s<>;]+)")  # in a Recei
 
 class Forgotten:
     def __init__(self, times: dict[bytes, float]) -> None:
-        """By `id_of` a name."""
+        """When each name was forgotten, keyed by `id_of` the name."""
         self._times = times
         self.latest = max(times.values(), default=0.0)
         self._time_of = lru_cache(1 << 16)(lambda name: times.get(id_of(name), -1.0))
@@ -58,23 +58,23 @@ class Forgotten:
         """Unlike an author, a recipient also counts if a user without a domain has that name."""
         return self._has_any(recipient_ids([address]), time)
 
-    def remainder(self, report: Entry) -> Entry | None:
-        """What may be kept of a report. None if the message is a forgotten user's own."""
-        time = report.scanned or (isinstance(report, Report) and report.as_of) or report.time
+    def remainder(self, entry: Entry) -> Entry | None:
+        """What may be kept of an entry. None if the message is a forgotten user's own."""
+        time = entry.scanned or (isinstance(entry, Report) and entry.as_of) or entry.time
         if time > self.latest:
-            return report
-        if not isinstance(report, Report | Sample):
-            return None if self.is_user(report.user, time) else report
-        if self._is_users_own(report, time):
+            return entry
+        if not isinstance(entry, Report | Sample):
+            return None if self.is_user(entry.user, time) else entry
+        if self._is_users_own(entry, time):
             return None
-        extract = self.redacted(report.extract, time)
-        if extract is report.extract:
-            return report
+        extract = self.redacted(entry.extract, time)
+        if extract is entry.extract:
+            return entry
         headers = [
             (name, _NAME_OF_ERASED.sub(ERASED, value) if name in _ADDRESSEE_FIELDS else value)
             for name, value in extract.headers
         ]
-        return replace(report, extract=replace(extract, headers=headers))
+        return replace(entry, extract=replace(extract, headers=headers))
 
     def redacted(self, record: S, time: float) -> S:
         """Without forgotten addresses, in whichever field. The same object if it has none."""
@@ -95,19 +95,19 @@ class Forgotten:
         fields = msgspec.to_builtins(record, builtin_types=[bytes])
         return msgspec.convert(walk(fields), type(record))
 
-    def _is_users_own(self, report: Report | Sample, time: float) -> bool:
+    def _is_users_own(self, entry: Report | Sample, time: float) -> bool:
         """Their report, mail that they wrote, or the site's report on mail that they received."""
-        headers = report.extract.headers
+        headers = entry.extract.headers
         author = split_mailbox(first_values(headers).get("from", ""))[1]
-        if self.is_user(report.user, time) or self.is_user(author, time):
+        if self.is_user(entry.user, time) or self.is_user(author, time):
             return True
-        if report.user != EVERYONE:
+        if entry.user != EVERYONE:
             return False
-        if self._has_any(report.recipients, time):
+        if self._has_any(entry.recipients, time):
             return True
         # Reports of earlier versions have no recipients, and then the header has to tell. To and
         # Cc alone do not show that mail was delivered here: `train` may be given anyone's.
-        was_scanned_here = report.inferred or bool(report.verdict)
+        was_scanned_here = entry.inferred or bool(entry.verdict)
         for name, value in headers:
             if name == "received":
                 addresses = _ENVELOPE_RECIPIENT.findall(value)
@@ -123,7 +123,9 @@ class Forgotten:
         return any(time <= self._times.get(id, -1.0) for id in ids)
 
     def _places(self, text: str, time: float) -> Iterator[tuple[int, int]]:
-        return ((start, end) for start, end, found in _addresses(text) if self.is_user(found, time))
+        return (
+            (start, end) for start, end, address in _addresses(text) if self.is_user(address, time)
+        )
 
 
 def _addresses(text: str) -> Iterator[tuple[int, int, str]]:

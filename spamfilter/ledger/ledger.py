@@ -1,15 +1,15 @@
 """Who gave which label to which message, when and how.
 
-Reports are only appended or erased. The trainer learns an appended report in place. Any change to
-the reports that were in force gives the ledger a new revision, which tells the trainer of every
-host that its model must be rebuilt.
+An entry is a report, or one of the observations that `rows` describes. Entries are only appended or
+erased. The trainer learns an appended entry in place. Any change to the entries that were in force
+gives the ledger a new revision, which tells the trainer of every host to rebuild its model.
 """
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from types import TracebackType
 from typing import Self
 
 from msgspec.structs import replace
@@ -23,18 +23,21 @@ from spamfilter.ledger.database import BATCH, Database, Row, Sqlite, batches, ma
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.migrations import migrate, new_token, refuse_newer
 from spamfilter.ledger.model_file import Position
-from spamfilter.ledger.precedence import STORED_COLUMNS, Outcome, StoredReport
+from spamfilter.ledger.precedence import Outcome, StoredEntry
 from spamfilter.ledger.rows import OBSERVATIONS, Entry
 from spamfilter.reputation.aliases import Alias
 
 FILE_NAME = "ledger.db"
 IN_FORCE = "NOT EXISTS (SELECT 1 FROM superseded WHERE superseded.seq = reports.seq)"
-_SHOWN = f"{IN_FORCE} AND label NOT IN {OBSERVATIONS}"
+_LIVE_REPORT = f"{IN_FORCE} AND label NOT IN {OBSERVATIONS}"  # a report that is in force
 
 DILUTION = 20  # earlier reports that a bulk import is mixed into, for each of its own
 _PAGE = 10_000  # short rows in memory at once
+_STORED_COLUMNS = "seq, message, label, reporter, weak, time, source"  # of a `StoredEntry`
 _SMALL_TABLES = {"superseded": "seq", "expired": "digest", "traffic": "hour, run, marked, passed"}
-_ByMessage = defaultdict[bytes, list[StoredReport]]
+_ByMessage = defaultdict[bytes, list[StoredEntry]]
+# Counts by label and outcome, or by "skipped" and the reason.
+Tally = Counter[tuple[str, str]]
 
 
 class Ledger:
@@ -56,7 +59,7 @@ class Ledger:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+    def __exit__(self, *error: object) -> None:
         self.close()
 
     def close(self) -> None:
@@ -76,16 +79,16 @@ class Ledger:
         return str(self.database.run("SELECT epoch FROM ledger")[0][0])
 
     def position(self) -> Position:
-        """Also notices that another host has migrated the ledger, so every write begins here."""
-        ((found, *position),) = self.database.run(
+        """Raises if another host has migrated the ledger to a newer format."""
+        ((stored_format, *position),) = self.database.run(
             "SELECT format, revision, last_seq,"
             " COALESCE((SELECT time FROM reports WHERE seq = last_seq), 0.0) FROM ledger"
         )
-        refuse_newer(self.database, found)
+        refuse_newer(self.database, stored_format)
         return Position(*position)
 
     def generation(self) -> str:
-        """Changes when no host may start from a checkpoint."""
+        """A token that changes whenever every host's checkpoints become unfit for use."""
         return str(self.database.run("SELECT generation FROM ledger")[0][0])
 
     def clock(self) -> float:
@@ -113,158 +116,166 @@ class Ledger:
 
     def corrections(self, scanned_since: float) -> list[tuple[str, str]]:
         """The verdict and the label for each message of which a person stated the opposite."""
-        found = self.database.run(
+        selected = self.database.run(
             "SELECT DISTINCT verdict, label, message FROM reports WHERE scanned >= ?"
             f" AND label IN {CLASSES} AND (verdict = '{SPAM}') <> (label = '{SPAM}')"
             f" AND NOT weak AND {IN_FORCE}",
             (scanned_since,),
         )
-        return [(verdict, label) for verdict, label, _ in found]
+        return [(verdict, label) for verdict, label, _ in selected]
 
     def time_of(self, seq: int) -> float:
-        """0 if there is no such report. Another time shows that its number was used again."""
-        found = self.database.run("SELECT time FROM reports WHERE seq = ?", (seq,))
-        return float(found[0][0]) if found else 0.0
+        """0 if there is no such entry. A changed time shows that a restore reused the number."""
+        selected = self.database.run("SELECT time FROM reports WHERE seq = ?", (seq,))
+        return float(selected[0][0]) if selected else 0.0
 
     def after(
         self, seq: int, limit: int = BATCH, with_bulk: bool = True
     ) -> list[tuple[int, Entry]]:
-        """The next reports that are in force, with their numbers."""
+        """The next entries that are in force, with their numbers."""
         wanted = f"seq > ? AND {IN_FORCE} AND (? OR NOT bulk) ORDER BY seq LIMIT ?"
         condition = f"seq IN (SELECT seq FROM reports WHERE {wanted}) ORDER BY seq"
-        return self._reports(condition, (seq, with_bulk, limit))
+        return self._entries(condition, (seq, with_bulk, limit))
 
     def fetch(self, seqs: Sequence[int]) -> list[Entry]:
-        """Those of the reports that still exist, in the order given."""
-        found = self.numbered(seqs)
-        return [found[seq] for seq in seqs if seq in found]
+        """Those of the entries that still exist, in the order given."""
+        by_seq = self.numbered(seqs)
+        return [by_seq[seq] for seq in seqs if seq in by_seq]
 
     def numbered(self, seqs: Sequence[int]) -> dict[int, Entry]:
-        return dict(self._reports(f"seq IN ({marks(seqs)})", seqs))
+        return dict(self._entries(f"seq IN ({marks(seqs)})", seqs))
 
     def size(self) -> int:
         """The number of reports in force."""
-        return int(self.database.run(f"SELECT COUNT(*) FROM reports WHERE {_SHOWN}")[0][0])
+        return int(self.database.run(f"SELECT COUNT(*) FROM reports WHERE {_LIVE_REPORT}")[0][0])
 
     def counts(self) -> dict[str, int]:
         """Messages by label."""
-        select = f"SELECT label, COUNT(DISTINCT message) FROM reports WHERE {_SHOWN}"
-        found = self.database.run(f"{select} GROUP BY label")
-        return dict.fromkeys(CLASSES, 0) | dict(sorted(found))
+        select = f"SELECT label, COUNT(DISTINCT message) FROM reports WHERE {_LIVE_REPORT}"
+        selected = self.database.run(f"{select} GROUP BY label")
+        return dict.fromkeys(CLASSES, 0) | dict(sorted(selected))
 
     def recent(
         self, limit: int, user: str | None = None, since: float = 0.0, before: int = 1 << 62
     ) -> list[tuple[int, Report]]:
         """The newest first. `before` is a report's number."""
         whose, users = ("TRUE", ()) if user is None else ("reporter = ?", (user,))
-        condition = f"{whose} AND time >= ? AND seq < ? AND {_SHOWN} ORDER BY seq DESC LIMIT ?"
-        found = self._reports(condition, (*users, since, before, limit))
-        return [(seq, report) for seq, report in found if isinstance(report, Report)]
+        condition = (
+            f"{whose} AND time >= ? AND seq < ? AND {_LIVE_REPORT} ORDER BY seq DESC LIMIT ?"
+        )
+        entries = self._entries(condition, (*users, since, before, limit))
+        return [(seq, entry) for seq, entry in entries if isinstance(entry, Report)]
 
     def about(self, messages: Iterable[bytes]) -> _ByMessage:
         """The reports in force on each of these messages."""
-        return self._by_message(messages, _SHOWN)
+        return self._by_message(messages, _LIVE_REPORT)
 
     def stored_about(self, messages: Iterable[bytes]) -> _ByMessage:
-        """Also the superseded reports, and the observations."""
+        """Also the superseded entries, and the observations."""
         return self._by_message(messages, "TRUE")
 
     def _by_message(self, messages: Iterable[bytes], condition: str) -> _ByMessage:
-        found: _ByMessage = defaultdict(list)
+        by_message: _ByMessage = defaultdict(list)
         for batch in batches(set(messages)):
             for stored in self._stored(f"message IN ({marks(batch)}) AND {condition}", batch):
-                found[stored.message].append(stored)
-        return found
+                by_message[stored.message].append(stored)
+        return by_message
 
-    def about_range(self, lowest: bytes, highest: bytes) -> list[StoredReport]:
+    def about_range(self, lowest: bytes, highest: bytes) -> list[StoredEntry]:
         """The reports in force on the messages whose identities lie between these."""
-        return self._stored(f"message BETWEEN ? AND ? AND {_SHOWN}", (lowest, highest))
+        return self._stored(f"message BETWEEN ? AND ? AND {_LIVE_REPORT}", (lowest, highest))
 
-    def by_user(self, user: str, since: float) -> list[StoredReport]:
+    def by_user(self, user: str, since: float) -> list[StoredEntry]:
         return self._stored("reporter = ? AND time >= ?", (user, since))
 
-    def stated_at(self, time: float, source: str) -> list[StoredReport]:
+    def stated_at(self, time: float, source: str) -> list[StoredEntry]:
         return self._stored("source = ? AND time = ? AND NOT weak", (source, time))
 
-    def with_label(self, label: str) -> list[StoredReport]:
+    def with_label(self, label: str) -> list[StoredEntry]:
         return self._stored("label = ?", (label,))
 
-    def every_report(self) -> Iterator[tuple[int, Entry]]:
-        """In force or not, with its number."""
+    def every_entry(self) -> Iterator[tuple[int, Entry]]:
+        """Each entry with its number, in force or not."""
         seq = 0
-        while page := self._reports(f"seq > ? ORDER BY seq LIMIT {BATCH}", (seq,)):
+        while page := self._entries(f"seq > ? ORDER BY seq LIMIT {BATCH}", (seq,)):
             yield from page
             seq = page[-1][0]
 
-    def all_stored(self, in_force: bool) -> list[StoredReport]:
+    def all_stored(self, in_force: bool) -> list[StoredEntry]:
         return self._stored(IN_FORCE if in_force else f"NOT {IN_FORCE}")
 
-    def _stored(self, condition: str, values: Sequence[object] = ()) -> list[StoredReport]:
+    def _stored(self, condition: str, values: Sequence[object] = ()) -> list[StoredEntry]:
         """The oldest first."""
-        select = f"SELECT {STORED_COLUMNS} FROM reports WHERE {condition} ORDER BY seq"
-        return [StoredReport(*row) for row in self.database.run(select, values)]
+        select = f"SELECT {_STORED_COLUMNS} FROM reports WHERE {condition} ORDER BY seq"
+        return [StoredEntry(*row) for row in self.database.run(select, values)]
 
-    def _reports(self, condition: str, values: Sequence[object]) -> list[tuple[int, Entry]]:
-        reports = []
+    def _entries(self, condition: str, values: Sequence[object]) -> list[tuple[int, Entry]]:
+        entries = []
         select = f"SELECT {rows.COLUMNS} FROM reports WHERE {condition}"
         for row in self.database.run(select, values):
             try:
-                reports.append((row[0], rows.from_row(row)))
+                entries.append((row[0], rows.from_row(row)))
             except ValueError:
                 text = f"{self.name} is damaged (report {row[0]}); restore a backup"
                 raise StateProblem(text) from None
-        return reports
+        return entries
 
     # Writing
 
-    def add(self, reports: Sequence[Entry]) -> list[Outcome]:
-        """Stores up to `BATCH` reports, all or none. They are durable when this returns."""
-        if not reports:
-            return []
+    @contextmanager
+    def writing(self) -> Iterator[Position]:
+        """A transaction. Raises if another host has migrated the ledger to a newer format."""
         with self.database.writing():
-            seq = last_stored = self.position().seq
-            about = self.stored_about(report.message for report in reports)
+            yield self.position()
+
+    def add(self, entries: Sequence[Entry]) -> list[Outcome]:
+        """Stores up to `BATCH` entries, all or none. They are durable when this returns."""
+        if not entries:
+            return []
+        with self.writing() as position:
+            seq = last_stored = position.seq
+            about = self.stored_about(entry.message for entry in entries)
             added, superseded = [], set()
             outcomes: list[Outcome] = []
-            for report, admitted in zip(reports, self._admitted(reports), strict=True):
-                entries = about[report.message]
-                before = after = precedence.in_force(entries)
-                if admitted and precedence.is_news(report, entries):
+            for entry, admitted in zip(entries, self._admitted(entries), strict=True):
+                stored = about[entry.message]
+                before = after = precedence.in_force(stored)
+                if admitted and precedence.is_news(entry, stored):
                     seq += 1
                     added.append((seq, admitted))
-                    entries.append(StoredReport.of(seq, report))
-                    after = precedence.in_force(entries)
-                    superseded |= {e.seq for e in (*before, entries[-1]) if e not in after}
-                outcomes.append(precedence.outcome(report, before, after))
+                    stored.append(StoredEntry.of(seq, entry))
+                    after = precedence.in_force(stored)
+                    superseded |= {e.seq for e in (*before, stored[-1]) if e not in after}
+                outcomes.append(precedence.outcome(entry, before, after))
             if added:
                 self.database.insert("reports", rows.COLUMNS, [rows.to_row(*a) for a in added])
                 self.database.insert("superseded", "seq", [(old,) for old in superseded])
                 self.database.run("UPDATE ledger SET last_seq = ?", (seq,))
             if any(old <= last_stored for old in superseded) or any(
-                isinstance(r, Report) and r.bulk for _, r in added
+                isinstance(entry, Report) and entry.bulk for _, entry in added
             ):
                 self._new_revision()
         return outcomes
 
     def forget_messages(self, messages: Sequence[bytes], user: str | None = None) -> int:
-        """Erases everyone's reports on these messages, or one user's. Returns how many."""
-        found = self.stored_about(messages).values()
-        return self.erase([e for entries in found for e in entries if user in (None, e.user)])
+        """Erases everyone's entries on these messages, or one user's. Counts the reports."""
+        by_message = self.stored_about(messages).values()
+        return self.erase([e for entries in by_message for e in entries if user in (None, e.user)])
 
     def forget_user(self, user: str, since: float = 0.0) -> int:
         return self.erase(self.by_user(user, since))
 
     def forget(self, forgotten: Forgotten, received: Container[bytes] = ()) -> int:
-        """Erases these users' reports and mail, and takes their addresses out of other mail.
+        """Erases these users' entries and mail, and takes their addresses out of other mail.
 
-        `received` has further messages that are known to be theirs. Returns how many were erased.
+        `received` has further messages that are known to be theirs. Counts the erased reports.
         """
         erased, rewritten = [], []
-        for seq, report in self.every_report():
-            left = forgotten.remainder(report)
-            if not left or (report.user == EVERYONE and report.message in received):
-                erased.append(StoredReport.of(seq, report))
-            elif left is not report:
+        for seq, entry in self.every_entry():
+            left = forgotten.remainder(entry)
+            if not left or (entry.user == EVERYONE and entry.message in received):
+                erased.append(StoredEntry.of(seq, entry))
+            elif left is not entry:
                 rewritten.append((seq, left))
             if len(rewritten) == BATCH:
                 self.rewrite(rewritten)
@@ -272,12 +283,11 @@ class Ledger:
         self.rewrite(rewritten)
         return self.erase(erased)
 
-    def rewrite(self, reports: Sequence[tuple[int, Entry]]) -> None:
-        """Replaces what these reports hold of their messages."""
-        if reports:
-            with self.database.writing():
-                self.position()  # refuses a ledger that another host has migrated
-                values = [(*rows.to_row(*each)[1:3], each[0]) for each in reports]
+    def rewrite(self, entries: Sequence[tuple[int, Entry]]) -> None:
+        """Replaces what these entries hold of their messages."""
+        if entries:
+            with self.writing():
+                values = [(*rows.to_row(seq, entry)[1:3], seq) for seq, entry in entries]
                 update = "UPDATE reports SET size = ?, extract = ? WHERE seq = ?"
                 self.database.run_many(update, values)
                 self._new_generation()
@@ -297,25 +307,24 @@ class Ledger:
 
     def erase(
         self,
-        entries: Sequence[StoredReport],
-        without_tombstones: Sequence[StoredReport] = (),
+        entries: Sequence[StoredEntry],
+        without_tombstones: Sequence[StoredEntry] = (),
         is_expiry: bool = False,
     ) -> int:
-        """Returns how many were erased. What they had superseded comes back into force."""
-        every = [*entries, *without_tombstones]
-        if not every:
+        """What they had superseded comes back into force. Returns the number of erased reports."""
+        all_erased = [*entries, *without_tombstones]
+        if not all_erased:
             return 0
-        with self.database.writing():
-            self.position()  # refuses a ledger that another host has migrated
-            self._delete("reports", every)
+        with self.writing():
+            self._delete("reports", all_erased)
             table = "expired" if is_expiry else "tombstones"
             self.database.insert(table, "digest", [(_tombstone(e),) for e in entries])
-            left = self.stored_about(entry.message for entry in every).values()
-            self._delete("superseded", [*every, *(e for on_one in left for e in on_one)])
+            left = self.stored_about(entry.message for entry in all_erased).values()
+            self._delete("superseded", [*all_erased, *(e for on_one in left for e in on_one)])
             self.database.insert("superseded", "seq", [(e.seq,) for e in _not_in_force(left)])
             self._new_revision()
         self.database.scrub()
-        return sum(entry.label not in OBSERVATIONS for entry in every)
+        return sum(entry.label not in OBSERVATIONS for entry in all_erased)
 
     def raise_clock(self, time: float) -> None:
         """The clock never goes back."""
@@ -330,13 +339,13 @@ class Ledger:
                 target.run(f"DELETE FROM {table}")
             seq, is_boolean = 0, [name in rows.BOOLEAN_COLUMNS for name in rows.COLUMNS.split(", ")]
             select = f"SELECT {rows.COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
-            while found := source.run(select, (seq,)):
+            while page := source.run(select, (seq,)):
                 # SQLite gives truth values as numbers, which PostgreSQL does not take.
                 typed = [
-                    [bool(v) if b else v for b, v in zip(is_boolean, r, strict=True)] for r in found
+                    [bool(v) if b else v for b, v in zip(is_boolean, r, strict=True)] for r in page
                 ]
                 target.insert("reports", rows.COLUMNS, typed)
-                seq = found[-1][0]
+                seq = page[-1][0]
             # We keep our own tombstones too: a report given and erased since a backup stays erased.
             for table, columns in (_SMALL_TABLES | {"tombstones": "digest"}).items():
                 target.insert(table, columns, source.run(f"SELECT {columns} FROM {table}"))
@@ -348,21 +357,22 @@ class Ledger:
         target.scrub()
 
     def revise(self) -> None:
-        """Makes every host rebuild its model from the first report."""
+        """Makes every host rebuild its model from the first entry."""
         with self.database.writing():
             self._new_generation()
 
-    def _admitted(self, reports: Sequence[Entry]) -> list[Entry | None]:
-        """What may be stored of each.
+    def _admitted(self, entries: Sequence[Entry]) -> list[Entry | None]:
+        """What may be stored of each entry, or None.
 
-        Only a person's fresh action gives an erased report anew. Mail that lies there cannot.
+        An erased entry is stored again only if a person has just stated it. Otherwise it would
+        come back whenever a source read the mailbox that still holds the message.
         """
         is_unasked = [
-            not isinstance(r, Report) or r.inferred or r.as_of is not None for r in reports
+            not isinstance(e, Report) or e.inferred or e.as_of is not None for e in entries
         ]
         if not any(is_unasked):
-            return list(reports)
-        digests = [_tombstone(report) if report.label != Alias.label else b"" for report in reports]
+            return list(entries)
+        digests = [_tombstone(entry) if entry.label != Alias.label else b"" for entry in entries]
         erased = {
             bytes(digest)
             for table in ("tombstones", "expired")
@@ -372,11 +382,11 @@ class Ledger:
         }
         forgotten = Forgotten.load(self.database)
         return [
-            (None if digest in erased else forgotten.remainder(report)) if unasked else report
-            for report, digest, unasked in zip(reports, digests, is_unasked, strict=True)
+            (None if digest in erased else forgotten.remainder(entry)) if unasked else entry
+            for entry, digest, unasked in zip(entries, digests, is_unasked, strict=True)
         ]
 
-    def _delete(self, table: str, entries: Iterable[StoredReport]) -> None:
+    def _delete(self, table: str, entries: Iterable[StoredEntry]) -> None:
         self.database.run_many(f"DELETE FROM {table} WHERE seq = ?", [(e.seq,) for e in entries])
 
     def _new_generation(self) -> None:
@@ -388,14 +398,14 @@ class Ledger:
         self.database.run("UPDATE ledger SET revision = ?", (new_token(),))
 
 
-def _not_in_force(by_message: Iterable[list[StoredReport]]) -> Iterator[StoredReport]:
+def _not_in_force(by_message: Iterable[list[StoredEntry]]) -> Iterator[StoredEntry]:
     for entries in by_message:
         yield from set(entries).difference(precedence.in_force(entries))
 
 
-def _tombstone(report: Entry | StoredReport) -> bytes:
-    text = f"{report.user}\0{report.label}\0".encode(errors="replace")
-    return hashlib.sha256(text + report.message).digest()[:16]
+def _tombstone(entry: Entry | StoredEntry) -> bytes:
+    text = f"{entry.user}\0{entry.label}\0".encode(errors="replace")
+    return hashlib.sha256(text + entry.message).digest()[:16]
 
 
 def _postgres(url: str) -> Database:
@@ -406,13 +416,9 @@ def _postgres(url: str) -> Database:
     return Postgres(url)
 
 
-# Counts by label and outcome, or by "skipped" and the reason.
-Tally = Counter[tuple[str, str]]
-
-
 def submit(
     ledger: Ledger,
-    reports: Iterable[Entry],
+    entries: Iterable[Entry],
     is_sorted_by_label: Callable[[Report], bool] = lambda _: False,
 ) -> Tally:
     """The one way into the ledger. Stores the entries durably, a batch at a time.
@@ -422,19 +428,19 @@ def submit(
     """
     tally: Tally = Counter()
     is_bulk = None
-    for batch in batches(reports):
+    for batch in batches(entries):
         if is_bulk is None:
-            count = sum(isinstance(each, Report) and is_sorted_by_label(each) for each in batch)
+            count = sum(isinstance(entry, Report) and is_sorted_by_label(entry) for entry in batch)
             is_bulk = count > 0 and count >= min(500, max(10, ledger.size() // DILUTION))
         batch = [
-            replace(each, bulk=each.source == IMPORT or (is_bulk and is_sorted_by_label(each)))
-            if isinstance(each, Report)
-            else each
-            for each in batch
+            replace(entry, bulk=entry.source == IMPORT or (is_bulk and is_sorted_by_label(entry)))
+            if isinstance(entry, Report)
+            else entry
+            for entry in batch
         ]
-        for report, outcome in zip(batch, ledger.add(batch), strict=True):
-            if report.label not in OBSERVATIONS:
-                tally[report.label, outcome] += 1
-            if metrics.FEEDBACK.is_declared(report.label, outcome):
-                metrics.FEEDBACK.add(report.label, outcome)
+        for entry, outcome in zip(batch, ledger.add(batch), strict=True):
+            if entry.label not in OBSERVATIONS:
+                tally[entry.label, outcome] += 1
+            if metrics.FEEDBACK.is_declared(entry.label, outcome):
+                metrics.FEEDBACK.add(entry.label, outcome)
     return tally

@@ -116,9 +116,9 @@ def stored_format(database: Database) -> int:
     return rows[0][0]
 
 
-def refuse_newer(database: Database, found: int) -> None:
-    if found > FORMAT:
+def refuse_newer(database: Database, number: int) -> None:
+    if number > FORMAT:
         raise NewerFormat(
-            f"{database.name} has format {found}, and this version reads up to {FORMAT}; "
+            f"{database.name} has format {number}, and this version reads up to {FORMAT}; "
             "upgrade spamfilter"
         )

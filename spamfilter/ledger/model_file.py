@@ -35,7 +35,7 @@ _READ_BYTES = 1 << 18
 
 
 class Position(NamedTuple):
-    """A state of the ledger. `time`, of report `seq`, exposes a restore that reused the number."""
+    """A state of the ledger. `time`, of entry `seq`, exposes a restore that reused the number."""
 
     revision: str = ""
     seq: int = 0

@@ -1,4 +1,4 @@
-"""Which copies each recall moved, so that it can be undone, and no user is taken for the mover.
+"""Which copies each recall moved, so that it can be undone and is not taken for a user's move.
 
 Each move is noted before it is made. A move back is noted under the recall's number, negated.
 """
@@ -21,7 +21,7 @@ class Move(NamedTuple):
 
 class Recall(NamedTuple):
     number: int
-    time: float  # which the reports that it gave have too
+    time: float  # also that of its reports, by which an undo finds them
     moves: list[Move]
 
 
@@ -77,11 +77,11 @@ def recall_numbers(ledger: Ledger) -> list[int]:
 
 def recalls_of(ledger: Ledger, messages: Iterable[bytes]) -> dict[bytes, int]:
     """The latest recall of each of these messages that has one."""
-    found: dict[bytes, int] = {}
+    latest: dict[bytes, int] = {}
     for batch in batches(filter(None, messages)):
         select = f"SELECT message, MAX(recall) FROM recalls WHERE message IN ({marks(batch)})"
-        found |= dict(ledger.database.run(f"{select} AND recall > 0 GROUP BY message", batch))
-    return found
+        latest |= dict(ledger.database.run(f"{select} AND recall > 0 GROUP BY message", batch))
+    return latest
 
 
 def drop_recall(ledger: Ledger, number: int) -> None:

@@ -1,4 +1,4 @@
-"""Erases old reports, by age and then by the ledger's size.
+"""Erases old entries, by age and then by the ledger's size.
 
 What a person stated outlasts what was inferred, and a common label does not push out a rare one.
 The newest reports of each label are never erased, so that the model of a quiet site stays ready.
@@ -16,14 +16,14 @@ from spamfilter.config.settings import MIB, Retention
 from spamfilter.ledger.database import batches
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.live_accuracy import erase_old_traffic
-from spamfilter.ledger.precedence import StoredReport
+from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.rows import OBSERVATIONS
 
 ALWAYS_KEPT = 1000  # reports of each label: the newest stated ones, then the newest inferred ones
 SAMPLE_DAYS = 180  # for unlabelled mail, which nobody chose to teach
 # Every erasure costs a rebuild, so a full ledger is cut to this share of its size.
 _AFTER_CUT = 0.9
-# Likewise, once a report is too old, those that have this share of their time behind them go too.
+# Likewise, when one entry expires, those past this share of the age limit are erased too.
 _AFTER_EXPIRY = 0.9
 _PAUSE_SECONDS = 0.1  # between two batches, in which other writers get their turn
 # After a day of downtime the ledger's clock catches up within hours, but a system clock that is
@@ -58,7 +58,7 @@ def apply_retention(ledger: Ledger, config: Config, system_time: float) -> int:
     erasable = _erasable(current)
     samples = [entry for entry in current if entry.label == Sample.label]
 
-    def expired(entries: list[StoredReport], share: float, ahead: float = 0) -> set[StoredReport]:
+    def expired(entries: list[StoredEntry], share: float, ahead: float = 0) -> set[StoredEntry]:
         day = share * 86400
         old = _expired(sorted(entries), now + ahead - retention.days * day, now)
         return {*old, *_expired(samples, now + ahead - min(retention.days, SAMPLE_DAYS) * day, now)}
@@ -90,25 +90,26 @@ def apply_retention(ledger: Ledger, config: Config, system_time: float) -> int:
         time.sleep(_PAUSE_SECONDS)
     for seqs in batches(stripped):
         ledger.rewrite(
-            [(seq, without_text(each, config.model)) for seq, each in _reports(ledger, seqs)]
+            [(seq, without_text(report, config.model)) for seq, report in _reports(ledger, seqs)]
         )
     return count + len(stripped)
 
 
-def _with_text(ledger: Ledger, entries: list[StoredReport]) -> list[StoredReport]:
+def _with_text(ledger: Ledger, entries: list[StoredEntry]) -> list[StoredEntry]:
     by_seq = {entry.seq: entry for entry in entries if entry.label not in OBSERVATIONS}
     return [by_seq[seq] for seq, report in _reports(ledger, by_seq) if not report.features]
 
 
 def _reports(ledger: Ledger, seqs: Iterable[int]) -> Iterator[tuple[int, Report]]:
-    found = (pair for batch in batches(seqs) for pair in ledger.numbered(batch).items())
-    return ((seq, report) for seq, report in found if isinstance(report, Report))
+    numbered = (pair for batch in batches(seqs) for pair in ledger.numbered(batch).items())
+    return ((seq, entry) for seq, entry in numbered if isinstance(entry, Report))
 
 
-def _expired(entries: list[StoredReport], oldest_kept: float, now: float) -> Iterator[StoredReport]:
-    """The order of the reports overrules what a wrong clock wrote on them.
+def _expired(entries: list[StoredEntry], oldest_kept: float, now: float) -> Iterator[StoredEntry]:
+    """The entries that are too old. Their order in the ledger overrules a wrong clock's times.
 
-    One that came after a recent one is recent too, and one that came before an old one is old.
+    An entry stored after a recent one of its label counts as recent. One that is dated in the
+    future expires with the next old one.
     """
     labels_with_recent, from_the_future = set(), []
     for entry in entries:
@@ -121,7 +122,7 @@ def _expired(entries: list[StoredReport], oldest_kept: float, now: float) -> Ite
             from_the_future = []
 
 
-def _erasable(entries: list[StoredReport]) -> list[StoredReport]:
+def _erasable(entries: list[StoredEntry]) -> list[StoredEntry]:
     """All but those that always stay, the oldest first."""
     by_label = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (not entry.inferred, entry.seq)):
@@ -129,10 +130,10 @@ def _erasable(entries: list[StoredReport]) -> list[StoredReport]:
     return sorted(entry for ranked in by_label.values() for entry in ranked[:-ALWAYS_KEPT])
 
 
-def _least_needed_first(entries: list[StoredReport]) -> Iterator[StoredReport]:
+def _least_needed_first(entries: list[StoredEntry]) -> Iterator[StoredEntry]:
     """Inferred reports before stated ones. Of each, always the oldest of the commonest label."""
     for inferred in (True, False):
-        by_label: defaultdict[str, deque[StoredReport]] = defaultdict(deque)
+        by_label: defaultdict[str, deque[StoredEntry]] = defaultdict(deque)
         for entry in entries:
             if entry.inferred == inferred:
                 by_label[entry.label].append(entry)

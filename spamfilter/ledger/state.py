@@ -1,4 +1,4 @@
-"""The state directory and its locks."""
+"""The state directory: its locks, its private files, and the daemon's health file."""
 
 import fcntl
 import json
@@ -15,6 +15,7 @@ from spamfilter.errors import StateProblem
 
 DAEMON_LOCK = "daemon.lock"
 WRITER_LOCK = "model.lock"
+HEALTH_FILE = "health.json"
 
 
 def create_state_dir(path: Path) -> None:
@@ -69,12 +70,9 @@ def sync_directory(path: Path) -> None:
         os.close(descriptor)
 
 
-# What the running daemon cannot do now, and its settings, left in a file for the commands.
-
-HEALTH_FILE = "health.json"
-
-
 class Health(msgspec.Struct, frozen=True):
+    """The running daemon's faults and settings, which it leaves in a file for the commands."""
+
     fault: str = ""  # why learning waits
     unreadable: dict[str, str] = {}  # feedback sources, and the cause
     settings: dict[str, str] = {}  # see `setting_digests`

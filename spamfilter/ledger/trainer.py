@@ -1,12 +1,12 @@
 """Keeps the model file equal to the ledger. Only the holder of the writer's lock does this.
 
-The model is a function of its spec and of the ledger's reports in their replay order:
+The model is a function of its spec and of the ledger's entries in their replay order:
 
     model(spec, [])          = all zeros
-    model(spec, reports + r) = learn(model(spec, reports), r)
+    model(spec, entries + e) = learn(model(spec, entries), e)
 
-The model file records the ledger's revision and the number of the last report in it. While the
-revision stays the same, reports have only been appended, so the second equation brings the file up
+The model file records the ledger's revision and the number of the last entry in it. While the
+revision stays the same, entries have only been appended, so the second equation brings the file up
 to date in place. Learning cannot be reversed. So after any other change (a relabel, an erasure, a
 bulk import, a restore, or other settings) a new model is built beside the old one. It starts from
 the newest checkpoint that lies before the change, or else from the first equation. The old one goes
@@ -32,22 +32,28 @@ from spamfilter.ledger.model_file import FILE_NAME, ModelFile, Position, Unusabl
 from spamfilter.ledger.rows import Entry
 from spamfilter.ledger.state import DAEMON_LOCK, WRITER_LOCK, is_locked, try_lock
 
-STEP = 50  # reports learned between two looks at anything else
+STEP = 50  # entries learned before the caller gets its turn
 # A stream of relabels may take this share of a core for short rebuilds, and as much for long ones.
 # They are counted apart, so that an undo does not wait out the rest that follows a long one.
 REBUILD_SHARE = 0.25
-_SHORT_REBUILD = 10_000  # reports
-_SAVED_UP_SECONDS = 30  # of rest, which lets a few short rebuilds follow each other at once
+_SHORT_REBUILD = 10_000  # entries
+_SAVED_UP_SECONDS = 30  # of idle time is credited, so a few short rebuilds can run in a row
+# How long a command waits for a running daemon's trainer: a base, and more for each report. A
+# report takes under a millisecond, and the rest is for a rebuild under way and a busy machine.
+_PATIENCE_SECONDS = 30
+_PATIENCE_SECONDS_PER_REPORT = 0.02
+
+Progress = Callable[[int, int], None]
 
 
 class Trainer:
     def __init__(self, config: Config, is_serving: bool = True) -> None:
-        """Unless the model `is_serving` mail, one that is to be replaced learns no more."""
+        """A model that awaits a rebuild goes on learning only if it `is_serving` mail."""
         self.config = config
         self._is_serving = is_serving
         self.file: ModelFile | None = None
         self.rebuild_reason = ""  # why the model must be rebuilt
-        self.progress = (0, 0)  # of a rebuild: reports done, and in all
+        self.progress = (0, 0)  # of a rebuild: entries done, and in all
         self.matched_at = time.monotonic()  # the model holds all that the ledger held then
         self._state_dir = Path(config.state_dir)
         self._rebuild: Iterator[bool] | None = None
@@ -100,24 +106,24 @@ class Trainer:
             self.rebuild_reason = self.rebuild_reason or "the ledger went back in time"
         if theirs.seq <= mine.seq or (self.rebuild_reason and not self._is_serving):
             return False
-        reports = ledger.after(mine.seq, STEP, with_bulk=False)
+        entries = ledger.after(mine.seq, STEP, with_bulk=False)
         self.file.unseal()
-        for seq, report in reports:
-            self._learn_and_count(self.file.model, report)
-            self.file.position = Position(mine.revision, seq, report.time)
-        if not reports:  # the newest are of a bulk import, or were superseded from the start
+        for seq, entry in entries:
+            self._learn_and_count(self.file.model, entry)
+            self.file.position = Position(mine.revision, seq, entry.time)
+        if not entries:  # the newest are of a bulk import, or were superseded from the start
             self.file.position = theirs._replace(revision=mine.revision)
-        return bool(reports)
+        return bool(entries)
 
-    def _learn_and_count(self, model: Model, report: Entry) -> None:
+    def _learn_and_count(self, model: Model, entry: Entry) -> None:
         was_ready = not model.classifier.missing
-        points = model.learn(report)
+        points = model.learn(entry)
         if points is not None:
             predicted = SPAM if points >= self.config.policy.spam_score else HAM
-            metrics.PREDICTIONS.add(report.label, predicted if was_ready else UNSURE)
+            metrics.PREDICTIONS.add(entry.label, predicted if was_ready else UNSURE)
 
     def _save_checkpoint(self, ledger: Ledger) -> None:
-        """Of the model in use, which is exact, each time it has learned a stride further."""
+        """Copies the model in use, which must be exact, once for every `STRIDE` entries."""
         assert self.file
         position = self.file.position
         if (
@@ -159,10 +165,10 @@ class Trainer:
         draft.position = plan.position
         # What the old model has learned meanwhile must not be unlearned by the swap.
         while self.file and draft.position.seq < self.file.position.seq:
-            if not (reports := ledger.after(draft.position.seq, STEP, with_bulk=False)):
+            if not (entries := ledger.after(draft.position.seq, STEP, with_bulk=False)):
                 break
-            _learn_all(draft.model, [report for _, report in reports])
-            draft.position = Position(plan.position.revision, reports[-1][0], reports[-1][1].time)
+            _learn_all(draft.model, [entry for _, entry in entries])
+            draft.position = Position(plan.position.revision, entries[-1][0], entries[-1][1].time)
             yield True
         draft.publish()
         self.file, self.rebuild_reason, self.progress = draft, "", (0, 0)
@@ -179,18 +185,8 @@ def _learn_all(model: Model, entries: list[Entry]) -> None:
         model.learn(entry, example)
 
 
-# The model for a command, which does the trainer's work itself unless a daemon does.
-
-# How long a command waits for a running daemon's trainer: a base, and more for each report. A
-# report takes under a millisecond, and the rest is for a rebuild under way and a busy machine.
-_PATIENCE_SECONDS = 30
-_PATIENCE_SECONDS_PER_REPORT = 0.02
-
-Progress = Callable[[int, int], None]
-
-
 def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = None) -> ModelFile:
-    """Returns once the model holds all that the ledger holds now, by our work or the daemon's."""
+    """For a command. Trains the model up to the ledger, or waits while a daemon does so."""
     state_dir = Path(config.state_dir)
     goal = ledger.position()
     revisions = {goal.revision}
@@ -207,10 +203,10 @@ def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = Non
 
 
 def _train(config: Config, ledger: Ledger, show: Progress | None) -> ModelFile | None:
-    """None if the work is another's.
+    """None if another process does the training.
 
-    A daemon always has the right to it, also one that starts meanwhile: it reads no feedback
-    while we hold the writer's lock.
+    We give way to a daemon, even one that starts meanwhile, since it can read no feedback while we
+    hold the writer's lock.
     """
     daemon_lock = Path(config.state_dir, DAEMON_LOCK)
     if is_locked(daemon_lock) or not (lock := try_lock(Path(config.state_dir, WRITER_LOCK))):

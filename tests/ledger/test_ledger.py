@@ -240,7 +240,7 @@ def test_no_text_outlives_its_time_and_a_quiet_site_stays_ready(config, ledger, 
 
     before = scores()
     assert [retention.apply_retention(ledger, config, time.time()) for _ in "12"] == [60, 0]
-    assert {found.extract == Extract() for _, found in ledger.every_report()} == {True}
+    assert {found.extract == Extract() for _, found in ledger.every_entry()} == {True}
     assert scores() == pytest.approx(before, abs=0.5)
 
 

@@ -24,7 +24,7 @@ _LOADED = {
     " spamfilter.config turbohtml tinycss2 upa_url publicsuffixlist xxhash sqlite3 http.server",
     "other": " ".join(
         f"spamfilter.cli.{name}"
-        for name in ("check", "explain", "history", "state", "status", "summary", "teach")
+        for name in ("check", "explain", "history", "state", "status", "teach")
     ),
 }
 _turn = threading.Lock()

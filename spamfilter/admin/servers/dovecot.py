@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spamfilter.admin.diagnosis import Diagnosis
+from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Config
 from spamfilter.feedback.sources.doveconf import read_doveconf
 
@@ -45,19 +45,19 @@ def examine_dovecot(config: Config) -> Iterator[Diagnosis]:
     if config.listeners and not is_embedded and not config.policy.shadow:
         yield _junk_rule(settings)
     if config.feedback.spool and not re.search(_PLUGIN.format("imap_sieve"), settings, re.M):
-        yield Diagnosis("failed", _SUBJECT, "imap_sieve is off: install imapsieve.conf, and reload")
+        yield failed(_SUBJECT, "imap_sieve is off: install imapsieve.conf, and reload")
 
 
 def _junk_rule(settings: str) -> Diagnosis:
     advice = "add the lines that init prints, and reload"
     if not re.search(_PLUGIN.format("sieve"), settings, re.M):
-        return Diagnosis("warning", _SUBJECT, f"Sieve is off, so spam is not filed: {advice}")
+        return warning(_SUBJECT, f"Sieve is off, so spam is not filed: {advice}")
     for path in map(Path, _SCRIPT.findall(settings)):
         try:
             files = sorted(path.glob("*.sieve")) if path.is_dir() else [path]
             if any(_FILES_SPAM.search(file.read_text(errors="replace")) for file in files):
-                return Diagnosis("ok", _SUBJECT, f"{path} files spam")
+                return ok(_SUBJECT, f"{path} files spam")
         except OSError as error:
             if path.name == Path(JUNK_RULE).name:
-                return Diagnosis("failed", _SUBJECT, f"{path}: {error.strerror}: {advice}")
-    return Diagnosis("warning", _SUBJECT, f"no Sieve rule for all users files spam: {advice}")
+                return failed(_SUBJECT, f"{path}: {error.strerror}: {advice}")
+    return warning(_SUBJECT, f"no Sieve rule for all users files spam: {advice}")

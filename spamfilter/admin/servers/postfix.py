@@ -1,4 +1,7 @@
-"""Postfix's settings, as `postconf` gives them. MAIL_CONFIG names another instance."""
+"""Postfix's settings, as `postconf` gives them, and whether it hands its mail to the filter.
+
+MAIL_CONFIG names another instance.
+"""
 
 import os
 import re
@@ -8,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from spamfilter.admin.diagnosis import Diagnosis
+from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Address, Config, parse_address, parse_next_hop
 
 _SECONDS = 10
@@ -17,6 +20,9 @@ _ITEM = re.compile(r"\{[^{}]*\}|[^\s,]+")
 _ARGUMENT = re.compile(r"\{[^{}]*\}|\S+")
 _COLUMNS = 8
 _ANY_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_SUBJECT = "postfix"
+_FILTERS = {"content_filter": "after-queue", "smtpd_proxy_filter": "before-queue"}
+_TRANSPORTS = ("virtual_transport", "mailbox_transport", "local_transport", "relay_transport")
 
 
 class Service(NamedTuple):
@@ -73,7 +79,7 @@ class Postfix(NamedTuple):
         if not service or name not in service.options:
             return self.settings.get(name, "")
         value = service.options[name]
-        return re.sub(r"\$[{(]?(\w+)[})]?", lambda found: self.value(found[1]), value)
+        return re.sub(r"\$[{(]?(\w+)[})]?", lambda match: self.value(match[1]), value)
 
 
 def read_postfix() -> Postfix | None:
@@ -129,13 +135,6 @@ def leads_to(destination: str, address: Address) -> bool:
     return port == str(address.port) and is_same_host
 
 
-# Checks that the Postfix on this host hands its mail to the filter, in the way we expect.
-
-_SUBJECT = "postfix"
-_FILTERS = {"content_filter": "after-queue", "smtpd_proxy_filter": "before-queue"}
-_TRANSPORTS = ("virtual_transport", "mailbox_transport", "local_transport", "relay_transport")
-
-
 def examine_postfix(config: Config) -> Iterator[Diagnosis]:
     is_embedded = parse_next_hop(config.smtp.next_hop).protocol == "maildir"
     listeners = config.listeners.keys() - {"spamd", "smtp" if is_embedded else ""}
@@ -148,14 +147,14 @@ def examine_postfix(config: Config) -> Iterator[Diagnosis]:
         if not position:
             # The filter may be meant for a Postfix on another host, or on another address.
             is_local = all(parse_address(config.listeners[n]).is_local for n in listeners)
-            is_meant = postfix.is_running and is_local and not any(found for _, found in used)
+            is_meant = postfix.is_running and is_local and not any(where for _, where in used)
             text = f"{name} does not use the filter: add the lines that init prints, and reload"
             yield Diagnosis("failed" if is_meant else "warning", _SUBJECT, text)
         elif position not in ("milter", config.smtp.position):
             text = f'{name} has the filter {position}: set smtp.position = "{position}"'
-            yield Diagnosis("failed", _SUBJECT, text)
+            yield failed(_SUBJECT, text)
         else:
-            yield Diagnosis("ok", _SUBJECT, f"{name} uses the filter ({position})")
+            yield ok(_SUBJECT, f"{name} uses the filter ({position})")
             yield from _side_effects(postfix, entry, position, config)
     if any(position in _FILTERS.values() for _, position in used):
         yield from _loop(postfix, config)
@@ -181,12 +180,12 @@ def _side_effects(
 ) -> Iterator[Diagnosis]:
     if postfix.value("smtpd_milters", entry) and postfix.value("smtpd_proxy_filter", entry):
         text = "beside smtpd_proxy_filter its milters see no message: use the filter as a milter"
-        yield Diagnosis("failed", _SUBJECT, text)
+        yield failed(_SUBJECT, text)
     if position == "milter":
         own = _our_milter(postfix, entry, config).replace(" ", "").partition("default_action=")[2]
         if (own or postfix.value("milter_default_action", entry)).startswith("accept"):
             text = "mail passes unscanned while the filter is down: set its default_action=tempfail"
-            yield Diagnosis("warning", _SUBJECT, text)
+            yield warning(_SUBJECT, text)
 
 
 def _loop(postfix: Postfix, config: Config) -> Iterator[Diagnosis]:
@@ -196,4 +195,4 @@ def _loop(postfix: Postfix, config: Config) -> Iterator[Diagnosis]:
         for key in _FILTERS:
             if is_way_back and leads_to(postfix.value(key, service), ours):
                 text = f"mail loop: {service.name} filters again: give it -o {key}="
-                yield Diagnosis("failed", _SUBJECT, text)
+                yield failed(_SUBJECT, text)

@@ -13,8 +13,8 @@ _MAILBOX = re.compile(r'^\s*mailbox "?(.+?)"? \{\n(?:[^}\n]*\n)*?\s*special_use 
 
 def local_folder_roles(config: Config) -> FolderRoles:
     """Without Dovecot on this host, roles come from the config and from names alone."""
-    found = _MAILBOX.findall(read_doveconf(config.feedback.dovecot_config))
-    return FolderRoles(config, {name: re.findall(r"\\\w+", uses) for name, uses in found})
+    mailboxes = _MAILBOX.findall(read_doveconf(config.feedback.dovecot_config))
+    return FolderRoles(config, {name: re.findall(r"\\\w+", uses) for name, uses in mailboxes})
 
 
 def read_doveconf(file: str) -> str:

@@ -1,4 +1,8 @@
-"""How Maildirs lie on disk: whose they are, their folders, and the flags in their files' names."""
+"""How Maildirs lie on disk: whose they are, their folders, and the flags in their files' names.
+
+Dovecot's own files in a folder tell which messages have left it. What changed in a large folder is
+found by comparing its file names with a snapshot from when it was last read.
+"""
 
 import hashlib
 import os
@@ -28,7 +32,14 @@ _MAIL_DIRECTORIES = ("cur", "new", "tmp")
 _SYSTEM_FLAGS = {"S": meaning.SEEN, "R": meaning.ANSWERED, "F": meaning.FLAGGED}
 _KEYWORD_LINE = re.compile(r"^(1?\d|2[0-5]) (\S+)", re.M)
 _KEYWORDS_BYTES = 1 << 16
-LISTED = ("new", "cur")  # in this order, a message that moves to cur meanwhile is still seen
+_LISTED = ("new", "cur")  # in this order, a message that moves to cur meanwhile is still seen
+_LINE_BYTES = 4096
+_LOG_BYTES = 1 << 22  # Dovecot begins a new log at 1 MB
+_LOGS = ("dovecot.index.log", "dovecot.index.log.2")  # in this order, a rotation hides nothing
+_NEXT_UID = re.compile(rb" N(\d{1,10})\b")
+_UID = re.compile(rb"\n(\d{1,10}) ")
+LEAST_FILES = 1000  # a smaller folder is compared with the sync state in a few milliseconds
+MOST_CHARACTERS = 1 << 25  # of names in memory, which is about 600,000 files
 
 # The flags and the path of each message that is not deleted, by its lasting name.
 Messages = tuple[dict[str, frozenset[str]], dict[str, str]]
@@ -37,18 +48,18 @@ Messages = tuple[dict[str, frozenset[str]], dict[str, str]]
 def find_maildirs(pattern: str, unreadable: dict[str, str]) -> list[tuple[str, str]]:
     """Each match and its user. Unlike `glob`, it notes what it is not allowed to look into."""
     steps = os.path.abspath(pattern).split("/")[1:]
-    found: list[tuple[str, tuple[str, ...]]] = [("", ())]
+    matches: list[tuple[str, tuple[str, ...]]] = [("", ())]
     for step in steps:
         if not WILDCARD.search(step):
-            found = [(f"{path}/{step}", matched) for path, matched in found]
+            matches = [(f"{path}/{step}", matched) for path, matched in matches]
             continue
-        found = [
+        matches = [
             (f"{path}/{name}", (*matched, name))
-            for path, matched in found
+            for path, matched in matches
             for name in _names(path or "/", unreadable)
             if fnmatchcase(name, step) and not name.startswith(".")
         ]
-    return [(path, _user(path, matched)) for path, matched in found if _may_be_directory(path)]
+    return [(path, _user(path, matched)) for path, matched in matches if _may_be_directory(path)]
 
 
 def _names(directory: str, unreadable: dict[str, str]) -> list[str]:
@@ -103,10 +114,10 @@ def _decoded(name: str) -> str:
 
 
 def list_messages(safe: SafePaths, folder: str) -> Messages:
-    return parse_names(safe, folder, {name: file_names(safe, folder, name) for name in LISTED})
+    return parse_names(safe, folder, {name: _file_names(safe, folder, name) for name in _LISTED})
 
 
-def file_names(safe: SafePaths, folder: str, directory: str) -> list[str]:
+def _file_names(safe: SafePaths, folder: str, directory: str) -> list[str]:
     try:
         return safe.listdir(f"{folder}/{directory}")
     except FileNotFoundError:
@@ -171,15 +182,6 @@ def read_message(safe: SafePaths, path: str, config: Config) -> SavedMessage:
         return SavedMessage(path, skipped="not-mail")
 
 
-# What Dovecot's own files in a Maildir folder tell of messages that are no longer there.
-
-_LINE_BYTES = 4096
-_LOG_BYTES = 1 << 22  # Dovecot begins a new log at 1 MB
-_LOGS = ("dovecot.index.log", "dovecot.index.log.2")  # in this order, a rotation hides nothing
-_NEXT_UID = re.compile(rb" N(\d{1,10})\b")
-_UID = re.compile(rb"\n(\d{1,10}) ")
-
-
 @dataclass(frozen=True)
 class Departed:
     """The keys of the messages that have left some folders."""
@@ -212,12 +214,6 @@ def next_uid(safe: SafePaths, folder: str) -> int:
     return 0
 
 
-# Finds what changed in a large Maildir folder from the names that it had when last read.
-
-LEAST_FILES = 1000  # a smaller folder is compared with the sync state in a few milliseconds
-MOST_CHARACTERS = 1 << 25  # of names in memory, which is about 600,000 files
-
-
 class Directory(NamedTuple):
     changed_at: int | None  # None if that was too recent to tell it from a later change
     names: str  # joined by slashes, which takes a third of a list's memory
@@ -231,19 +227,19 @@ Snapshot = dict[str, Directory]
 
 def take_snapshot(safe: SafePaths, folder: str, before: Snapshot | None) -> Snapshot:
     snapshot = {}
-    for name in LISTED:
+    for name in _LISTED:
         changed_at = change_time(f"{folder}/{name}")
         if before and before[name].changed_at == changed_at:
             snapshot[name] = before[name]
         else:
             known_time = changed_at if is_settled(changed_at) else None
-            snapshot[name] = Directory(known_time, "/".join(file_names(safe, folder, name)))
+            snapshot[name] = Directory(known_time, "/".join(_file_names(safe, folder, name)))
     return snapshot
 
 
 def changed_keys(before: Snapshot, after: Snapshot) -> set[str]:
     names: set[str] = set()
-    for name in LISTED:
+    for name in _LISTED:
         if before[name].names != after[name].names:
             names |= set(before[name].files()).symmetric_difference(after[name].files())
     return {split_maildir_name(name)[0] for name in names}

@@ -20,23 +20,10 @@ from spamfilter.classifier.reports import IMPORT
 from spamfilter.config import Config
 from spamfilter.feedback.collector import Collector
 from spamfilter.feedback.folders import Folder, Role, folders_to_watch
-from spamfilter.feedback.sources import maildir_layout as changes
+from spamfilter.feedback.sources import maildir_layout as layout
 from spamfilter.feedback.sources.base import MailboxSource
 from spamfilter.feedback.sources.doveconf import local_folder_roles
 from spamfilter.feedback.sources.file_changes import change_time, is_settled
-from spamfilter.feedback.sources.maildir_layout import (
-    Departed,
-    arrival,
-    awaits_keywords,
-    deleted_keys,
-    departed,
-    find_folders,
-    find_maildirs,
-    list_messages,
-    next_uid,
-    parse_names,
-    read_message,
-)
 from spamfilter.feedback.sources.quick_moves import QuickMoves
 from spamfilter.feedback.sources.reconcile import Listing, reconcile
 from spamfilter.feedback.sources.safe_paths import WILDCARD, SafePaths
@@ -67,10 +54,10 @@ class _Mailbox:
     busy: list[_Folder] = field(default_factory=list)  # the inbox and Junk
     is_encrypted: bool = False  # as the last message that was read showed
 
-    def keys_that_left(self, role: Role) -> Departed | None:
+    def keys_that_left(self, role: Role) -> layout.Departed | None:
         folders = [folder for folder in self.busy if folder.kind.role is role]
         deleted = {key for folder in folders for key in folder.deleted}
-        return departed(self.safe, (folder.path for folder in folders), deleted)
+        return layout.departed(self.safe, (folder.path for folder in folders), deleted)
 
 
 class Maildirs(MailboxSource):
@@ -83,15 +70,15 @@ class Maildirs(MailboxSource):
         self._mailboxes: dict[str, _Mailbox] = {}
         self._turns: deque[str] = deque()
         self._next_search = 0.0
-        self._snapshots = changes.Snapshots()
+        self._snapshots = layout.Snapshots()
 
     def poll(self, collector: Collector) -> float:
         if time.monotonic() >= self._next_search:
             started, known = time.thread_time(), self._mailboxes
             self._search()
             if all(map(WILDCARD.search, self._patterns)):
-                found = self._mailboxes.items()
-                collector.note_mailboxes(box.user for root, box in found if root not in known)
+                mailboxes = self._mailboxes.items()
+                collector.note_mailboxes(box.user for root, box in mailboxes if root not in known)
             cost = time.thread_time() - started
             self._next_search = time.monotonic() + cost / _SEARCH_SHARE
         started = time.thread_time()
@@ -112,7 +99,7 @@ class Maildirs(MailboxSource):
             try:
                 self._find_folders(mailbox)
                 for folder in mailbox.busy:
-                    self._try_newest(mailbox, list_messages(mailbox.safe, folder.path)[1])
+                    self._try_newest(mailbox, layout.list_messages(mailbox.safe, folder.path)[1])
                 if mailbox.is_encrypted:
                     self.unreadable[mailbox.root] = SKIP_TEXTS["encrypted"]
             except OSError as error:
@@ -125,23 +112,23 @@ class Maildirs(MailboxSource):
             if fnmatchcase(f"{folder}/", f"{os.path.abspath(pattern)}/*"):
                 with suppress(OSError, KeyError):
                     safe = SafePaths(pattern)
-                    path = list_messages(safe, folder)[1][key]
-                    return read_message(safe, path, self._config).content
+                    path = layout.list_messages(safe, folder)[1][key]
+                    return layout.read_message(safe, path, self._config).content
         return b""
 
     def _search(self) -> None:
-        found: dict[str, _Mailbox] = {}
+        mailboxes: dict[str, _Mailbox] = {}
         unreadable: dict[str, str] = {}
         for pattern in self._patterns:
             safe = SafePaths(pattern)
-            for root, user in find_maildirs(pattern, unreadable):
-                found[root] = self._mailboxes.get(root) or _Mailbox(root, user, safe)
+            for root, user in layout.find_maildirs(pattern, unreadable):
+                mailboxes[root] = self._mailboxes.get(root) or _Mailbox(root, user, safe)
         self._turns = deque(
-            [root for root in self._turns if root in found]
-            + [root for root in found if root not in self._mailboxes]
+            [root for root in self._turns if root in mailboxes]
+            + [root for root in mailboxes if root not in self._mailboxes]
         )
-        self._mailboxes = found
-        self.unreadable = {k: v for k, v in self.unreadable.items() if k in found} | unreadable
+        self._mailboxes = mailboxes
+        self.unreadable = {k: v for k, v in self.unreadable.items() if k in mailboxes} | unreadable
 
     def _read_mailbox(self, collector: Collector, mailbox: _Mailbox, due: set[str]) -> float:
         """Returns the CPU time spent on folders that had changed."""
@@ -177,8 +164,8 @@ class Maildirs(MailboxSource):
     def _find_folders(self, mailbox: _Mailbox) -> set[str]:
         """Returns the paths of those that are gone."""
         times = {folder.path: folder.times for folder in mailbox.folders}
-        found = {path: self._role_of(name) for path, name in find_folders(mailbox.root)}
-        watched = folders_to_watch(found)
+        folders = {path: self._role_of(name) for path, name in layout.find_folders(mailbox.root)}
+        watched = folders_to_watch(folders)
         mailbox.folders = [_Folder(path, kind, times.get(path)) for path, kind in watched.items()]
         mailbox.busy = [f for f in mailbox.folders if f.kind.role in (Role.INBOX, Role.JUNK)]
         return times.keys() - watched.keys()
@@ -198,20 +185,20 @@ class Maildirs(MailboxSource):
             folder.times = times  # unchanged since the last run
             return
         before = self._snapshots.take(folder.path)
-        uid = next_uid(mailbox.safe, folder.path)
-        snapshot = changes.take_snapshot(mailbox.safe, folder.path, before)
-        if uid != next_uid(mailbox.safe, folder.path):
+        uid = layout.next_uid(mailbox.safe, folder.path)
+        snapshot = layout.take_snapshot(mailbox.safe, folder.path, before)
+        if uid != layout.next_uid(mailbox.safe, folder.path):
             uid = 0  # the listing may or may not have the mail that came meanwhile
         keys = None
         if before and last:
-            keys = changes.changed_keys(before, snapshot)
+            keys = layout.changed_keys(before, snapshot)
             keys |= collector.sync_state.keys_due(folder.path, time.time())
-        names = changes.names_in(snapshot, keys)
+        names = layout.names_in(snapshot, keys)
         is_import = collector.source == IMPORT  # which has no next pass
-        if not is_import and awaits_keywords(mailbox.safe, folder.path, names):
+        if not is_import and layout.awaits_keywords(mailbox.safe, folder.path, names):
             return
-        flags, paths = parse_names(mailbox.safe, folder.path, names)
-        folder.deleted = deleted_keys(names, flags)
+        flags, paths = layout.parse_names(mailbox.safe, folder.path, names)
+        folder.deleted = layout.deleted_keys(names, flags)
         try:
             # Read after the listing, which is empty if the folder was renamed meanwhile.
             identity = str(os.stat(folder.path).st_ino)
@@ -226,16 +213,16 @@ class Maildirs(MailboxSource):
 
         def fetch(key: str) -> bytes | None:
             try:
-                found = read_message(mailbox.safe, paths[key], self._config)
+                saved = layout.read_message(mailbox.safe, paths[key], self._config)
             except FileNotFoundError:
                 return None  # renamed under us
             except OSError as error:
                 failures.append(error)
                 return None
-            mailbox.is_encrypted = found.skipped == "encrypted"
-            if found.skipped:
-                collector.skip(found.skipped)
-            return found.content
+            mailbox.is_encrypted = saved.skipped == "encrypted"
+            if saved.skipped:
+                collector.skip(saved.skipped)
+            return saved.content
 
         listing = Listing(
             folder.path,
@@ -244,7 +231,7 @@ class Maildirs(MailboxSource):
             folder.kind,
             FolderVersion(version, identity),
             flags,
-            lambda key: arrival(paths[key]),
+            lambda key: layout.arrival(paths[key]),
             fetch,
             None if keys is None else sorted(keys),
             math.inf if is_import else READS_PER_PASS,
@@ -260,8 +247,8 @@ class Maildirs(MailboxSource):
     def _try_newest(self, mailbox: _Mailbox, paths: dict[str, str]) -> None:
         with suppress(FileNotFoundError):
             if paths:
-                found = read_message(mailbox.safe, paths[max(paths)], self._config)
-                mailbox.is_encrypted |= found.skipped == "encrypted"
+                saved = layout.read_message(mailbox.safe, paths[max(paths)], self._config)
+                mailbox.is_encrypted |= saved.skipped == "encrypted"
 
 
 def _has_changed(mailbox: _Mailbox) -> bool:

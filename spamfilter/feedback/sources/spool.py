@@ -118,17 +118,14 @@ class Spool(Source):
         with self._paths.open(str(file)) as stream:
             written = os.fstat(stream.fileno()).st_mtime
             lines = _first_lines(stream)
-            (found,) = read_stream(stream, file.name, self._config.limits.message_bytes, True)
+            (saved,) = read_stream(stream, file.name, self._config.limits.message_bytes, True)
         first, cause, name, folder_name, origin, flag_text = lines
-        if first != _FIRST_LINE or not name or found.skipped:
-            collector.skip(found.skipped or "damaged")
+        if first != _FIRST_LINE or not name or saved.skipped:
+            collector.skip(saved.skipped or "damaged")
             return False
         self._roles = self._roles or local_folder_roles(self._config)
-        folder, user, mail = (
-            self._roles.of(folder_name),
-            fold_user(name),
-            collector.read(found.content),
-        )
+        folder, user = self._roles.of(folder_name), fold_user(name)
+        mail = collector.read(saved.content)
         changed, present = (
             frozenset(text.split()) for text in flag_text.lower().partition(";")[::2]
         )

@@ -171,12 +171,12 @@ class TeachingFolders(Source):
         self, collector: Collector, folder: _Folder, file: MailFile, stream: BufferedReader
     ) -> Iterator[ReturnedMail]:
         limit = collector.config.limits.message_bytes
-        for found in read_stream(stream, file.path, limit, file.is_single):
-            found = found._replace(mailboxes=file.mailboxes + found.mailboxes)
-            found = as_labelled(found, folder.label)
-            mail = None if found.skipped else collector.read(found.content)
+        for saved in read_stream(stream, file.path, limit, file.is_single):
+            saved = saved._replace(mailboxes=file.mailboxes + saved.mailboxes)
+            saved = as_labelled(saved, folder.label)
+            mail = None if saved.skipped else collector.read(saved.content)
             if not mail or not mail.has_header:
-                collector.skip(found.skipped or "not-mail")
+                collector.skip(saved.skipped or "not-mail")
             elif self._is_our_filing(collector, folder.label, file.path, mail):
                 collector.skip("own-verdict")
             elif meant := mail.meant(collector.config):
@@ -203,8 +203,8 @@ class TeachingFolders(Source):
         # Only a person moves a message that was taught here as something else. What a scan
         # inferred is our own guess.
         taught = collector.ledger.about([mail.identity])[mail.identity]
-        said = {r.label for r in rivals(label, taught) if r.user == EVERYONE and not r.inferred}
-        return said <= {label}
+        stated = {r.label for r in rivals(label, taught) if r.user == EVERYONE and not r.inferred}
+        return stated <= {label}
 
 
 def _files(folder: _Folder) -> Iterator[MailFile]:

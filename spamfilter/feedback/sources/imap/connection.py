@@ -60,13 +60,14 @@ def disconnect(client: Any) -> None:
             client.shutdown()
 
 
-# Lets the server say when the inbox or Junk changes, with IDLE (RFC 2177).
-
 _RENEW_SECONDS = 540  # servers end IDLE after 30 minutes, and routers forget a connection sooner
 
 
 class IdleWatch:
-    """IDLE covers one folder, so this has a connection for each."""
+    """Lets the server say when the inbox or Junk changes, with IDLE (RFC 2177).
+
+    IDLE covers one folder, so this has a connection for each.
+    """
 
     def __init__(self, connect: Callable[[], Any]) -> None:
         self._connect = connect

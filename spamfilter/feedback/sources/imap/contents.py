@@ -50,10 +50,10 @@ class Contents:
         """Returns their UIDs."""
         items, uids = ["UID", "FLAGS", *[_LABELS] * bool(self._is_shown)], set()
         for page in batches(numbers, PAGE):
-            for found in client.fetch(page, items).values():
-                if b"UID" in found:  # or it is news of a flag, sent unasked
-                    uids.add(found[b"UID"])
-                    self._set(found[b"UID"], self._flags_of(found))
+            for response in client.fetch(page, items).values():
+                if b"UID" in response:  # or it is news of a flag, sent unasked
+                    uids.add(response[b"UID"])
+                    self._set(response[b"UID"], self._flags_of(response))
         self._uids |= uids
         return uids
 
@@ -70,9 +70,9 @@ class Contents:
             number, index = end, index + len(expected)
         self._drop(set(known[index:]) - self._list(client, range(number + 1, count + 1)))
 
-    def _flags_of(self, found: dict[bytes, Any]) -> frozenset[str] | None:
-        names = frozenset(_text(flag).lower() for flag in found.get(b"FLAGS", ()))
-        labels = set(map(_text, found.get(_LABELS) or ()))
+    def _flags_of(self, response: dict[bytes, Any]) -> frozenset[str] | None:
+        names = frozenset(_text(flag).lower() for flag in response.get(b"FLAGS", ()))
+        labels = set(map(_text, response.get(_LABELS) or ()))
         if "\\deleted" in names or (self._is_shown and not self._is_shown(labels)):
             return None
         return _shared(names & FLAGS)
