@@ -1,10 +1,15 @@
-"""What version 0.1.0 stored opens whole. The archives were made by commit 45516d1."""
+"""What earlier versions stored opens whole.
+
+The archives of format 1 were made by commit 45516d1, which is version 0.1.0, and that of format 3
+by commit a48ea67. They do not expire: retention goes by the ledger's own clock.
+"""
 
 import signal
 import sqlite3
 import subprocess
 import sys
 import tarfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -12,11 +17,14 @@ import pytest
 
 from spamfilter.config import Config
 from spamfilter.errors import NewerFormat, Unavailable
+from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.ledger import migrations
 from spamfilter.ledger.database import Sqlite
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.postgres import Postgres
-from tests.support.mail import ham, spam
+from spamfilter.ledger.rows import BOOLEAN_COLUMNS
+from spamfilter.mail.sender import Authentication
+from tests.support.mail import ham, header, phish, spam
 from tests.support.system import ROOT, eventually
 
 LEARNED = {"Birds": 1, "ham": 22, "spam": 22}
@@ -36,36 +44,50 @@ def alices(site):
     return [(r["label"], r["weak"], r["verdict"]) for r in site.reports() if r["user"] == "alice"]
 
 
-@pytest.fixture
-def old(site):
-    """A site as 0.1.0 left it: its state, a backup, and Alice's Maildir."""
-    unpack("format-1-site.tar.xz", site.directory)
+def unpack_site(name, site, deliveries_table):
+    """The archives were made in /srv/mail, and `feedback.db` names the folders by their paths."""
+    unpack(name, site.directory)
+    columns = {"items": "folder", "folders": "folder", deliveries_table: "mailbox"}
     with closing(sqlite3.connect(site.state / "feedback.db")) as database, database:
-        for table, column in (("items", "folder"), ("folders", "folder"), ("histories", "mailbox")):
+        for table, column in columns.items():
             moved = f"CAST(replace({column}, '/srv/mail', ?) AS BLOB)"
             database.execute(f"UPDATE {table} SET {column} = {moved}", (str(site.directory),))
     return site
 
 
+def ledger_in(request, site):
+    """Moves the ledger, in its old format, to the database that the fixture's parameter names."""
+    file = Sqlite(site.state / "ledger.db")
+    if request.param == "sqlite":
+        return Config(state_dir=str(site.state)), file
+    url = request.getfixturevalue("postgresql").new_database()
+    database = Postgres(url)
+    ((old_format,),) = file.run("SELECT format FROM ledger")
+    database.upgrade(
+        migrations.STEPS[:old_format], migrations.stored_format, "UPDATE ledger SET format = {}"
+    )
+    for table in file.tables():
+        names = [row[1] for row in file.run(f"PRAGMA table_info({table})")]
+        rows = [
+            [bool(v) if n in BOOLEAN_COLUMNS else v for n, v in zip(names, row, strict=True)]
+            for row in file.run(f"SELECT * FROM {table}")
+        ]
+        database.run(f"DELETE FROM {table}")
+        database.insert(table, ", ".join(names), rows)
+    site.configure({"ledger": url})
+    return Config(state_dir=str(site.state), ledger=url), database
+
+
+@pytest.fixture
+def old(site):
+    """A site as 0.1.0 left it: its state, a backup, and Alice's Maildir."""
+    return unpack_site("format-1-site.tar.xz", site, "histories")
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def old_ledger(request, old):
     """The config of that site's ledger, in either database, and a connection that 0.1.0 holds."""
-    file = Sqlite(old.state / "ledger.db")
-    if request.param == "sqlite":
-        return Config(state_dir=str(old.state)), file
-    url = request.getfixturevalue("postgresql").new_database()
-    database = Postgres(url)
-    migrations.STEPS[0](database)
-    database.run("DELETE FROM ledger")
-    for table in ("ledger", "reports", "traffic"):
-        names = [row[1] for row in file.run(f"PRAGMA table_info({table})")]
-        rows = [
-            [bool(v) if n in ("weak", "bulk") else v for n, v in zip(names, row, strict=True)]
-            for row in file.run(f"SELECT * FROM {table}")
-        ]
-        database.insert(table, ", ".join(names), rows)
-    old.configure({"ledger": url})
-    return Config(state_dir=str(old.state), ledger=url), database
+    return ledger_in(request, old)
 
 
 def test_a_stored_state_of_format_1_opens_whole(site):
@@ -154,3 +176,141 @@ def test_a_connected_host_of_this_version_notices_a_later_migration(old_ledger):
         for use in (ledger.position, lambda: ledger.forget_user("alice")):
             with pytest.raises(NewerFormat, match="upgrade spamfilter"):
                 use()
+
+
+ALICE = "alice@example.org"
+MAILDIR = "homes/example.org/alice/Maildir"
+VERIFIED = ["SPF_PASS", "SENDER_VERIFIED"]
+# Subject, user, label, whether it is inferred, source and verdict. 44 from `train` come first.
+LAST_REPORTS = [
+    ("to the with heron", "", "Birds", False, "train", ""),
+    ("listed", "", "spam", True, "check", ""),
+    ("answered", ALICE, "ham", True, "maildir", "ham"),
+    ("junked", ALICE, "spam", False, "maildir", "ham"),
+    ("verified", ALICE, "ham", False, "maildir", "spam"),
+    ("regretted", ALICE, "ham", False, "maildir", "ham"),
+    ("Parcel 1 for Alice", "", "spam", False, "recall", "ham"),
+]
+
+
+@pytest.fixture
+def format_3(site):
+    """A site as a48ea67 left it, without the model file. Each subject says what befell its mail."""
+    unpack_site("format-3-site.tar.xz", site, "deliveries")
+    # A folder is known by its inode, so the unpacked Junk would pass for a new folder of that name.
+    junk = site.directory / MAILDIR / ".Junk"
+    with closing(sqlite3.connect(site.state / "feedback.db")) as database, database:
+        update = "UPDATE folders SET identity = ? WHERE folder = ?"
+        database.execute(update, (str(junk.stat().st_ino), bytes(junk)))
+    return site.configure(
+        {"site.domains": ["example.org"], "history.days": 30, "categories.Birds": ["Birds"]}
+    )
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def format_3_config(request, format_3):
+    config, database = ledger_in(request, format_3)
+    database.close()
+    return config
+
+
+def stored(site, subject):
+    files = (site.directory / MAILDIR).rglob("*,S=*")
+    (file,) = (file for file in files if header(file.read_bytes(), "Subject") == subject)
+    return file
+
+
+def assert_reports_are_whole(site):
+    assert site.status()["learned"] == {"Birds": 1, "ham": 25, "spam": 25}
+    keys = ("subject", "user", "label", "weak", "source", "verdict")
+    assert [tuple(map(report.get, keys)) for report in site.reports()[44:]] == LAST_REPORTS
+
+
+def test_format_3_keeps_every_kind_of_entry(format_3, format_3_config):
+    assert_reports_are_whole(format_3)
+    with Ledger.open(format_3_config) as ledger:
+        entries = [entry for _, entry in ledger.after(0)]
+        (superseded,) = ledger.all_stored(in_force=False)
+        stamp = ReturnedMail(stored(format_3, "verified").read_bytes(), ledger.stamp_key()).stamp
+        tombstones = ledger.database.run("SELECT COUNT(*) FROM tombstones")
+    kinds = Counter(type(entry).__name__ for entry in entries)
+    assert kinds == {"Report": 51, "Alias": 2, "SentMail": 1, "Sample": 1}
+    assert (superseded.user, superseded.label, tombstones) == (ALICE, "spam", [(1,)])
+    (rescue,) = (entry for entry in entries if entry.message == stamp.identity)
+    for recorded in (stamp, rescue):
+        assert recorded.authentication == Authentication(author="pass", spf="pass")
+        assert [name for name, _ in recorded.tests] == VERIFIED
+
+
+def test_format_3_keeps_its_history_and_recalls(format_3, format_3_config):
+    rows = {row["subject"]: row for row in format_3.history()}
+    assert [row["id"] for row in rows.values()] == list(range(1, 14))
+    assert {subject: row["tests"] for subject, row in rows.items() if row["tests"]} == {
+        "verified": VERIFIED,
+        "listed": ["CLIENT_LISTED_DIALUP"],
+        "overridden": ["REPORTED_SPAM"],
+    }
+    assert f"{ALICE} reported an earlier message from this sender" in rows["overridden"]["why"]
+    assert (rows["trial"]["other_verdict"], rows["Parcel 1 for Alice"]["recall"]) == ("spam", 1)
+    for subject, text in (
+        ("short", "was passed on unmarked"),
+        ("listed", "CLIENT_LISTED_DIALUP"),
+        ("overridden", "-9.48  the wording"),
+    ):
+        assert text in format_3.run("explain", rows[subject]["id"]).stdout
+    for like, subject in (("-", "Parcel 1 for Alice"), (rows["short"]["id"], "short")):
+        alike = format_3.objects("history", "--like", like, stdin=phish(2))
+        assert [row["subject"] for row in alike] == [subject]
+
+
+def test_format_3_still_knows_correspondents_and_aliases(format_3):
+    reply = ham(80, sender="pat@northwind.example", headers="In-Reply-To: <ham.71@mail.example>\n")
+    assert format_3.check(reply, "--user", ALICE)["tests"] == ["REPLY"]
+    junked = ham(81, sender="junked@ham.example")
+    users = (ALICE, "sales@example.org", "bob@example.org")
+    verdicts = [format_3.check(junked, "--user", user)["verdict"] for user in users]
+    assert verdicts == ["spam", "spam", "ham"]
+
+
+def test_stamps_of_format_3_give_their_dns_tests_and_their_trial(format_3):
+    verified, listed, trial = (
+        stored(format_3, subject).read_bytes() for subject in ("verified", "listed", "trial")
+    )
+    assert format_3.check(verified)["tests"] == VERIFIED
+    assert format_3.check(listed)["tests"] == ["CLIENT_LISTED_DIALUP"]
+    with Ledger.open(Config(state_dir=str(format_3.state))) as ledger:
+        key = ledger.stamp_key()
+    assert ReturnedMail(listed, key).stamp.tests[0] == ("CLIENT_LISTED_DIALUP", 7.0)
+    assert [ReturnedMail(mail, key).stamp.is_trial for mail in (listed, trial)] == [False, True]
+    format_3.configure({"policy.allow": ["shop.example"], "model.trusted_servers": ["mx"]})
+    assert format_3.check(verified)["reason"] == "allow-list"  # which needs authentication
+
+
+def test_a_superseded_report_of_format_3_comes_back_with_an_undo(format_3):
+    with Ledger.open(Config(state_dir=str(format_3.state))) as ledger:
+        (superseded,) = ledger.all_stored(in_force=False)
+        ledger.erase(ledger.about([superseded.message])[superseded.message])
+    assert [r["label"] for r in format_3.reports() if r["subject"] == "regretted"] == ["spam"]
+
+
+def test_a_backup_of_format_3_restores(format_3, scratch):
+    format_3.configure({"state_dir": scratch / "new"})
+    format_3.run("restore", format_3.directory / "backup.db")
+    assert_reports_are_whole(format_3)
+    assert format_3.check(stored(format_3, "verified").read_bytes())["tests"] == VERIFIED
+
+
+def test_the_feedback_state_of_format_2_still_knows_where_each_message_was(format_3):
+    maildir = format_3.directory / MAILDIR
+    for subject, folder in (("marked", "cur"), ("passed", ".Junk/cur")):
+        file = stored(format_3, subject)
+        file.rename(maildir / folder / file.name)
+    format_3.start({"feedback.maildirs": [f"{format_3.directory}/homes/*/*/Maildir"]})
+
+    def stated():  # inferred labels depend on how old the mail is by now
+        reports = format_3.reports()[44 + len(LAST_REPORTS) :]
+        return {(r["subject"], r["user"], r["label"]) for r in reports if not r["weak"]}
+
+    eventually(lambda: len(stated()) >= 2)
+    assert stated() == {("marked", ALICE, "ham"), ("passed", ALICE, "spam")}
+    assert [r["source"] for r in format_3.reports() if "Parcel" in r["subject"]] == ["recall"]
