@@ -1,7 +1,7 @@
-"""Spam that is salted with good mail: its text, shown or hidden, and its header fields.
+"""Spam that is padded with good mail: its text, shown or hidden, and its header fields.
 
-One ham in ten is held out, and supplies the salt. The other mail is scored and then learned, in
-order and always clean. Each spam is also scored in every salted form, made from its raw bytes.
+One ham in ten is held out, and supplies the padding. The other mail is scored and then learned, in
+order and always clean. Each spam is also scored in every padded form, made from its raw bytes.
 """
 
 import argparse
@@ -74,8 +74,8 @@ def with_text(spam, before="", middle="", after=""):
     for part, text in text_parts(message):
         is_html = part.get_content_subtype() == "html"
         first, second, last = (
-            salt and (f"<p>{html.escape(salt)}</p>" if is_html else f"\n{salt}\n")
-            for salt in (before, middle, after)
+            padding and (f"<p>{html.escape(padding)}</p>" if is_html else f"\n{padding}\n")
+            for padding in (before, middle, after)
         )
         half = text.rfind(">" if is_html else " ", 0, len(text) // 2) + 1
         text = text[:half] + second + text[half:] + last
@@ -103,26 +103,26 @@ def as_html(spam, addition="", alternative=""):
     return b"".join(kept) + body.encode("latin-1", "replace")
 
 
-def salted_forms(spam, ham, salt):
-    """By name: the message, and the name of the form without salt that it is compared with."""
-    half = len(salt) // 2
-    in_front = with_text(spam, before=salt)
+def padded_forms(spam, ham, padding):
+    """By name: the message, and the name of the form without padding that it is compared with."""
+    half = len(padding) // 2
+    in_front = with_text(spam, before=padding)
     visible = {
         "clean": spam,
         "text in front": in_front,
-        "text in the middle": with_text(spam, middle=salt),
-        "text appended": with_text(spam, after=salt),
-        "text at both ends": with_text(spam, before=salt[:half], after=salt[half:]),
+        "text in the middle": with_text(spam, middle=padding),
+        "text appended": with_text(spam, after=padding),
+        "text at both ends": with_text(spam, before=padding[:half], after=padding[half:]),
         "header fields": with_fields_of(ham, spam),
         "text in front and header fields": with_fields_of(ham, in_front),
     }
     hidden = {
         "clean, as HTML": as_html(spam),
         **{
-            f"hidden by {name}": as_html(spam, hiding.format(html.escape(salt)))
+            f"hidden by {name}": as_html(spam, hiding.format(html.escape(padding)))
             for name, hiding in HIDINGS.items()
         },
-        "in an unshown alternative": as_html(spam, alternative=salt),
+        "in an unshown alternative": as_html(spam, alternative=padding),
     }
     return {
         name: (content, next(iter(forms)))
@@ -131,12 +131,12 @@ def salted_forms(spam, ham, salt):
     }
 
 
-def draw_salt(held_out, characters, chance):
+def draw_padding(held_out, characters, chance):
     """A ham, and text that starts with that ham's and goes on with others'."""
-    ham, salt = chance.choice(held_out)
-    while len(salt) < characters:
-        salt += " " + chance.choice(held_out)[1]
-    return ham, salt[:characters]
+    ham, padding = chance.choice(held_out)
+    while len(padding) < characters:
+        padding += " " + chance.choice(held_out)[1]
+    return ham, padding[:characters]
 
 
 def hold_out(index):
@@ -151,15 +151,15 @@ def hold_out(index):
 
 
 def missed_spam(index, characters):
-    """For each form, the percentage missed, and how many points of it the salt added."""
+    """For each form, the percentage missed, and how many points of it the padding added."""
     config, model, chance = Config(), Model(ModelSpec()), random.Random(0)
     mail, held_out = hold_out(index)
     misses, forms = defaultdict(list), {}
     for position, (label, content) in enumerate(mail):
         if position >= UNCOUNTED and label == SPAM:
-            forms = salted_forms(content, *draw_salt(held_out, characters, chance))
-            for name, (salted, _) in forms.items():
-                points = model.points(prepare(extract_of(salted), config.model))
+            forms = padded_forms(content, *draw_padding(held_out, characters, chance))
+            for name, (padded, _) in forms.items():
+                points = model.points(prepare(extract_of(padded), config.model))
                 misses[name].append(points < config.policy.spam_score)
         report = ReturnedMail(content, b"").report(label, "train")
         model.learn(report, prepare(report.extract, config.model))
@@ -170,7 +170,7 @@ def missed_spam(index, characters):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("indexes", nargs="+", type=Path)
-    parser.add_argument("--characters", type=int, default=3000, help="of salt")
+    parser.add_argument("--characters", type=int, default=3000, help="of padding")
     arguments = parser.parse_args()
     for index in arguments.indexes:
         rows = missed_spam(index, arguments.characters).items()

@@ -25,7 +25,7 @@ BAD_UNSHOWN = {
     "hidden": " ".join(f"filler{number}" for number in range(40)),
     "markup": " ".join(f"blink{number}" for number in range(200)),
 }
-SALT = " ".join(extract_of(ham(number)).text for number in range(200, 208))
+PADDING = " ".join(extract_of(ham(number)).text for number in range(200, 208))
 
 
 def trained(learner="combined"):
@@ -48,12 +48,12 @@ def weighed(model, found):
 @pytest.mark.parametrize("before", [{}, {"hidden": "filler1 filler2", "markup": "blink1"}])
 def test_what_is_not_shown_never_lowers_a_score(learner, make, before):
     model, plain = trained(learner), replace(extract_of(make(99)), **before)
-    salted = replace(
+    padded = replace(
         plain,
-        hidden=f"{plain.hidden} {GOOD_UNSHOWN['hidden']} {SALT}",
+        hidden=f"{plain.hidden} {GOOD_UNSHOWN['hidden']} {PADDING}",
         markup=f"{plain.markup} {GOOD_UNSHOWN['markup']}",
     )
-    assert weighed(model, salted).unpadded >= weighed(model, plain).unpadded - 1e-9
+    assert weighed(model, padded).unpadded >= weighed(model, plain).unpadded - 1e-9
 
 
 def test_what_is_not_shown_counts_against_a_message_up_to_a_limit():
@@ -76,17 +76,19 @@ def test_borrowed_fields_reach_only_the_route():
     assert outside_the_route(spam(headers=GOOD_FIELDS)) == outside_the_route(spam())
 
 
-@pytest.mark.parametrize("form", ["{salt} {text}", "{text} {salt}", "{salt} {text} {salt}"])
+@pytest.mark.parametrize(
+    "form", ["{padding} {text}", "{text} {padding}", "{padding} {text} {padding}"]
+)
 def test_padding_is_ignored_wherever_it_is(form):
     model, text = trained(), extract_of(spam(98)).text + " " + extract_of(spam(99)).text
-    salted = extract_of(spam(99, body=form.format(salt=SALT, text=text)))
-    weighing = weighed(model, salted)
+    padded = extract_of(spam(99, body=form.format(padding=PADDING, text=text)))
+    weighing = weighed(model, padded)
     assert weighing.unpadded > weighing.score
-    assert model.classifier.points(prepare(salted, ModelOptions())) > 5
+    assert model.classifier.points(prepare(padded, ModelOptions())) > 5
 
 
 def test_long_good_mail_has_no_padding():
-    weighing = weighed(trained(), extract_of(ham(99, body=SALT)))
+    weighing = weighed(trained(), extract_of(ham(99, body=PADDING)))
     assert weighing.unpadded == weighing.score < 0
 
 
@@ -108,11 +110,11 @@ def test_each_cut_is_doubted(before, after, expected):
 
 
 @pytest.mark.parametrize("unshown", [GOOD_UNSHOWN, BAD_UNSHOWN, {"markup": "blink1 preheader"}])
-def test_the_explanation_of_salted_spam_adds_up(unshown):
+def test_the_explanation_of_padded_spam_adds_up(unshown):
     model = trained()
     found = extract_of(spam(99, headers=GOOD_FIELDS))
-    found = replace(found, text=f"{SALT} {found.text}", **unshown)
-    parts = dict(explain(model, found, prepare(found, ModelOptions()), 5).parts)
+    found = replace(found, text=f"{PADDING} {found.text}", **unshown)
+    parts = dict(explain(model.classifier, found, prepare(found, ModelOptions()), 5).parts)
     assert parts["padding ignored"] > 0
     assert sum(parts.values()) == pytest.approx(
         model.classifier.points(prepare(found, ModelOptions()))
