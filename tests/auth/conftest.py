@@ -44,13 +44,16 @@ class Filter:
     def __init__(self, resolver, **settings):
         self.scanner = Scanner(Config(dns=Dns(resolver.address, **settings)))
 
-    async def run(
+    def run(
         self, content=None, client=STRANGER, mail_from="a@plain.example", helo="mx.example"
     ):
         message = Message(content or letter("a@plain.example"))
         envelope = Envelope(client, helo, mail_from=mail_from, is_from_outside=bool(client))
         scan = Scan(self.scanner.config, envelope, message)
         note_reading(scan, _EMPTY_MODEL, extract(message))
+        return self._gather(scan)
+
+    async def _gather(self, scan):
         await self.scanner.gather(scan)
         tests = (*authentication.CHECK.find_for(scan, Recipient("", [], None)), *scan.gathered)
         return Findings(tests, scan.authentication.signers)

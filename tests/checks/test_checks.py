@@ -39,7 +39,8 @@ def writes(mail_filter, to):
 
 
 def test_the_manual_has_every_test_with_its_points():
-    manual = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("checks", "dns"))
+    pages = ((ROOT / f"docs/{name}.md").read_text() for name in ("checks", "dns"))
+    manual = "".join(page.partition("## Limits")[0] for page in pages)
     rows = re.findall(r"^\| (`[A-Z_`, ]+`) \| (-?[\d.]+) \|", manual, re.M)
     listed = {name: float(points) for names, points in rows for name in re.findall(r"\w+", names)}
     assert listed == {name: test.points for name, test in TESTS.items()}
