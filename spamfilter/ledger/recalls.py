@@ -12,6 +12,8 @@ from spamfilter.ledger.database import batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
 
+_UNDER_WAY_SECONDS = 60
+
 
 class Move(NamedTuple):
     message: bytes
@@ -53,9 +55,12 @@ def _insert(ledger: Ledger, number: int, now: float, moves: Sequence[Move]) -> N
 
 
 def state_of(ledger: Ledger, message: bytes, user: str) -> RecallState:
-    select = "SELECT recall, owner FROM recalls WHERE message = ? ORDER BY time"
-    numbers = [n for n, owner in ledger.database.run(select, (message,)) if is_same(owner, user)]
-    return RecallState(any(n > 0 for n in numbers), bool(numbers) and numbers[-1] < 0)
+    select = "SELECT recall, time, owner FROM recalls WHERE message = ? ORDER BY time"
+    rows = ledger.database.run(select, (message,))
+    moves = [(number, noted) for number, noted, owner in rows if is_same(owner, user)]
+    # While a second recall is under way, a source may only now see the undo's move.
+    made = [n for n, noted in moves if n < 0 or time.time() - noted > _UNDER_WAY_SECONDS]
+    return RecallState(any(n > 0 for n, _ in moves), bool(made) and made[-1] < 0)
 
 
 def is_same(owner: str, user: str) -> bool:

@@ -44,9 +44,7 @@ class Filter:
     def __init__(self, resolver, **settings):
         self.scanner = Scanner(Config(dns=Dns(resolver.address, **settings)))
 
-    def run(
-        self, content=None, client=STRANGER, mail_from="a@plain.example", helo="mx.example"
-    ):
+    def run(self, content=None, client=STRANGER, mail_from="a@plain.example", helo="mx.example"):
         message = Message(content or letter("a@plain.example"))
         envelope = Envelope(client, helo, mail_from=mail_from, is_from_outside=bool(client))
         scan = Scan(self.scanner.config, envelope, message)

@@ -107,7 +107,7 @@ def test_text_from_a_message_stays_text(new_filter, relay):
 
 
 def test_settings_tests_and_doctor_load_no_dns_library():
-    modules = "admin.doctor.dns metrics.dns scan.checks.authentication scan.checks.dns_lists"
+    modules = "admin.doctor metrics checks scan.stages"
     code = "".join(f"import spamfilter.{name}\n" for name in modules.split())
     code += "import sys; print({'dns', 'dkim', 'dmarc', 'spftrace'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

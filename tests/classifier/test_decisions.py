@@ -145,7 +145,7 @@ def test_appended_good_words_do_not_rescue_spam(form):
 def test_the_parts_of_an_explanation_add_up():
     mail_filter = Filter()
     found = extract_of(spam(99))
-    why = explain(mail_filter.model, found, prepare(found, OPTIONS), 5)
+    why = explain(mail_filter.model.classifier, found, prepare(found, OPTIONS), 5)
     assert sum(points for _, points in why.parts) == pytest.approx(
         mail_filter.decide(spam(99)).score
     )

@@ -132,7 +132,7 @@ def test_the_model_takes_one_guess_for_each_campaign_and_for_each_other_note():
 
 def test_examples_that_have_only_features_are_not_grouped():
     model, features = Model(ModelSpec()), prepare(extract_of(ham()), OPTIONS).features
-    examples = [Example(features, read_sender([], (), False), b"%d" % n) for n in range(300)]
+    examples = [Example(features, read_sender([], ()), b"%d" % n) for n in range(300)]
     assert all(is_learned(model, Extract(), example) for example in examples)
 
 

@@ -16,7 +16,7 @@ from spamfilter.config.settings import Retention
 from spamfilter.errors import NewerFormat, Unavailable
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.ledger import live_accuracy as live
-from spamfilter.ledger import retention
+from spamfilter.ledger import recalls, retention
 from spamfilter.ledger.backup import open_backup, restore_backup, write_backup
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model_file import ModelFile
@@ -296,3 +296,16 @@ def test_a_newer_format_is_refused(config, ledger):
     ledger.database.run("UPDATE ledger SET format = 99")
     with pytest.raises(NewerFormat, match="format 99"):
         Ledger.open(config)
+
+
+def test_an_undos_move_is_no_rescue_while_the_next_recall_is_under_way(ledger, monkeypatch):
+    moves = [recalls.Move(b"message", "alice@example.org", "INBOX")]
+    first = recalls.add_recall(ledger, moves)
+    assert recalls.state_of(ledger, b"message", "alice") == (True, False)
+    recalls.add_moves_back(ledger, first.number, moves)
+    recalls.drop_recall(ledger, first.number)
+    recalls.add_recall(ledger, moves)
+    assert recalls.state_of(ledger, b"message", "alice") == (True, True)
+    later = time.time() + 61
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert recalls.state_of(ledger, b"message", "alice") == (True, False)
