@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from spamfilter.admin.wording import short_time
 from spamfilter.checks import named_test
+from spamfilter.checks.base import Kind
 from spamfilter.checks.senders import (
     ALLOW_LIST,
     ALLOW_OVERRULED,
@@ -40,7 +41,8 @@ def sentences(row: HistoryRow, ledger: Ledger | None) -> list[str]:
     """Without a ledger, a report that settled the verdict is not named."""
     if row.verdict == UNSCANNED:
         return [*_fate(row), f"It got no score, since {_WHY_UNSCANNED[row.reason]}."]
-    verdict = [*_fate(row), _score(row), *_tests(row)]
+    warning = [f'The warning is: "{row.warning}"'] if row.warning else []
+    verdict = [*_fate(row), *warning, _score(row), *_tests(row)]
     if row.override:
         verdict.append(_report(row.override, ledger))
     return [*verdict, *_words_and_links(row), *_remedy(row)]
@@ -59,7 +61,8 @@ def reporter(report: StoredEntry) -> str:
 def _fate(row: HistoryRow) -> Iterator[str]:
     subject = f'The message "{row.subject}"' if row.subject else "The message with no subject"
     message = f"{subject} from {row.address or 'an unknown sender'}"
-    verdict = "marked as spam" if row.verdict == SPAM else "passed on unmarked"
+    passed = "passed on with a warning" if row.warning else "passed on unmarked"
+    verdict = "marked as spam" if row.verdict == SPAM else passed
     if not row.action:
         yield f"{message} would be {verdict} today."
         return
@@ -91,12 +94,14 @@ def _tests(row: HistoryRow) -> Iterator[str]:
         sentence = test.description if test else f"It has the test {name}."
         if is_deciding and test not in (REPORTED_HAM, REPORTED_SPAM):  # `_report` tells of those
             yield f"{sentence} That decided the verdict."
+        elif points and sentence == row.warning:
+            yield f"The reason for the warning counts {points:+.1f}."
         elif points:
             yield f"{sentence} That counts {points:+.1f}."
         elif test in (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED):
             yield sentence
-    if any(test and test.is_strong for test in map(named_test, row.test_names)):
-        yield "With such strong evidence, nothing in the message's favour counts."
+    if any(test and test.kind is Kind.DANGER for test in map(named_test, row.test_names)):
+        yield "With such a danger, nothing in the message's favour counts."
 
 
 def _report(override: Override, ledger: Ledger | None) -> str:
@@ -132,6 +137,8 @@ def _remedy(row: HistoryRow) -> Iterator[str]:
         yield _HOW_TO_UNSETTLE[row.reason]
     elif (row.other_verdict or row.verdict) != SPAM:  # in a trial, the other filter filed it
         yield "If it is spam, move it into Junk, and the filter will learn to mark such mail."
+        if row.warning and row.is_authenticated:
+            yield "If it is good mail, keep it or answer it, and the sender will become known."
     elif row.action == "rejected":
         yield "If it is good mail, the postmaster can add the sender to policy.allow."
         yield "The sender must then send it again."

@@ -24,6 +24,7 @@ from spamfilter.config.reference import as_toml
 from spamfilter.errors import Problem
 
 HISTORY_DAYS = 30
+WARNING_TAG = "[Caution]"
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries config/ and systemd/ inside the package.
 _SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -62,7 +63,11 @@ class Exists(Problem):
 
 
 def write_config(file: Path, position: str, state_dir: str | None, domains: Sequence[str]) -> None:
-    settings = POSITIONS[position].settings | {"dns.resolver": SYSTEM, "history.days": HISTORY_DAYS}
+    settings = POSITIONS[position].settings | {
+        "dns.resolver": SYSTEM,
+        "history.days": HISTORY_DAYS,
+        "policy.warning_tag": WARNING_TAG,
+    }
     if "smtp.position" in settings and (shift := port_shift(read_postfix())):
         settings["smtp.listen"] = f"127.0.0.1:{LISTEN_PORT + shift}"
         settings.setdefault("smtp.next_hop", f"smtp://127.0.0.1:{RETURN_PORT + shift}")

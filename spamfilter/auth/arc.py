@@ -7,10 +7,12 @@ signature of the message. That says nothing of who sealed it: any domain can.
 
 import asyncio
 import re
+from collections.abc import Sequence
 
 from spamfilter.auth import limits
 from spamfilter.auth.dkim import Field, Signature, SignedMessage
-from spamfilter.mail.sender import Result
+from spamfilter.auth.results import Identity
+from spamfilter.mail.sender import Result, leaves_author_unproven
 
 # In the order in which a seal covers them.
 _NAMES = [b"arc-authentication-results", b"arc-message-signature", b"arc-seal"]
@@ -20,7 +22,17 @@ _INSTANCE = re.compile(rb"(?:\A|;)\s*+i\s*+=\s*+(\d{1,2})\s*+(?:;|\Z)")
 _RELAXED = {b"c": b"relaxed/relaxed"}
 
 
-async def check_arc(message: SignedMessage) -> Result:
+async def check_arc(message: SignedMessage, author_domains: Sequence[str]) -> Identity:
+    """The domain is the last sealer's, unless its own results show that it could not prove From."""
+    if (result := await _validate(message)) != "pass":
+        return Identity("", result)
+    (_, results), _, seal = _sets(message)[-1]
+    text = results.decode(errors="replace")
+    is_doubted = any(leaves_author_unproven(text, domain) for domain in author_domains)
+    return Identity("" if is_doubted else Signature.of(seal).domain, result)
+
+
+async def _validate(message: SignedMessage) -> Result:
     if not message.fields(b"arc-seal"):
         return "none"
     sets = _sets(message)

@@ -5,28 +5,36 @@ queries. One that fails or runs out of time reports that it does not know, and t
 """
 
 import asyncio
+import re
+
+from msgspec.structs import replace
 
 from spamfilter.auth.arc import check_arc
 from spamfilter.auth.dkim import SignedMessage, check_dkim
-from spamfilter.auth.dmarc import find_policy, read_authors
+from spamfilter.auth.dmarc import find_policy
 from spamfilter.auth.resolver import Queries, Resolver, together
 from spamfilter.auth.results import conclude
 from spamfilter.auth.spf import check_spf
+from spamfilter.mail import budgets
+from spamfilter.mail.authors import Authors
 from spamfilter.mail.envelope import Envelope
-from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
 from spamfilter.mail.sender import Authentication
 
+_REWRITTEN_SENDER = re.compile(r"srs[01][=+-]", re.I)  # as a forwarder writes it, by SRS
+
 
 async def authenticate(
-    resolver: Resolver, envelope: Envelope, message: Message, extract: Extract
+    resolver: Resolver, envelope: Envelope, message: Message, authors: Authors
 ) -> Authentication:
-    queries = Queries(resolver)
-    authors, signed = read_authors(message, extract), SignedMessage(message, queries)
+    queries, domains = Queries(resolver), authors.domains[: budgets.AUTHORS]
+    signed = SignedMessage(message, queries)
     spf, signatures, arc, policies = await asyncio.gather(
         check_spf(queries, envelope, message),
-        check_dkim(signed, authors.domains),
-        check_arc(signed),
-        together(find_policy(queries, domain) for domain in authors.domains),
+        check_dkim(signed, domains),
+        check_arc(signed, domains),
+        together(find_policy(queries, domain) for domain in domains),
     )
-    return conclude(spf, signatures, arc, policies, authors.is_sole)
+    results = conclude(spf, signatures, arc.result, policies, authors.is_sole)
+    by_srs = results.spf_domain if _REWRITTEN_SENDER.match(envelope.mail_from or "") else ""
+    return replace(results, forwarder=(arc.domain if arc.result == "pass" else by_srs) or "")

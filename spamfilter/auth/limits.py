@@ -18,9 +18,6 @@ SPF_BYTES = 16 * 1024  # of all records; the RFC advises 450 for each of at most
 SPF_MACROS = 30  # in all records; each can grow to hundreds of characters
 SPF_TERM_CHARACTERS = 300  # a mechanism and the longest domain name
 
-# DMARC
-AUTHOR_DOMAINS = 3  # of a message with several From addresses; two queries each
-
 # DKIM and ARC. With these, the worst header costs less than 100 ms.
 SIGNATURES = 5  # checked, those of the From domain first; one query each
 SIGNATURES_READ = 50  # from the top, to find those

@@ -9,7 +9,7 @@ nothing, so a forger gains nothing by adding a signature from a slow zone of the
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from spamfilter.mail.domains import is_aligned
+from spamfilter.mail.domains import is_aligned, registered_domain
 from spamfilter.mail.sender import Authentication, DmarcResult, Result
 
 _STRICTEST_FIRST: dict[str, DmarcResult] = {
@@ -55,20 +55,22 @@ def conclude(
         elif results.isdisjoint(("pass", "unknown")):
             failed.add(policy.action)
     dmarc = next((result for name, result in _STRICTEST_FIRST.items() if name in failed), dmarc)
-    if arc in ("pass", "unknown") and dmarc in ("quarantine", "reject"):
-        dmarc = "fail"
     signers = [domain for domain, result in signatures if domain and result == "pass"]
     has_only_failures = {result for _, result in signatures} == {"fail"}
     dkim: Result = "pass" if signers else "fail" if has_only_failures else "none"
-    return Authentication(author, spf.result, dkim, arc, dmarc, tuple(dict.fromkeys(signers)))
+    spf_domain = (spf.domain or "") if spf.result == "pass" else ""
+    distinct = tuple(dict.fromkeys(signers))
+    return Authentication(author, spf.result, dkim, arc, dmarc, distinct, spf_domain)
 
 
 def _aligned_results(
     policy: DmarcPolicy, spf: Identity, signatures: Sequence[Identity]
 ) -> set[Result]:
     identities = [(spf, policy.strict_spf), *((each, policy.strict_dkim) for each in signatures)]
+    # A forger can pick a subdomain whose zone is broken, so only these two may be unknown.
+    may_be_unknown = (None, policy.domain, registered_domain(policy.domain))
     return {
-        result
+        result if result != "unknown" or domain in may_be_unknown else "none"
         for (domain, result), is_strict in identities
         if domain is None or is_aligned(domain, policy.domain, is_strict)
     }

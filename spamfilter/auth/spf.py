@@ -36,12 +36,10 @@ async def check_spf(queries: Queries, envelope: Envelope, message: Message) -> I
 async def evaluate(queries: Queries, envelope: Envelope) -> tuple[str, str]:
     """The domain that was checked, and one of the results in RFC 7208, section 2.6."""
     local_part, _, domain = (envelope.mail_from or envelope.helo).rpartition("@")
-    domain, source = domain_name(domain), _Source(queries)
-    evaluator = Evaluator(source, Limits(time_limit=_LIBRARY_SECONDS, max_queries=None))
+    domain = domain_name(domain)
+    evaluator = Evaluator(_Source(queries), Limits(time_limit=_LIBRARY_SECONDS, max_queries=None))
     sender, helo = f"{local_part[:NAME_CHARACTERS]}@{domain}", envelope.helo[:NAME_CHARACTERS]
-    result = (await evaluator.evaluate(envelope.client, sender, helo)).verdict
-    # The RFC reads on after a failed lookup for "ptr", which might have been the one to match.
-    return domain, "temperror" if source.missed_a_host and result != "pass" else result
+    return domain, (await evaluator.evaluate(envelope.client, sender, helo)).verdict
 
 
 def _recorded_sender(message: Message) -> str | None:
@@ -60,14 +58,12 @@ class _Source(BaseResolver):
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
         self._asked = self._bytes = self._macros = 0
-        self.missed_a_host = False
 
     async def _lookup(self, name: str, rtype: str) -> tuple[str, list[str]]:
         self._asked += 1
         is_allowed = self._asked <= limits.SPF_QUERIES
         records = await self._queries.lookup(name, rtype) if is_allowed else None
         if records is None:
-            self.missed_a_host |= rtype != "TXT"
             return "SERVFAIL", []
         return "NOERROR", list(map(self._policy, records) if rtype == "TXT" else records)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from spamfilter.checks import (
     attachments,
     authentication,
+    bounces,
     content,
     dns_lists,
     impersonation,
@@ -19,12 +20,11 @@ CHECKS = (
     authentication.CHECK,
     dns_lists.CHECK,
     impersonation.CHECK,
+    bounces.CHECK,
     attachments.CHECK,
 )
 TESTS = {test.name: test for check in CHECKS for test in check.tests}
-_GATHERED = {
-    test for check in CHECKS if check.prepare and not check.find_for for test in check.tests
-}
+_GATHERED = {test for check in CHECKS if check.prepare and not check.find for test in check.tests}
 
 
 def named_test(name: str) -> Test | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spamfilter.checks.base import Check, Evidence, Test
+from spamfilter.checks.base import Check, Evidence, Kind, Test
 from spamfilter.mail.attachments.formats import ending
 from spamfilter.mail.attachments.reading import File
 
@@ -11,11 +11,9 @@ DANGEROUS_ATTACHMENT = Test(
     "DANGEROUS_ATTACHMENT",
     "A program, script, shortcut or disk image is attached, or is inside an attached archive.",
     _POINTS,
-    is_strong=True,
+    Kind.DANGER,
 )
-PASSWORD_PAGE = Test(
-    "PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, is_strong=True
-)
+PASSWORD_PAGE = Test("PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, Kind.DANGER)
 # The entry of `policy.dangerous_attachments` that a file's content stands for, whatever its name.
 _ENTRY_OF_TYPE = {
     "application/x-msdownload": "exe",

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spamfilter.checks.base import Ask, Check, Evidence, Recipient, Servers, Test
+from spamfilter.checks.base import Ask, Check, Evidence, Kind, Servers, Test
 
 # Spammers pass these with domains of their own, so a pass earns no points.
 SENDER_VERIFIED = Test("SENDER_VERIFIED", "SPF or DKIM confirms the domain of the From address.")
@@ -16,10 +16,19 @@ SPF_FAIL = Test("SPF_FAIL", "The envelope sender's domain forbids the host that 
 SPF_SOFTFAIL = Test("SPF_SOFTFAIL", "The envelope sender's domain doubts the sending host.", 0.5)
 DKIM_INVALID = Test("DKIM_INVALID", "The message has DKIM signatures, and none is valid.", 0.5)
 DMARC_FAIL = Test("DMARC_FAIL", "The From domain uses DMARC, and nothing confirms it.", 1.0)
-# These come on top of DMARC_FAIL. Only "reject" then reaches the default spam_score by itself.
-DMARC_QUARANTINE = Test("DMARC_QUARANTINE", "The From domain asks to quarantine such mail.", 2.0)
-DMARC_REJECT = Test(
-    "DMARC_REJECT", "The From domain asks to reject such mail.", 5.0, is_strong=True
+# These come on top of DMARC_FAIL.
+DMARC_QUARANTINE = Test(
+    "DMARC_QUARANTINE",
+    "The sender's address may be forged: its domain asks that such mail be treated with suspicion.",
+    2.0,
+    Kind.DOUBT,
+)
+DMARC_REJECT = Test("DMARC_REJECT", "The From domain asks to reject such mail.", 5.0, Kind.DANGER)
+UNREADABLE_FROM = Test(
+    "UNREADABLE_FROM",
+    "From has more addresses, or is longer, than can be checked for forgery.",
+    5.0,
+    Kind.DANGER,
 )
 
 # For each field of `Authentication`, the tests of each result.
@@ -45,22 +54,22 @@ def _prepare(servers: Servers) -> Ask | None:
     async def ask(mail: Evidence) -> list[Test]:
         """Other checks need the result too, so it goes into the record."""
         if not mail.envelope.login:
-            asked = mail.envelope, mail.message, mail.extract
+            asked = mail.envelope, mail.message, mail.authors
             mail.authentication = await authenticate(servers.resolver, *asked)
         return []
 
     return ask
 
 
-def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
+def _find(mail: Evidence) -> Iterator[Test]:
+    if not mail.authors.is_complete:
+        yield UNREADABLE_FROM
     for name, by_result in _TESTS_OF.items():
         for test in by_result.get(getattr(mail.authentication, name), ()):
-            # A list that adds a footer breaks signatures, so there a failure is only weighed.
-            is_policy = test in (DMARC_REJECT, DMARC_QUARANTINE)
-            list_id = mail.fields.get("list-id", "")
-            if not (is_policy and mail.model.correspondents.reads_list(recipient.users, list_id)):
+            # A list or a forwarder breaks signatures, so behind one a failure is only a sign.
+            if test.kind is Kind.SIGN or not mail.has_known_carrier:
                 yield test
 
 
 _TESTS = (test for by_result in _TESTS_OF.values() for some in by_result.values() for test in some)
-CHECK = Check(tuple(dict.fromkeys(_TESTS)), find_for=_find_for, prepare=_prepare)
+CHECK = Check((*dict.fromkeys(_TESTS), UNREADABLE_FROM), _find, prepare=_prepare)

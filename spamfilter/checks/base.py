@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,16 +10,25 @@ from spamfilter.classifier.features import Example
 from spamfilter.classifier.learner import Weighing
 from spamfilter.config import Config
 from spamfilter.ledger.model import Model
+from spamfilter.mail.authors import Authors
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
 from spamfilter.mail.sender import UNCHECKED, Authentication, Sender
+from spamfilter.reputation.correspondents import MESSAGE_ID
 from spamfilter.reputation.overrides import Override
 
 if TYPE_CHECKING:
     from spamfilter.auth.resolver import Resolver
 
+DOUBT_POINTS = 1.5  # several doubts together must not junk mail whose text says nothing
 CERTAIN_POINTS = 100.0  # the highest score, and the lowest is its negative
+
+
+class Kind(Enum):
+    SIGN = "sign"  # adds points, which the site's labels adjust
+    DOUBT = "doubt"  # adds fixed points, and mail that passes carries a warning
+    DANGER = "danger"  # makes the message spam, whatever its text
 
 
 class Test(NamedTuple):
@@ -26,11 +36,10 @@ class Test(NamedTuple):
 
     name: str  # shown in X-Spam-Status, where mail rules look for "yes", so it must not hold that
     description: str  # one sentence for people
-    points: float = 0.0  # its starting weight, which the site's labels adjust; positive is spam
+    points: float = 0.0  # positive is spam
+    kind: Kind = Kind.SIGN
     # A test with a reason settles the verdict alone, and its points are the whole score.
     reason: str = ""
-    # With a strong test, nothing in the message's favour counts: the sender wrote that too.
-    is_strong: bool = False
     teaches: str = ""  # the label that it speaks for, if it does not depend on the text
 
 
@@ -45,6 +54,7 @@ class Evidence:
     model: Model = field(init=False)
     extract: Extract = field(init=False)  # the header fields, text, links and attachments
     fields: dict[str, str] = field(init=False)  # the first header field of each lower-case name
+    authors: Authors = field(init=False)  # all that From claims
     # Gather
     authentication: Authentication = UNCHECKED
     gathered: tuple[Test, ...] = ()  # what the checks that wait have found
@@ -53,6 +63,26 @@ class Evidence:
     sender: Sender = field(init=False)
     weighing: Weighing = field(init=False)
     points: float = field(init=False)  # what the classifier gave the message
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it has the Message-ID of a message that a user sent. Anyone can copy that."""
+        ids = MESSAGE_ID.findall(self.fields.get("message-id", ""))[:1]
+        return any(map(self.model.correspondents.is_own_message, ids))
+
+    @property
+    def has_known_carrier(self) -> bool:
+        return self.model.senders.known_carrier(self.sender, self.fields, self.is_ours)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it is from a known sender, as far as this site can prove who sent anything."""
+        return self.model.senders.knows(self.sender.address) and self.is_proven
+
+    @property
+    def is_proven(self) -> bool:
+        can_prove = bool(self.config.dns.resolver or self.config.model.trusted_servers)
+        return self.sender.is_authenticated or not can_prove or self.has_known_carrier
 
 
 class Recipient(NamedTuple):

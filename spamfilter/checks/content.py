@@ -7,7 +7,7 @@ from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Test
 # The standard test string, with which a postmaster sees that spam reaches Junk.
 _GTUBE_STRING = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
 
-GTUBE = Test("GTUBE", "The text holds the GTUBE test string.", CERTAIN_POINTS, "gtube")
+GTUBE = Test("GTUBE", "The text holds the GTUBE test string.", CERTAIN_POINTS, reason="gtube")
 HTML_TOO_COMPLEX = Test(
     "HTML_TOO_COMPLEX", "The HTML is too complex to tell which of its text is hidden.", 3.0
 )

@@ -1,79 +1,178 @@
 """Mail from outside that poses as the site's own, or as a correspondent's. Needs `site.domains`."""
 
+import re
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
 
-from spamfilter.checks.base import Check, Evidence, Recipient, Test
-from spamfilter.mail.domains import is_within, registered_domain
+from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Test
+from spamfilter.config.settings import Site
+from spamfilter.mail.domains import canonical, in_unicode, is_within, registered_domain
+from spamfilter.mail.links import split_url
 from spamfilter.mail.sender import split_mailbox
-from spamfilter.reputation.correspondents import folded_name
-from spamfilter.reputation.look_alike_domains import appearance, is_one_slip_from
-
-_POINTS = 7.0
-FORGED_NAME = Test(
-    "FORGED_NAME",
-    "It has a local user's name, on an outside address that nobody here knows.",
-    _POINTS,
-    is_strong=True,
+from spamfilter.reputation.free_mail import is_free_mail
+from spamfilter.reputation.look_alike_domains import is_near
+from spamfilter.reputation.names import (
+    folded_name,
+    is_role,
+    name_words,
+    names_within,
+    without_initials,
 )
+
+_DANGER_POINTS = 7.0
 FORGED_DOMAIN = Test(
     "FORGED_DOMAIN",
     "It comes from outside in the name of our own domain, and nothing authenticates it.",
-    _POINTS,
-    is_strong=True,
+    _DANGER_POINTS,
+    Kind.DANGER,
+)
+FORGED_NAME = Test(
+    "FORGED_NAME",
+    "It has a protected person's name, on a free mail address or one that nothing authenticates.",
+    _DANGER_POINTS,
+    Kind.DANGER,
 )
 FORWARDED_OWN_DOMAIN = Test(
     "FORWARDED_OWN_DOMAIN",
-    "It has our own domain and is not authenticated, but a list or a forwarder may be the cause.",
+    "It has our own domain, but came through a list or a forwarder, so the sender is not proven.",
     1.0,
+    Kind.DOUBT,
+)
+UNCHECKED_OWN_DOMAIN = Test(
+    "UNCHECKED_OWN_DOMAIN",
+    "It comes from outside with our own domain, and the sender could not be checked.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
+)
+BORROWED_NAME = Test(
+    "BORROWED_NAME",
+    "It has a colleague's name, but comes from an outside address that we do not know.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
+)
+BORROWED_DOMAIN = Test(
+    "BORROWED_DOMAIN",
+    "The sender shows our address or domain, but is an outsider whom we do not know.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
 )
 LOOK_ALIKE_DOMAIN = Test(
     "LOOK_ALIKE_DOMAIN",
-    "The sender's domain is made to look like ours, or like one that we write to.",
-    _POINTS,
-    is_strong=True,
+    "The sender's domain looks like ours, or like one that we write to, but is another.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
+)
+DISGUISED_LINK = Test(
+    "DISGUISED_LINK",
+    "A link shows our own domain, but leads elsewhere.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
 )
 
+_ADDRESS = re.compile(r"(?<![^\s<>(),;:\"])[^\s<>(),;:\"@]*+@[^\s<>(),;:\"]*+")
 
-def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
-    sender, own = mail.sender, [name.lower() for name in mail.config.site.domains]
-    if not own or mail.envelope.login or not sender.address:
+
+class _Ours(NamedTuple):
+    """The site's settings, in the forms that are compared."""
+
+    domains: list[str]
+    mention: re.Pattern[str]  # of one of the domains, in either spelling
+    people: dict[str, set[str]]  # each folded name, with the outside addresses of that person
+    short_names: set[str]  # the same names, with the first word as an initial
+
+    def has(self, domain: str) -> bool:
+        return any(is_within(domain, own) for own in self.domains)
+
+
+@lru_cache(maxsize=4)
+def _ours(site: Site) -> _Ours:
+    domains = [canonical(domain.lower()) for domain in site.domains]
+    spellings = "|".join(map(re.escape, {*domains, *map(in_unicode, domains)}))
+    people: dict[str, set[str]] = {}
+    short_names = set()
+    for name, address in map(split_mailbox, site.people):
+        if words := without_initials(name_words(name)):
+            people.setdefault(folded_name(words), set()).add(canonical(address))
+            short_names.add(folded_name([words[0][0], *words[1:]]))
+    mention = re.compile(rf"(?<![^\W_])(?<!-)(?:{spellings})(?![^\W_])")
+    return _Ours(domains, mention, people, short_names)
+
+
+def _find(mail: Evidence) -> Iterator[Test]:
+    if not mail.config.site.domains or mail.envelope.login:
         return
-    is_listed = mail.model.correspondents.reads_list(
-        recipient.users, mail.fields.get("list-id", "")
+    ours = _ours(mail.config.site)
+    if any(map(ours.has, (mail.sender.domain, *mail.authors.domains))):
+        if mail.envelope.is_from_outside and not mail.sender.is_authenticated:
+            yield from _own_domain_unproven(mail)
+        return
+    tests = [*_borrowed_name(mail, ours), *_borrowed_domain(mail, ours)]
+    if tests and not mail.is_known:
+        yield from tests
+
+
+def _own_domain_unproven(mail: Evidence) -> Iterator[Test]:
+    if not mail.has_known_carrier:
+        yield UNCHECKED_OWN_DOMAIN if mail.authentication.author == "unknown" else FORGED_DOMAIN
+    elif not mail.is_ours:
+        yield FORWARDED_OWN_DOMAIN
+
+
+def _borrowed_name(mail: Evidence, ours: _Ours) -> Iterator[Test]:
+    shown = (_ADDRESS.sub(" ", value) for name, value in mail.extract.headers if name == "from")
+    words = name_words(" ".join(shown))
+    names = list(names_within(words))
+    if protected := [name for name in map(folded_name, names) if name in ours.people]:
+        yield from _protected_name(mail, {a for name in protected for a in ours.people[name]})
+        return
+    is_users_name = mail.model.correspondents.is_users_name
+    is_short = folded_name(words) in ours.short_names
+    if is_short or any(is_users_name(name) and not is_role(name) for name in names):
+        yield BORROWED_NAME
+
+
+def _protected_name(mail: Evidence, own_addresses: set[str]) -> Iterator[Test]:
+    sender = mail.sender
+    is_listed = bool(sender.address) and sender.address in own_addresses
+    if is_listed and mail.is_proven:
+        return
+    # A stranger's own zone can fail at will, so that excuses only an address that we know.
+    is_unchecked = mail.authentication.author == "unknown" and (
+        is_listed or mail.model.senders.knows(sender.address)
     )
-    if any(is_within(sender.domain, domain) for domain in own):
-        is_doubtful = mail.envelope.is_from_outside and not sender.is_authenticated
-        if is_doubtful and mail.authentication.author != "unknown":
-            yield FORWARDED_OWN_DOMAIN if is_listed or _may_be_forwarded(mail) else FORGED_DOMAIN
-    elif not mail.model.correspondents.is_familiar(sender.address):
-        if _has_borrowed_name(mail) and not is_listed:
-            yield FORGED_NAME
-        if _is_look_alike(mail, registered_domain(sender.domain), own):
-            yield LOOK_ALIKE_DOMAIN
+    is_organisation = sender.is_authenticated and not is_free_mail(sender.domain)
+    is_doubt = is_organisation or is_unchecked or mail.has_known_carrier
+    yield BORROWED_NAME if is_doubt else FORGED_NAME
 
 
-def _may_be_forwarded(mail: Evidence) -> bool:
-    is_own_post = mail.model.correspondents.is_own_message(mail.fields.get("message-id", ""))
-    return is_own_post or mail.authentication.arc == "pass"
+def _borrowed_domain(mail: Evidence, ours: _Ours) -> Iterator[Test]:
+    authors = (value for name, value in mail.extract.headers if name == "from")
+    if any(ours.mention.search(value.lower()) for value in authors):
+        yield BORROWED_DOMAIN
+    domains = {registered_domain(domain) for domain in (mail.sender.domain, *mail.authors.domains)}
+    if any(_is_look_alike(mail, domain, ours) for domain in domains if domain):
+        yield LOOK_ALIKE_DOMAIN
+    if any(_is_disguised(url, shown, ours) for url, shown in mail.extract.links if "." in shown):
+        yield DISGUISED_LINK
 
 
-def _has_borrowed_name(mail: Evidence) -> bool:
-    sender, name = mail.sender, folded_name(mail.sender.name)
-    people = [split_mailbox(person) for person in mail.config.site.people]
-    addresses = [address for known_as, address in people if folded_name(known_as) == name]
-    if not name or sender.address in addresses:
+def _is_look_alike(mail: Evidence, domain: str, ours: _Ours) -> bool:
+    registered = set(map(registered_domain, ours.domains))
+    if domain in registered or is_free_mail(domain):
         return False
-    return bool(addresses) or mail.model.correspondents.is_users_name(name)
+    is_near_ours = any(is_near(domain, own) for own in registered)
+    return is_near_ours or mail.model.correspondents.is_look_alike(domain)
 
 
-def _is_look_alike(mail: Evidence, domain: str, own: list[str]) -> bool:
-    ours = set(map(registered_domain, own))
-    if domain in ours:
+def _is_disguised(url: str, shown: str, ours: _Ours) -> bool:
+    """Bulk mail often links the recipient's own address to a page of settings, so that is left."""
+    if not ours.mention.search(_ADDRESS.sub(" ", shown.lower())):
         return False
-    is_near = (appearance(domain) == appearance(o) or is_one_slip_from(domain, o) for o in ours)
-    return any(is_near) or mail.model.correspondents.is_look_alike(domain)
+    host = split_url(url)[1]
+    return bool(host) and not ours.has(host)
 
 
-CHECK = Check(
-    (FORGED_NAME, FORGED_DOMAIN, FORWARDED_OWN_DOMAIN, LOOK_ALIKE_DOMAIN), find_for=_find_for
-)
+_OWN_DOMAIN = (FORGED_DOMAIN, FORWARDED_OWN_DOMAIN, UNCHECKED_OWN_DOMAIN)
+_BORROWED = (FORGED_NAME, BORROWED_NAME, BORROWED_DOMAIN, LOOK_ALIKE_DOMAIN, DISGUISED_LINK)
+CHECK = Check((*_OWN_DOMAIN, *_BORROWED), _find)

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator
 from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Recipient, Test
 from spamfilter.classifier.reports import HAM, SPAM, fold_user
 from spamfilter.config.addresses import is_in, is_network
-from spamfilter.mail.domains import is_within
+from spamfilter.mail.domains import canonical, is_within
 from spamfilter.reputation.correspondents import MESSAGE_ID
 
 ALLOW_LIST = Test(
     "ALLOW_LIST",
     "The client's network, a signing domain or the authenticated sender is on the allow list.",
     -CERTAIN_POINTS,
-    "allow-list",
+    reason="allow-list",
 )
 ALLOW_UNPROVEN = Test(
     "ALLOW_UNPROVEN",
@@ -23,7 +23,7 @@ ALLOW_OVERRULED = Test(
     "ALLOW_OVERRULED",
     "An entry of the allow list matches, but the deny list has a more specific one.",
 )
-DENY_LIST = Test("DENY_LIST", "The sender is on the deny list.", CERTAIN_POINTS, "deny-list")
+DENY_LIST = Test("DENY_LIST", "The sender is on the deny list.", CERTAIN_POINTS, reason="deny-list")
 # These add no points: the policy moves the score just across the threshold for them.
 REPORTED_HAM = Test("REPORTED_HAM", "This message or its sender was reported as good.")
 REPORTED_SPAM = Test("REPORTED_SPAM", "This message or its sender was reported as spam.")
@@ -52,17 +52,15 @@ def _find(mail: Evidence) -> Iterator[Test]:
 def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     if recipient.override:
         yield REPORTED_HAM if recipient.override.label == HAM else REPORTED_SPAM
-    sender, known, results = mail.sender, mail.model.correspondents, mail.authentication
-    if not known.is_correspondent(sender.address):
+    sender, correspondents = mail.sender, mail.model.correspondents
+    # Whoever reads a list's archive knows an id and an address to go with it, so From needs proof.
+    if not sender.is_authenticated or not correspondents.is_written_to(sender.address):
         return
-    # Whoever reads a list's archive knows an id and an address to go with it.
-    has_failed = results.dmarc not in ("none", "pass") or results.spf in ("fail", "softfail")
     thread = (mail.fields.get(name, "") for name in ("references", "in-reply-to"))
     ids = MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
-    is_reply = any(known.is_answered(recipient.users, sender.address, id) for id in ids)
-    if is_reply and (sender.is_authenticated or not has_failed):
+    if any(correspondents.is_answered(recipient.users, sender.address, id) for id in ids):
         yield REPLY
-    elif sender.is_authenticated and known.wrote_to(recipient.users, sender.address):
+    elif correspondents.wrote_to(recipient.users, sender.address):
         yield CORRESPONDENT
 
 
@@ -76,7 +74,10 @@ def _allowed_or_denied(mail: Evidence) -> Iterator[Test]:
         is_in(mail.envelope.client, tuple(filter(is_network, policy.allow))),
         any(_closest_entry(f"@{signer}", names) for signer in sender.signers),
     )
-    if _closest_entry(sender.address, policy.deny) > allowed:
+    if (
+        max(_closest_entry(a, policy.deny) for a in (sender.address, *mail.authors.addresses))
+        > allowed
+    ):
         yield from (DENY_LIST, ALLOW_OVERRULED) if allowed else (DENY_LIST,)
     elif allowed:
         yield ALLOW_LIST
@@ -88,7 +89,7 @@ def _closest_entry(address: str, entries: Iterable[str]) -> int:
     """The length of the longest entry that covers the address, so that the most specific wins."""
     lengths = [
         len(entry)
-        for entry in (entry.lower().removeprefix("@") for entry in entries)
+        for entry in (canonical(entry.lower().removeprefix("@")) for entry in entries)
         if entry == address or is_within(address.rpartition("@")[2], entry)
     ]
     return max(lengths, default=0)
@@ -98,7 +99,7 @@ def _is_trapped(mail: Evidence) -> bool:
     envelope, traps = mail.envelope, mail.config.feedback.traps
     if not traps or set(map(fold_user, traps)).isdisjoint(map(fold_user, envelope.recipients)):
         return False
-    return not envelope.login and not mail.model.correspondents.is_familiar(mail.sender.address)
+    return not envelope.login and not mail.model.senders.knows(mail.sender.address)
 
 
 _LISTS = (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED, DENY_LIST)

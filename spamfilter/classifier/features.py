@@ -54,9 +54,12 @@ class Example(NamedTuple):
 
 
 def prepare(
-    extract: Extract, options: ModelOptions, authentication: Authentication = UNCHECKED
+    extract: Extract,
+    options: ModelOptions,
+    authentication: Authentication = UNCHECKED,
+    client: str = "",
 ) -> Example:
-    sender = read_sender(extract.headers, options.trusted_servers, authentication)
+    sender = read_sender(extract.headers, options.trusted_servers, authentication, client)
     runs, outline = tokens(extract, sender, options)
     first_words = b" ".join(runs[-1][2][:_FIRST_WORDS])
     slots = features(runs, outline, options.counts)
@@ -65,7 +68,7 @@ def prepare(
 
 def example_of(mail: Report | Sample, options: ModelOptions) -> Example:
     """A report whose text has expired gives the features that were kept in its place."""
-    example = prepare(mail.extract, options, mail.authentication)
+    example = prepare(mail.extract, options, mail.authentication, mail.client)
     if mail.features:
         return example._replace(features=unpacked(mail.features), content=mail.message)
     return example
@@ -74,7 +77,7 @@ def example_of(mail: Report | Sample, options: ModelOptions) -> Example:
 def without_text(report: Report, options: ModelOptions) -> Report:
     """Keeps only the features. They still teach, but no longer override a message or sender."""
     kept = packed(example_of(report, options).features)
-    return replace(report, extract=Extract(), authentication=UNCHECKED, network="", features=kept)
+    return replace(report, extract=Extract(), authentication=UNCHECKED, client="", features=kept)
 
 
 def _content_digest(extract: Extract, sender: Sender) -> bytes:

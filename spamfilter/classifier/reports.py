@@ -36,7 +36,7 @@ class ScannedMail(Origin, frozen=True, kw_only=True):
     tests: tuple[tuple[str, float], ...] = ()  # with their starting weights
     authentication: Authentication = UNCHECKED
     recipients: tuple[bytes, ...] = ()  # as far as known: see `aliases.recipient_ids`
-    network: str = ""  # of the client, if a scan gave the label: the extract no longer shows it
+    client: str = ""  # its IP address; behind a relay, the extract does not show it
     features: bytes = b""  # in place of the extract, once its text has expired
 
 

@@ -150,8 +150,9 @@ def _policy_faults(config: Config) -> Iterator[tuple[str, str]]:
                 f'at smtp.position = "{config.smtp.position}" a rejection would mail a bounce to '
                 'a forged sender; expected "before-queue", or smtp.listen = "off"',
             )
-    if not re.fullmatch(r"([!-~]([ -~]{0,62}[!-~])?)?", policy.subject_tag):
-        yield "policy.subject_tag", "expected up to 64 ASCII characters, with no outer spaces"
+    for key in ("subject_tag", "warning_tag"):
+        if not re.fullmatch(r"([!-~]([ -~]{0,62}[!-~])?)?", getattr(policy, key)):
+            yield f"policy.{key}", "expected up to 64 ASCII characters, with no outer spaces"
     senders = list(filterfalse(is_network, policy.allow))
     if senders and not (config.model.trusted_servers or config.dns.resolver):
         yield "policy.allow", "needs model.trusted_servers or dns.resolver, to authenticate senders"

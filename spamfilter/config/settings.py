@@ -134,8 +134,8 @@ class Site(Section, frozen=True):
     people: Annotated[
         Strings,
         about(
-            "Names to protect beside those in Sent mail, each with any outside address that the "
-            "person uses.",
+            "Names that are spam on a free mail address, or on one that nothing authenticates. "
+            "Give each with any outside address that the person uses.",
             ["Jane Doe", "Jane Doe <jane@example.net>"],
         ),
     ] = ()
@@ -213,6 +213,13 @@ class Policy(Section, frozen=True):
     ] = False
     subject_tag: Annotated[
         str, about("Put in front of the subject of spam. Breaks DKIM signatures.", "[SPAM]")
+    ] = ""
+    warning_tag: Annotated[
+        str,
+        about(
+            "Put in front of the subject of mail that has a warning. Breaks DKIM signatures.",
+            "[Caution]",
+        ),
     ] = ""
     allow: Annotated[
         Strings,

@@ -9,7 +9,7 @@ from spamfilter.classifier.reports import EVERYONE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.mail import stamp
 from spamfilter.mail.budgets import FIELD_CHARACTERS
-from spamfilter.mail.domains import is_within
+from spamfilter.mail.domains import canonical, is_within
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
 from spamfilter.mail.message import Message, to_crlf
@@ -75,10 +75,9 @@ class ReturnedMail:
             self.extract.headers, config.model.trusted_servers, self.stamp.authentication
         )
         recipient = split_mailbox(self._message.header.values.get("to", ""))[1]
-        own_domains = [domain.lower() for domain in config.site.domains]
+        own_domains = [canonical(domain.lower()) for domain in config.site.domains]
         is_own = any(is_within(sender.domain, domain) for domain in own_domains)
-        is_from_inside = envelope.client and not envelope.is_from_outside
-        if envelope.login or (is_own and (sender.is_authenticated or is_from_inside)):
+        if envelope.login or (is_own and (sender.is_authenticated or envelope.is_from_inside)):
             return attached
         may_be_own = is_own if own_domains else recipient.endswith(f"@{sender.domain}")
         return [mail for mail in attached if mail.stamp] or ([] if may_be_own else [self])
@@ -110,4 +109,5 @@ class ReturnedMail:
             "category": self.stamp.category,
             "tests": tuple(self.stamp.tests),
             "authentication": self.stamp.authentication,
+            "client": self.stamp.client,
         }

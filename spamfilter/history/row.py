@@ -61,6 +61,7 @@ class HistoryRow(Struct, array_like=True):
     other_verdict: str = ""  # of the filter in front; set only in a trial
     action: str = ""  # a label of `metrics.MESSAGES`; empty for a message that is only looked at
     replies: Sequence[str] = ()  # of the next hop: one for all recipients, or one for each
+    warning: str = ""
 
     def __post_init__(self) -> None:
         self.fingerprint = self.fingerprint.upgraded(self.message)

@@ -29,20 +29,23 @@ from spamfilter.classifier.reports import (
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions
 from spamfilter.ledger.rows import Entry
+from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import Sender
 from spamfilter.reputation.aliases import Alias, Aliases
 from spamfilter.reputation.correspondents import Correspondents, SentMail
 from spamfilter.reputation.influence import Influence
-from spamfilter.reputation.overrides import Overrides
+from spamfilter.reputation.overrides import Overrides, is_bounce
 from spamfilter.reputation.quotas import Quotas
+from spamfilter.reputation.senders import Senders
 from spamfilter.reputation.weights import Weights
 
-VERSION = 5
+VERSION = 6
 # The entries of each table of the reputation. docs/limits.md says how far they go.
 _TABLE_ENTRIES = {
     "overrides": 1 << 19,
     "sender_history": 1 << 18,
     "correspondents": 1 << 19,
+    "senders": 1 << 18,
     "aliases": 1 << 17,
     "influence": 1 << 17,
     "quotas": 1 << 16,
@@ -79,6 +82,7 @@ class Model:
         self.classifier = Classifier(arrays["classifier"], spec.options, spec.categories)
         self.overrides = Overrides(tables["overrides"], tables["sender_history"])
         self.correspondents = Correspondents(tables["correspondents"], key)
+        self.senders = Senders(tables["senders"], self.correspondents)
         self.aliases = Aliases(tables["aliases"])
         self.influence = Influence(tables["influence"], arrays["taught"])
         self.weights = Weights(tables["weights"])
@@ -109,6 +113,8 @@ class Model:
     def _learn_class(self, report: Report, example: Example) -> float | None:
         if self._needs_quota(report) and not self._quotas.admit(report, example.sender):
             return None
+        # A service's notices are near-copies of each other, and each day of keeping them counts.
+        self.senders.learn(report, example.sender)
         given = Given.of(report.label, report.inferred)
         earlier = self.classifier.note_on_near_copies(report, example, given)
         if report.inferred and earlier & (given | Given.STATED):
@@ -125,8 +131,9 @@ class Model:
 
     def _learn_of_sender(self, report: Report, example: Example, points: float) -> None:
         self.overrides.learn(report, example, points)
-        if report.label != SPAM:
-            self.correspondents.learn_good(report, example.sender.address)
+        is_rescue = report.label != SPAM and not report.inferred and report.verdict == SPAM
+        if is_rescue and is_bounce(first_values(report.extract.headers), example.sender):
+            self.correspondents.learn_rescued_bounce(report)
 
     def _importance(
         self, report: Report, example: Example, weighing: Weighing, overturns_guess: bool

@@ -41,7 +41,7 @@ class _Others(msgspec.Struct):
     tests: tuple[tuple[str, float], ...] = ()
     authentication: Authentication | None = None
     recipients: tuple[bytes, ...] = ()
-    network: str = ""
+    client: str = ""
     features: bytes = b""
     facts: tuple[bytes, ...] = ()
     stray_in: bytes = b""

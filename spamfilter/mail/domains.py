@@ -22,6 +22,14 @@ def _decoded(label: re.Match[str]) -> str:
         return label[0]
 
 
+def canonical(address: str) -> str:
+    """One spelling for an address in lower case: its domain in punycode, with no final dot."""
+    if address.isascii() and not address.endswith("."):
+        return address
+    local, at, domain = address.rpartition("@")
+    return local + at + (domain_name(domain) or domain)
+
+
 def is_within(domain: str, parent: str) -> bool:
     return domain == parent or domain.endswith(f".{parent}")
 

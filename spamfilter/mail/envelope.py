@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from spamfilter.config.addresses import is_in
@@ -20,8 +21,10 @@ _FORMS = (
 )
 # Postfix writes this on a line of its own, and lets no text from a client hold a tab.
 _LOGIN = re.compile(r"\t\(Authenticated sender: ([^\t]+)\)$")
+_FROM_THIS_HOST = re.compile(r"from localhost\s+by [^\[\]]*$")  # as a content filter writes it
 _READ_CHARACTERS = 2000
-_PREFIX_BITS = {4: 16, 6: 32}  # by IP version; a large sender uses many addresses
+# By IP version. A large sender uses many addresses, and a small one a few that lie side by side.
+WIDE, NARROW = {4: 16, 6: 32}, {4: 24, 6: 48}
 
 
 class Received(NamedTuple):
@@ -40,19 +43,14 @@ def read_received(value: str) -> Received:
     return Received()
 
 
-def network_of(value: str) -> str:
-    """The network that the client is in. Empty if the field names no client."""
-    return network_around(read_received(value).client)
-
-
-def network_around(address: str) -> str:
+def network_of(address: str, prefix_bits: dict[int, int] = WIDE) -> str:
     """Empty if the text is no IP address."""
     try:
         client = ipaddress.ip_address(address)
     except ValueError:
         return ""
     client = getattr(client, "ipv4_mapped", None) or client
-    return str(ipaddress.ip_network((client, _PREFIX_BITS[client.version]), strict=False))
+    return str(ipaddress.ip_network((client, prefix_bits[client.version]), strict=False))
 
 
 class Envelope(NamedTuple):
@@ -64,22 +62,49 @@ class Envelope(NamedTuple):
     mail_from: str | None = None  # empty for a bounce, and None if the protocol does not carry it
     recipients: tuple[str, ...] = ()
     queue_id: str = ""
-    is_from_outside: bool = False  # the client is known, is not the site's own, and did not log in
+    is_from_outside: bool = False  # the client is not the site's own, and did not log in
 
     @property
     def outside_client(self) -> str:
         """Empty for the site's own clients."""
         return self.client if self.is_from_outside else ""
 
+    @property
+    def is_from_inside(self) -> bool:
+        """If the client is not known, a message is neither from inside nor from outside."""
+        return bool(self.login or (self.client and not self.is_from_outside))
+
     def completed_from(self, message: Message, site: Site) -> "Envelope":
         """Fills the gaps from the Received fields of our own server and of the relays before it.
 
         No proxy protocol carries the login.
         """
-        hops = (read_received(value) for name, value in message.header.fields if name == "received")
-        top = next(hops, Received())
+        fields = (value for name, value in message.header.fields if name == "received")
+        top = read_received(next(fields, ""))
         hop = Received(self.client or top.client, self.helo or top.helo, self.login or top.login)
-        while not hop.login and is_in(hop.client, site.relays):
-            hop = next(hops, Received())
         is_outside = bool(hop.client and not hop.login and not is_in(hop.client, site.networks))
+        if not hop.login and is_in(hop.client, site.relays):
+            hop, is_outside = _before_relays(fields, site)
         return self._replace(**hop._asdict(), is_from_outside=is_outside)
+
+
+def _before_relays(fields: Iterable[str], site: Site) -> tuple[Received, bool]:
+    """The hop by which the message reached the relays, and whether that came from outside.
+
+    A gateway may pass mail through loopback or private addresses of its own, so those are skipped.
+    The first field that names any other client is the last that our own servers wrote.
+    """
+    inside = Received()
+    for value in fields:
+        hop = read_received(value)
+        if hop.login:
+            return hop, False
+        if is_in(hop.client, site.networks):
+            inside = hop
+        elif not is_in(hop.client, site.relays) and (hop.client or _names_a_client(value)):
+            return hop, True  # also if the client cannot be read, since it may have chosen that
+    return inside, False
+
+
+def _names_a_client(received: str) -> bool:
+    return received[:4].lower() == "from" and not _FROM_THIS_HOST.match(received)

@@ -1,16 +1,18 @@
 """Who a message says it is from, and what we and trusted servers found out about that."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from spamfilter.mail.authors import without_prose
 from spamfilter.mail.budgets import FIELD_CHARACTERS
 from spamfilter.mail.decoding import decode_field
-from spamfilter.mail.domains import is_within
-from spamfilter.mail.message import Fields
+from spamfilter.mail.domains import canonical, is_aligned, is_within
+from spamfilter.mail.envelope import read_received
+from spamfilter.mail.message import Fields, without_comments
 
 _ADDRESS_CHARACTERS = 256  # RFC 5321, section 4.5.3.1.3
 _ANGLE_ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
@@ -39,6 +41,8 @@ class Authentication(Struct, frozen=True, omit_defaults=True):
     arc: Result = "none"
     dmarc: DmarcResult = "none"
     signers: tuple[str, ...] = ()  # the domains of the valid DKIM signatures
+    spf_domain: str = ""  # if SPF passed
+    forwarder: str = ""  # the domain that proves that it passed the message on, by ARC or SRS
 
     @classmethod
     def from_older_format(cls, test_names: Collection[str]) -> "Authentication":
@@ -70,12 +74,13 @@ _OLDER_FORMAT = {
 class Sender(NamedTuple):
     name: str
     address: str
-    results: list[str]  # such as "dkim=pass", from trusted servers only
-    is_authenticated: bool
-    received: str  # the topmost Received field, which names the host that sent the message
-    signers: tuple[
-        str, ...
-    ] = ()  # the domains of signatures that we or a trusted server found valid
+    received: str  # the topmost Received field
+    client: str  # the IP address that the message came from; empty if it is not known
+    results: Sequence[str] = ()  # such as "dkim=pass", from trusted servers only
+    is_authenticated: bool = False
+    signers: tuple[str, ...] = ()  # the domains of signatures that we or a trusted server verified
+    proven: tuple[str, ...] = ()  # those, and the domains that passed SPF
+    forwarder: str = ""
 
     @property
     def domain(self) -> str:
@@ -83,28 +88,33 @@ class Sender(NamedTuple):
 
 
 def read_sender(
-    fields: Fields, trusted_servers: Collection[str], ours: Authentication = UNCHECKED
+    fields: Fields,
+    trusted_servers: Collection[str],
+    ours: Authentication = UNCHECKED,
+    client: str = "",
 ) -> Sender:
-    is_verified = ours.author == "pass"
+    """Without a `client`, it is the one that the topmost Received field names."""
     authors = [value for name, value in fields if name == "from"]
     name, address = split_mailbox(authors[0] if authors else "")
     received = next((value for field, value in fields if field == "received"), "")
-    if not trusted_servers and not is_verified:
-        return Sender(name, address, [], False, received, ours.signers)
+    sender = Sender(name, canonical(address), received, client or read_received(received).client)
+    if not trusted_servers and ours is UNCHECKED:
+        return sender
     results, vouched = _trusted_results(fields, {server.lower() for server in trusted_servers})
-    domain = address.rpartition("@")[2]
-    # With two authors, a reader may be shown the one that nobody vouched for.
-    is_sole_author = set(addresses_in(" ".join(authors))) == {address}
-    is_sole_author &= all(len(author) < FIELD_CHARACTERS for author in authors)  # not cut short
-    signers = (*ours.signers, *(other for method, other in vouched if method == "dkim"))
-    is_vouched_for = any(is_within(domain, other) for _, other in vouched if "." in other)
-    return Sender(
-        name,
-        address,
-        results,
-        is_sole_author and (is_vouched_for or is_verified),
-        received,
-        signers,
+    is_vouched_for = (
+        any(is_within(sender.domain, domain) for _, domain in vouched if "." in domain)
+        # With two authors, a reader may be shown the one that nobody vouched for.
+        and set(addresses_in(" ".join(map(without_prose, authors)))) == {address}
+        and all(len(author) < FIELD_CHARACTERS for author in authors)  # not cut short
+    )
+    signers = (*ours.signers, *(domain for method, domain in vouched if method == "dkim"))
+    by_spf = (ours.spf_domain, *(domain for method, domain in vouched if method == "spf"))
+    return sender._replace(
+        results=results,
+        is_authenticated=is_vouched_for or ours.author == "pass",
+        signers=signers,
+        proven=(*signers, *filter(None, by_spf)),
+        forwarder=ours.forwarder,
     )
 
 
@@ -115,10 +125,22 @@ def addresses_in(text: str) -> list[str]:
 
 def split_mailbox(value: str) -> tuple[str, str]:
     """The display name, and the address in lower case."""
+    if "(" in value and (address := _address_beside_comments(value)):
+        return value.partition("<")[0].strip(' "') if "<" in without_comments(
+            value
+        ) else "", address
     if angle := _ANGLE_ADDRESS.search(value):
         return value[: angle.start()].strip(' "'), angle[1].strip().lower()
     bare = _BARE_ADDRESS.search(value)
     return ("", bare[0].lower()) if bare else (value.strip(), "")
+
+
+def _address_beside_comments(value: str) -> str:
+    """A comment may hold brackets or an address of its own, as in: a@example.org (<>)."""
+    text = without_comments(value)
+    if angle := _ANGLE_ADDRESS.search(text):
+        return angle[1].strip().lower()
+    return next(iter(addresses_in(text)), "")
 
 
 def decode_mailbox(value: str, charset: str) -> str:
@@ -161,12 +183,27 @@ def _trusted_results(fields: Fields, servers: set[str]) -> tuple[list[str], list
         if server not in servers:
             continue
         settled = {result.partition("=")[0] for result in results}
-        for clause in clauses:
-            result = _RESULT.match(clause)
-            if not result or result[1] in settled:
-                continue
-            results.append(f"{result[1]}={result[2]}")
-            pattern = _VOUCHED_FOR.get(result[1])
-            if pattern and result[2] == "pass" and (identity := pattern.search(clause)):
-                vouched.append((result[1], identity[1].rpartition("@")[2]))
+        for method, result, domain in _results_in(clauses):
+            if method not in settled:
+                results.append(f"{method}={result}")
+                vouched += [(method, domain)] if domain else []
     return results, vouched
+
+
+def _results_in(clauses: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Each method, its result, and the domain that it vouches for if it passed."""
+    for clause in clauses:
+        if result := _RESULT.match(clause):
+            pattern = _VOUCHED_FOR.get(result[1]) if result[2] == "pass" else None
+            identity = pattern and pattern.search(clause)
+            yield result[1], result[2], identity[1].rpartition("@")[2] if identity else ""
+
+
+def leaves_author_unproven(results_field: str, domain: str) -> bool:
+    """Whether a server checked the sender of mail from this domain, and nothing confirmed it."""
+    results = _results_in(_read_results(results_field)[1])
+    checked = [each for each in results if each[0] in _VOUCHED_FOR]
+    return bool(checked) and not any(
+        (method, result) == ("dmarc", "pass") or is_aligned(vouched, domain)
+        for method, result, vouched in checked
+    )

@@ -16,7 +16,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spamfilter.mail.message import CHANGED_IN_DELIVERY, Fields, Header, Message, lasting_bytes
 from spamfilter.mail.sender import UNCHECKED, Authentication
@@ -26,12 +26,17 @@ _STAMP_FIELD = re.compile(rb"^X-Spam-Stamp:((?:.*+\n)(?:[ \t].*+\n)*+)", re.I | 
 _STAMP = re.compile(
     rb"(v=1 verdict=([a-z]+) score=(-?\d{1,4}\.\d) time=(\d{1,12})"
     rb" category=([\w.-]{0,64}) tag=(\d\d?) pass=(\d\d?) id=([0-9a-f]{32})(?: to=([0-9a-f]{16}))?"
-    rb"(?: hops=(\d{1,9}))?(?: auth=([a-z.]{1,60}))?(?: tests=([\w:,.-]{1,700}))?( shadow=1)?)"
+    rb"(?: hops=(\d{1,9}))?(?: client=([0-9a-fA-F:.]{2,45}))?"
+    rb"(?: auth=([a-z.]{1,60}) by=([\w.,-]{1,200}))?(?: tests=([\w:,.-]{1,700}))?( shadow=1)?)"
     rb" sig=([0-9a-f]{32})\.([0-9a-f]{32})"
 )
 _STAMP_BYTES = 2000
-_TESTS_CHARACTERS = 600  # so that no server folds the line, as they do at 998
+_DOMAINS_CHARACTERS, _TESTS_CHARACTERS = (
+    200,
+    380,
+)  # so that no server folds the line, as they do at 998
 _STAMPS_TRIED = 5
+_CLIENT = re.compile(r"[0-9a-fA-F:.]{2,45}")
 _RESULTS = ("author", "spf", "dkim", "arc", "dmarc")  # of `Authentication`
 _TRIAL = " shadow=1"
 _TEST = re.compile(r"(\w+):(-?\d+\.\d)")
@@ -49,6 +54,7 @@ class Stamp(NamedTuple):
     recipient: bytes = b""  # a hash of the envelope recipient, if there was only one
     tests: Sequence[tuple[str, float]] = ()  # what the checks found, with the starting weights
     authentication: Authentication = UNCHECKED
+    client: str = ""
     is_trial: bool = False  # the verdict was given in a trial, and nothing was filed by it
     hops: int | None = None  # Received fields at the scan; `sign` counts them, and 0.1.0 did not
 
@@ -84,16 +90,26 @@ def sign(stamp: Stamp, message: Message, key: bytes) -> str:
     if stamp.recipient:
         text += f" to={stamp.recipient.hex()}"
     text += f" hops={sum(name == 'received' for name, _ in message.strict_header.fields)}"
-    if stamp.authentication != UNCHECKED:
-        text += f" auth={'.'.join(getattr(stamp.authentication, name) for name in _RESULTS)}"
+    if _CLIENT.fullmatch(stamp.client):
+        text += f" client={stamp.client}"
+    if (results := stamp.authentication) != UNCHECKED:
+        domains = _listed(
+            [results.spf_domain, results.forwarder, *results.signers], _DOMAINS_CHARACTERS
+        )
+        text += f" auth={'.'.join(getattr(results, name) for name in _RESULTS)} by={domains or ','}"
     if tests := [f"{name}:{points:.1f}" for name, points in stamp.tests]:
-        while len(",".join(tests)) > _TESTS_CHARACTERS:
-            tests.pop()
-        text += f" tests={','.join(tests)}"
+        text += f" tests={_listed(tests, _TESTS_CHARACTERS)}"
     if stamp.is_trial:
         text += _TRIAL
     # The strict header stays the same when Postfix puts an empty line behind it.
     return f"{text} sig={'.'.join(_signatures(text.encode(), message.strict_header, key))}"
+
+
+def _listed(items: list[str], characters: int) -> str:
+    """As many of the first as fit."""
+    while len(text := ",".join(items)) > characters:
+        items = items[:-1]
+    return text
 
 
 def read_stamp(message: Message, key: bytes) -> Stamp | None:
@@ -148,9 +164,21 @@ def _verified(message: Message, key: bytes | None) -> tuple[Stamp, re.Match[byte
 
 
 def _stamp_of(line: re.Match[bytes]) -> Stamp:
-    verdict, score, time, category, tag, passes, *hashes, hops, results, tests, trial = map(
-        bytes.decode, line.groups(b"")[1:-2]
-    )
+    (
+        verdict,
+        score,
+        time,
+        category,
+        tag,
+        passes,
+        *hashes,
+        hops,
+        client,
+        results,
+        by,
+        tests,
+        trial,
+    ) = map(bytes.decode, line.groups(b"")[1:-2])
     known_as, recipient = map(bytes.fromhex, hashes)
     weighed = [(name, float(points)) for name, points in _TEST.findall(tests)]
     return Stamp(
@@ -163,11 +191,20 @@ def _stamp_of(line: re.Match[bytes]) -> Stamp:
         known_as,
         recipient,
         weighed,
-        Authentication(**dict(zip(_RESULTS, results.split("."), strict=False)))  # type: ignore[arg-type]
+        _authentication(results, by)
         if results
         else Authentication.from_older_format(dict(weighed)),
+        client,
         bool(trial),
         int(hops) if hops else None,
+    )
+
+
+def _authentication(results: str, domains: str) -> Authentication:
+    spf_domain, forwarder, *signers = f"{domains},".split(",")
+    fields: dict[str, Any] = dict(zip(_RESULTS, results.split("."), strict=False))
+    return Authentication(
+        **fields, signers=tuple(filter(None, signers)), spf_domain=spf_domain, forwarder=forwarder
     )
 
 
@@ -194,6 +231,7 @@ OUR_HEADERS = (
     "X-Spam-Score",
     "X-Spam-Level",
     "X-Spam-Category",
+    "X-Spam-Warning",
     STAMP,
 )
 _BLOCK_BYTES = 1 << 16

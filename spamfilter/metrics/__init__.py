@@ -23,6 +23,7 @@ UNSCANNED = Counter(
     "Messages passed on without a score.",
     reason=("no-model", "scan-error", "authenticated"),
 )
+WARNINGS = Counter("warnings_total", "Messages passed on with a warning.")
 LOGIN_SPAM = Counter("login_spam_total", "Messages from users who logged in that scored as spam.")
 CATEGORISED = Counter("categorised_total", "Messages given a category.", category=())
 SCAN_SECONDS = Histogram("scan_seconds", "Time to score a message.", _SECONDS)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from spamfilter.checks.base import CERTAIN_POINTS, Evidence, Test
+from spamfilter.checks.base import CERTAIN_POINTS, Evidence, Kind, Recipient, Test
 from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
 from spamfilter.config import Config
@@ -20,8 +20,9 @@ class Action(IntEnum):
     """What is done with a message, from the mildest up."""
 
     DELIVER = 0
-    JUNK = 1  # deliver it marked
-    REJECT = 2
+    WARN = 1  # deliver it with a warning
+    JUNK = 2  # deliver it marked as spam
+    REJECT = 3
 
 
 Actions = Collection[Action]  # those that a protocol can carry out
@@ -38,6 +39,7 @@ class Decision(NamedTuple):
     tests: tuple[Test, ...] = ()
     threshold: float = 0.0
     category: str = ""
+    warning: str = ""  # one sentence, for mail that passes with a doubt
     subject_tag: str = ""
     is_trial: bool = False  # so nothing that files mail may show the verdict
 
@@ -63,6 +65,7 @@ class Decision(NamedTuple):
             "category": self.category,
             "missing": self.missing,
             "tests": self.test_names,
+            "warning": self.warning,
         }
 
 
@@ -76,6 +79,10 @@ def decide(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
         decision = _by_score(mail, tests)
         may_reject = decision.reason == "model" and not ham_missing_to_reject(mail.model)
     action = Action.JUNK if decision.verdict == SPAM else Action.DELIVER
+    doubts = [test for test in tests if test.kind is Kind.DOUBT]
+    if doubts and action is Action.DELIVER and not settling:
+        warning = max(doubts, key=lambda test: test.points).description
+        action, decision = Action.WARN, decision._replace(warning=warning)
     if may_reject and policy.reject_score is not None and decision.score >= policy.reject_score:
         action = Action.REJECT
     return decision._replace(action=action, tests=tests, threshold=policy.spam_score)
@@ -88,16 +95,44 @@ def carried_out(mail: Evidence, decision: Decision, actions: Actions) -> Decisio
     action = max(each for each in possible if each <= decision.action)
     if mail.model.spec.categories and decision.verdict != SPAM:
         category = mail.model.classifier.categories.confident_choice(mail.example.features)
-    tag = policy.subject_tag if action >= Action.JUNK else ""
+    tag = {Action.DELIVER: "", Action.WARN: policy.warning_tag}.get(action, policy.subject_tag)
     return decision._replace(
         action=action, category=category, subject_tag=tag, is_trial=policy.shadow
     )
 
 
-def mildest(decisions: Sequence[Decision]) -> int:
-    """One copy goes to all recipients, so it follows one of their decisions. Returns its index."""
-    ranks = [(each.action, each.score, REPORTED_HAM not in each.tests) for each in decisions]
-    return ranks.index(min(ranks))
+def without_excused(
+    mail: Evidence, recipient: Recipient, tests: tuple[Test, ...]
+) -> tuple[Test, ...]:
+    """Leaves out the doubts and dangers that the recipient's own rescues have answered."""
+    override = recipient.override
+    is_same_message = bool(override and override.label == HAM and not override.is_of_sender)
+    is_excused = mail.model.overrides.is_excused
+    return tuple(
+        test
+        for test in tests
+        if test.kind is Kind.SIGN
+        or not (is_same_message or is_excused(recipient.users, mail.sender, test.name))
+    )
+
+
+def for_all(decisions: Sequence[Decision]) -> int:
+    """One copy goes to all recipients, so it follows one of their decisions. Returns its index.
+
+    That is the mildest, except that nobody's rescue takes a warning or a danger from the others.
+    """
+
+    def rank(decision: Decision) -> tuple[bool, Action, bool, float, bool]:
+        is_danger = decision.verdict == SPAM and _has_danger(decision.tests)
+        action = max(decision.action, Action.WARN)
+        is_rescued = REPORTED_HAM in decision.tests
+        return not is_danger, action, not decision.warning, decision.score, not is_rescued
+
+    return min(range(len(decisions)), key=lambda index: rank(decisions[index]))
+
+
+def _has_danger(tests: tuple[Test, ...]) -> bool:
+    return any(test.kind is Kind.DANGER for test in tests)
 
 
 def unscanned(config: Config, reason: str) -> Decision:
@@ -112,7 +147,11 @@ def is_deciding(test: Test, mail: Evidence, decision: Decision) -> bool:
 
 
 def weight_of(test: Test, model: Model) -> float:
-    return test.points if test.reason else model.weights.of(test.name, test.points)
+    return (
+        test.points
+        if test.reason or test.kind is not Kind.SIGN
+        else model.weights.of(test.name, test.points)
+    )
 
 
 def ham_missing_to_reject(model: Model) -> int:
@@ -125,16 +164,18 @@ def _by_score(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
     missing = ",".join(f"{label}:{n}" for label, n in mail.model.classifier.missing.items())
     # A classifier that is not ready has no say, but the tests can mark spam by themselves.
     points = total = sum(weights) + (0.0 if missing else mail.points)
-    if any(test.is_strong for test in tests):
-        points = max(points, sum(weight for weight in weights if weight > 0))
+    if is_danger := _has_danger(tests):
+        # Whoever forges a sender can also write friendly text, so nothing in its favour counts.
+        points = max(points, sum(weight for weight in weights if weight > 0), threshold)
     points = _clamped(points)
     is_by_tests = bool(missing) or min(total, mail.points) < threshold
-    if points >= threshold and is_by_tests and REPORTED_HAM not in tests:
+    is_rescued = REPORTED_HAM in tests and not is_danger
+    if points >= threshold and is_by_tests and not is_rescued:
         return Decision(SPAM, points, "tests", missing=missing)
     if missing:
         held = _held_below(_clamped(total + mail.points), threshold)
         return Decision(UNSURE, held, "not-ready", missing=missing)
-    if REPORTED_HAM in tests and points > 0:
+    if is_rescued and points > 0:
         return Decision(HAM, 0.0, "reported")
     if REPORTED_SPAM in tests and points < threshold:
         return Decision(SPAM, threshold, "reported")

@@ -8,23 +8,26 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from email.utils import getaddresses
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from spamfilter.classifier.hash_table import HashTable
-from spamfilter.classifier.reports import SPAM, Origin, Report, fold_user
-from spamfilter.classifier.words import WORDS, plain
-from spamfilter.mail.domains import registered_domain
+from spamfilter.classifier.reports import CHECK, SPAM, Origin, Report, fold_user
+from spamfilter.mail.domains import canonical, in_unicode, registered_domain
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.aliases import id_of
-from spamfilter.reputation.look_alike_domains import appearance
+from spamfilter.reputation.free_mail import is_free_mail
+from spamfilter.reputation.look_alike_domains import LEAST_LETTERS, appearance
+from spamfilter.reputation.names import folded_name, is_role, name_words, without_initials
 
 MOST_RECIPIENTS = 50  # of one message; more is a mailing, not a correspondence
 DISTRUST_SECONDS = 86400  # after a login has sent spam
 MESSAGE_ID = re.compile(r"<[^<>\s]{1,250}>")
-_FAMILIAR = 3  # kept messages from an address or a list; one stated label counts as many
+ONLY_LOGINS_DAYS = 30  # for which all of a user's sent mail must have come through their login
 _FACT_BYTES = 12
+
+Sight = Literal["none", "some", "all"]
 
 
 class SentMail(Origin, frozen=True):
@@ -43,48 +46,50 @@ class Correspondents:
 
     def learn_sent(self, sent: SentMail) -> None:
         """A user whose mail was just taken for spam may have been robbed of their password."""
-        distrust, hour = b"spam sent by " + id_of(sent.user), int(sent.time // 3600)
+        user, hour = id_of(sent.user), int(sent.time // 3600) + 1
         if sent.verdict == SPAM:
-            self._table.put(distrust, hour + DISTRUST_SECONDS // 3600 + 1)
-        elif hour >= self._table.get(distrust):
+            self._table.put(b"spam sent by " + user, hour + DISTRUST_SECONDS // 3600 + 1)
+        elif hour >= self._table.get(b"spam sent by " + user):
+            if sent.source == CHECK:
+                self._table.put(b"login " + user, hour)
+            elif not all(map(self._table.get, sent.facts)):
+                self._table.put(b"no login " + user, hour)
             for fact in sent.facts:
                 self._table.put(fact, 1)
 
-    def learn_good(self, report: Report, address: str) -> None:
-        """Notes mail that a user wanted, from this address and from its mailing list."""
-        list_id = first_values(report.extract.headers).get("list-id", "")
-        keys = [b"from " + address.encode()] if address else []
-        for key in keys + ([_reading_key(id_of(report.user), list_id)] if list_id else []):
-            self._table.put(key, self._table.get(key) + (1 if report.inferred else _FAMILIAR))
+    def learn_rescued_bounce(self, report: Report) -> None:
+        self._table.put(b"sends unseen " + id_of(report.user), 1)
+
+    def sight_of(self, user: bytes) -> Sight:
+        """How much of what the user sends we have reason to think that we see."""
+        login, other = (self._table.get(key + user) for key in (b"login ", b"no login "))
+        if self._table.get(b"sends unseen " + user) or not (login or other):
+            return "none"
+        return "all" if not other or login > other + 24 * ONLY_LOGINS_DAYS else "some"
 
     def wrote_to(self, users: Iterable[bytes], address: str) -> bool:
-        return any(self._knows("wrote", user.hex(), fold_user(address)) for user in users)
+        spellings = _spellings(address)
+        return any(self._knows("wrote", user.hex(), to) for user in users for to in spellings)
 
     def is_answered(self, users: Iterable[bytes], address: str, message_id: str) -> bool:
         """Whether one of the users sent the message with that id to that address."""
-        return any(self._knows("sent", u.hex(), fold_user(address), message_id) for u in users)
+        spellings = _spellings(address)
+        return any(self._knows("sent", u.hex(), to, message_id) for u in users for to in spellings)
 
-    def is_correspondent(self, address: str) -> bool:
-        """Whether any user has written to the address, or from it."""
-        return self._knows("address", fold_user(address))
-
-    def is_familiar(self, address: str) -> bool:
-        times_kept = self._table.get(b"from " + address.encode())
-        return times_kept >= _FAMILIAR or self.is_correspondent(address)
-
-    def reads_list(self, users: Iterable[bytes], list_id: str) -> bool:
-        counts = (self._table.get(_reading_key(user, list_id)) for user in users)
-        return bool(list_id) and any(count >= _FAMILIAR for count in counts)
+    def is_written_to(self, name: str) -> bool:
+        """Whether any user has written to this address, or to this registered domain."""
+        return any(self._knows("address" if "@" in name else "domain", n) for n in _spellings(name))
 
     def is_own_message(self, message_id: str) -> bool:
         return self._knows("id", message_id)
 
-    def is_users_name(self, name: str) -> bool:
-        return self._knows("name", folded_name(name))
+    def is_users_name(self, words: list[str]) -> bool:
+        return self._knows("name", folded_name(words))
 
     def is_look_alike(self, domain: str) -> bool:
         """Whether it looks like a domain that users write to, but is none of them."""
-        return self._knows("look", appearance(domain)) and not self._knows("domain", domain)
+        is_near = self._knows("look", appearance(domain)) or self._knows("label", _label(domain))
+        return is_near and not self.is_written_to(domain)
 
     def _knows(self, *fact: str) -> bool:
         return bool(self._table.get(_hashed(self._key, fact)))
@@ -104,26 +109,36 @@ def sent_mail(
     return SentMail(identity, tuple(hashes), user=fold_user(user))
 
 
-def folded_name(name: str) -> str:
-    """The same for "Doe, Jane" and "JANE DOE", also with look-alike letters."""
-    return b" ".join(sorted(plain(name).translate(WORDS).split())).decode()
-
-
 def _facts(user: str, fields: dict[str, str], addresses: list[str]) -> Iterator[tuple[str, ...]]:
     name, own_address = split_mailbox(fields.get("from", ""))
     message_id = next(iter(MESSAGE_ID.findall(fields.get("message-id", ""))), "")
-    yield "address", fold_user(own_address)
-    if " " in (name := folded_name(name)):  # one word, such as "Support", is nobody's own
-        yield "name", name
+    yield "address", canonical(fold_user(own_address))
+    words = without_initials(name_words(name))
+    is_shared_mailbox = is_role(name_words(own_address.partition("@")[0]))
+    if len(words) > 1 and not is_shared_mailbox:  # one word, such as "Kim", is nobody's own
+        yield "name", folded_name(words)
     if message_id:
         yield "id", message_id
-    for address in addresses:
+    for address in map(canonical, addresses):
         domain = registered_domain(address.rpartition("@")[2])
         yield from (("address", address), ("domain", domain), ("look", appearance(domain)))
+        if len(label := _label(domain)) >= LEAST_LETTERS and not is_free_mail(domain):
+            yield "label", label
         yield "wrote", id_of(user).hex(), address
         # The answer goes to the From address, which need not be the user's name.
         for author in (user, own_address) if message_id else ():
             yield "sent", id_of(author).hex(), address, message_id
+
+
+def _label(domain: str) -> str:
+    """The name in front of the public suffix."""
+    return domain.partition(".")[0]
+
+
+def _spellings(name: str) -> set[str]:
+    """Facts of earlier versions have an international domain as the user happened to write it."""
+    local, at, domain = fold_user(name).rpartition("@")
+    return {local + at + domain, local + at + in_unicode(domain)}
 
 
 def _is_automatic(fields: dict[str, str]) -> bool:
@@ -134,10 +149,6 @@ def _is_automatic(fields: dict[str, str]) -> bool:
         or fields.get("content-type", "").lower().startswith("multipart/report")
         or not {"x-autoreply", "x-autorespond"}.isdisjoint(fields)
     )
-
-
-def _reading_key(user: bytes, list_id: str) -> bytes:
-    return b"%b reads %b" % (user, split_mailbox(list_id)[1].encode() or list_id.encode())
 
 
 def _hashed(key: bytes, fact: tuple[str, ...]) -> bytes:

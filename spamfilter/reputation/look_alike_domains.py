@@ -9,7 +9,7 @@ _LETTER_PAIRS = (("rn", "m"), ("vv", "w"))
 _SIGNS = str.maketrans("01i5", "olls", "-")
 _DOUBLED = re.compile(r"(.)\1+")
 # Among shorter names, many honest ones are a letter apart.
-_LEAST_LETTERS = 6
+LEAST_LETTERS = 6
 
 
 def appearance(domain: str) -> str:
@@ -18,13 +18,25 @@ def appearance(domain: str) -> str:
     for pair, letter in _LETTER_PAIRS:
         text = text.replace(pair, letter)
     text = text.translate(_SIGNS)
-    return _DOUBLED.sub(r"\1", text) if text.find(".") >= _LEAST_LETTERS else text
+    return _DOUBLED.sub(r"\1", text) if text.find(".") >= LEAST_LETTERS else text
 
 
-def is_one_slip_from(domain: str, other: str) -> bool:
+def is_near(domain: str, ours: str) -> bool:
+    """For two registered domains. Ours is also near under another ending, or with a word added."""
+    label, own_label = (in_unicode(name).partition(".")[0] for name in (domain, ours))
+    return (
+        appearance(domain) == appearance(ours)
+        or appearance(f"{label}.")
+        in (appearance(f"{own_label}."), appearance(ours.replace(".", "") + "."))
+        or (len(own_label) >= LEAST_LETTERS and f"-{own_label}-" in f"-{label}-")
+        or _is_one_slip_from(in_unicode(domain), in_unicode(ours))
+    )
+
+
+def _is_one_slip_from(domain: str, other: str) -> bool:
     """Whether their names differ by a letter that is added, changed, or swapped with the next."""
     (name, _, suffix), (real, _, real_suffix) = domain.partition("."), other.partition(".")
-    if suffix != real_suffix or name == real or len(real) < _LEAST_LETTERS:
+    if suffix != real_suffix or name == real or len(real) < LEAST_LETTERS:
         return False
     pairs = enumerate(zip(name, real, strict=False))
     same = next((at for at, (a, b) in pairs if a != b), min(len(name), len(real)))

@@ -7,8 +7,13 @@ senders.
 Anyone can write a From address. So where nothing authenticates the sender, a rescue covers only
 mail that comes from the same network as the rescued message, has a header much like its header,
 and does not score far above it.
+
+A rescue also *excuses* the tests that the message had, but only for that user and that From
+address, and only as far as the sender was proven: by its own domain, else by its signers, else by
+its network.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from spamfilter.classifier.features import Example
@@ -16,7 +21,7 @@ from spamfilter.classifier.hash_table import HashTable
 from spamfilter.classifier.likeness import SKETCH_BYTES, similarity, sketch
 from spamfilter.classifier.reports import EVERYONE, HAM, SPAM, Report
 from spamfilter.classifier.tokens import Group
-from spamfilter.mail.envelope import network_of
+from spamfilter.mail.envelope import NARROW, network_of
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import Sender, split_mailbox
@@ -67,6 +72,7 @@ class Overrides:
         user, sender = id_of(report.user), _sender_key(report.extract, example)
         if not report.inferred:
             self._settle(user + example.content, report)
+            self._learn_excuses(user, report, example.sender)
         if not sender or (report.inferred and report.label == SPAM):
             return
         if report.label == HAM or user != _ANYONE:
@@ -102,6 +108,24 @@ class Overrides:
             return self._settled(_ANYONE, example.content)
 
         return list(map(override_for, recipients))
+
+    def is_excused(self, users: list[bytes], sender: Sender, test_name: str) -> bool:
+        keys = (user + proof for user in users for proof in _proofs(sender))
+        return any(self._overrides.get(self._excuse_key(key, test_name)) for key in keys)
+
+    def _learn_excuses(self, user: bytes, report: Report, sender: Sender) -> None:
+        """A later report of spam withdraws them all, by starting a new round."""
+        for key in (user + proof for proof in _proofs(sender)[:1] if user != _ANYONE):
+            rounds = self._overrides.get(key)
+            if report.label == SPAM and rounds:
+                self._overrides.put(key, rounds + 1)
+            elif report.label == HAM and any(points > 0 for _, points in report.tests):
+                self._overrides.put(key, rounds or 1)
+                for name in (name for name, points in report.tests if points > 0):
+                    self._overrides.put(self._excuse_key(key, name), 1)
+
+    def _excuse_key(self, key: bytes, test_name: str) -> bytes:
+        return b"%b\0%d\0%b" % (key, self._overrides.get(key), test_name.encode())
 
     def _settle(self, key: bytes, report: Report) -> None:
         start = int.from_bytes(report.message[:4]) & ~_CODE_MASK
@@ -157,8 +181,17 @@ def _sender_key(extract: Extract, example: Example) -> bytes:
     return key.encode(errors="replace") if author else b""
 
 
+def _proofs(sender: Sender) -> list[bytes]:
+    """What shows who sent the message, the strongest first."""
+    proofs = ["its own domain"] * sender.is_authenticated
+    proofs += [" ".join(sorted(set(sender.signers))), network_of(sender.client, NARROW)]
+    return [
+        f"excuse\0{sender.address}\0{proof}".encode(errors="replace") for proof in proofs if proof
+    ]
+
+
 def _rescue_key(user_and_sender: bytes, example: Example) -> bytes:
-    return b"%b\0from %b" % (user_and_sender, network_of(example.sender.received).encode())
+    return b"%b\0from %b" % (user_and_sender, network_of(example.sender.client).encode())
 
 
 def _header_sketch(example: Example) -> bytes:
@@ -175,7 +208,7 @@ def author_of(extract: Extract, sender: Sender) -> str:
     """A name that is the same on all of one author's mail. Empty if many write under this From."""
     fields, address = first_values(extract.headers), sender.address
     is_report = fields.get("content-type", "").lower().startswith("multipart/report")
-    if not address or is_report or address.partition("@")[0] in _BOUNCE_SENDERS:
+    if not address or is_report or is_bounce(fields, sender):
         return ""
     # A list that rewrites From, to pass DMARC, leaves the author only in the display name.
     is_from_list = f":{address}" in fields.get("list-post", "").lower()
@@ -185,6 +218,11 @@ def author_of(extract: Extract, sender: Sender) -> str:
     if is_from_list or is_to_list:
         return ""
     return f"{address} {sender.name.lower()}" if "list-id" in fields else address
+
+
+def is_bounce(fields: Mapping[str, str], sender: Sender) -> bool:
+    is_notice = "delivery-status" in fields.get("content-type", "").lower()
+    return is_notice or sender.address.partition("@")[0] in _BOUNCE_SENDERS
 
 
 def is_own_address(extract: Extract, sender: Sender, user: str) -> bool:

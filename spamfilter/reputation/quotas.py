@@ -1,14 +1,14 @@
 """Anyone can send mail that becomes a sample or a scan's label, so these have daily quotas."""
 
-import ipaddress
-
 from spamfilter.classifier.hash_table import HashTable
-from spamfilter.classifier.reports import Report, Sample
+from spamfilter.classifier.reports import CHECK, SPAM, Report, Sample
+from spamfilter.config.addresses import is_in
 from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.envelope import network_of
 from spamfilter.mail.sender import Sender
 
 DAILY_QUOTA = 10  # from one domain, and from one network
+_LOOPBACK = ("127.0.0.0/8", "::1")
 
 
 class Quotas:
@@ -28,10 +28,11 @@ class Quotas:
 
 
 def _quota_keys(mail: Report | Sample, sender: Sender) -> list[bytes]:
-    network = mail.network
-    # Samples may all have come through one relay of the site's own.
-    if not network and (network := network_of(sender.received)):
-        network = "" if ipaddress.ip_network(network).is_loopback else network
+    network = network_of(sender.client)
+    if mail.source == CHECK and mail.label == SPAM:
+        network = network or "unknown"  # clients that cannot be told apart share one quota
+    elif is_in(sender.client, _LOOPBACK):
+        network = ""  # all mail may come through one relay on this host
     # Apart for each label, so that spam from a large host leaves room for its good mail.
     start = b"quota\0%d\0%b\0" % (mail.time // 86400, mail.label.encode())
     names = (registered_domain(sender.domain), network)

@@ -1,4 +1,4 @@
-"""The weights of the checks' tests, as the site's labels have adjusted them.
+"""The weights of the tests that are signs, as the site's labels have adjusted them.
 
 Most labels are corrections, so counting them would show only a test's failures. Instead, as in a
 perceptron, each correction moves the weight of every test on that message one step towards the

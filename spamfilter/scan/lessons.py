@@ -6,14 +6,12 @@ from msgspec.structs import replace
 
 from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
 from spamfilter.config import Config
-from spamfilter.mail.envelope import network_around
 from spamfilter.mail.extract import Extract
 from spamfilter.policy.decision import weight_of
 from spamfilter.reputation.aliases import recipient_ids
 from spamfilter.reputation.correspondents import SentMail, sent_mail
 from spamfilter.scan.stages import Scan
 
-_UNKNOWN_NETWORK = "unknown"  # such clients share one quota
 _THREAD_FIELDS = ("in-reply-to", "references")
 
 
@@ -37,7 +35,7 @@ def lesson(scan: Scan, key: bytes) -> Report | SentMail | None:
         time=now,
         inferred=True,
         recipients=recipient_ids(envelope.recipients),
-        network=network_around(envelope.client) or (_UNKNOWN_NETWORK if label == SPAM else ""),
+        client=envelope.client,
     )
     # What the model would not take is not stored, and leaves the day's room to other senders.
     return report if scan.model.has_quota_for(report, scan.sender) else None
@@ -52,7 +50,7 @@ def _inferred_label(scan: Scan) -> str | None:
     if decision.verdict == HAM and decision.reason != "model":
         return None
     if any(test.teaches == HAM for test in decision.tests):
-        return None if decision.verdict == SPAM else HAM
+        return None if decision.verdict == SPAM or decision.warning else HAM
     against = [test for test in decision.tests if test.teaches == SPAM]
     # A test without points, such as a trap, is not weighed.
     is_enough = sum(weight_of(test, scan.model) for test in against) >= decision.threshold

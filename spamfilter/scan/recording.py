@@ -36,6 +36,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
         "category": decision.category,
         "missing": decision.missing,
         "tests": decision.test_names,
+        "warned": bool(decision.warning),
         "other_verdict": _other_verdict(scan),
     }
     log.info(
@@ -69,6 +70,8 @@ def _count(scan: Scan, fate: str) -> None:
     if decision.verdict == UNSCANNED:
         metrics.UNSCANNED.add(decision.reason)
         return
+    if decision.warning and fate == "accepted":
+        metrics.WARNINGS.add()
     metrics.SCORE.observe(decision.score)
     metrics.SCAN_SECONDS.observe(scan.seconds)
     # Just after a reload, the model may still have a category that the config has lost.
@@ -90,6 +93,7 @@ def draft_row(scan: Scan) -> DraftRow:
     row.other_verdict, row.override = _other_verdict(scan), scan.recipient.override
     if not decision.missing and decision.reason in _SCORED_REASONS:
         row.reasons = Reasons(parts_of_score(scan.model.classifier, scan.weighing))
+    row.warning = decision.warning
     row.tests = [_test_result(test, scan) for test in decision.tests]
     return DraftRow(row, (scan.example, scan.weighing), scan.extract)
 

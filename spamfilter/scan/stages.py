@@ -24,6 +24,7 @@ from spamfilter.ledger.model_file import ModelFile
 from spamfilter.logs import log, where
 from spamfilter.mail import stamp
 from spamfilter.mail.attachments.waiting import read_in_turn
+from spamfilter.mail.authors import read_authors
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, MessageReader, extract
 from spamfilter.mail.message import Message
@@ -87,6 +88,8 @@ class Scan(Evidence):
         ]
         if decision.category:
             headers.append(("X-Spam-Category", decision.category))
+        if decision.warning:
+            headers.append(("X-Spam-Warning", decision.warning))
         return headers
 
 
@@ -180,6 +183,7 @@ async def _read(scan: Scan, model: Model) -> None:
 
 def note_reading(scan: Scan, model: Model, extract: Extract) -> None:
     scan.model, scan.extract, scan.fields = model, extract, dict(reversed(extract.headers))
+    scan.authors = read_authors(scan.message)
 
 
 async def _guarded(ask: Ask, scan: Scan) -> Iterable[Test]:
@@ -192,7 +196,8 @@ async def _guarded(ask: Ask, scan: Scan) -> Iterable[Test]:
 
 def score(scan: Scan, prepared: Example | None = None) -> None:
     classifier = scan.model.classifier
-    scan.example = prepared or prepare(scan.extract, scan.model.spec.options, scan.authentication)
+    known = scan.authentication, scan.envelope.client
+    scan.example = prepared or prepare(scan.extract, scan.model.spec.options, *known)
     scan.sender = scan.example.sender
     scan.weighing = classifier.learner.weigh(scan.example.features)
     scan.points = classifier.points_of(scan.weighing.unpadded)
@@ -210,8 +215,10 @@ def check(scan: Scan) -> None:
 
 
 def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
-    scan.decisions = [policy.decide(scan, tests) for _, tests in scan.recipients]
-    chosen = policy.mildest(scan.decisions)
+    scan.decisions = [
+        policy.decide(scan, policy.without_excused(scan, *each)) for each in scan.recipients
+    ]
+    chosen = policy.for_all(scan.decisions)
     scan.recipient = scan.recipients[chosen][0]
     scan.decision = policy.carried_out(scan, scan.decisions[chosen], actions)
 
@@ -234,6 +241,7 @@ def _act(scan: Scan, key: bytes) -> None:
         id_of(recipients[0]) if len(recipients) == 1 else b"",
         decision.recorded_tests,
         scan.authentication,
+        scan.envelope.client,
         decision.is_trial,
     )
     scan.stamp = stamp.sign(unsigned, scan.message, key)

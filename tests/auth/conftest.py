@@ -4,13 +4,13 @@ import pytest
 import uvloop
 
 from spamfilter.checks import authentication
-from spamfilter.checks.base import Recipient
 from spamfilter.config import Config
 from spamfilter.config.dns import Dns
 from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import extract
 from spamfilter.mail.message import Message
+from spamfilter.mail.sender import read_sender
 from spamfilter.scan.stages import Scan, Scanner, note_reading
 from tests.auth.zone import RECORDS, STRANGER, letter
 from tests.support.dns import DnsServer, Relay
@@ -53,7 +53,8 @@ class Filter:
 
     async def _gather(self, scan):
         await self.scanner.gather(scan)
-        tests = (*authentication.CHECK.find_for(scan, Recipient("", [], None)), *scan.gathered)
+        scan.sender = read_sender(scan.extract.headers, (), scan.authentication)
+        tests = (*authentication.CHECK.find(scan), *scan.gathered)
         return Findings(tests, scan.authentication.signers)
 
     def findings(self, *arguments, **options):

@@ -1,0 +1,52 @@
+"""Bounces of mail that the recipient never sent: backscatter, or a phish in its form."""
+
+import re
+from collections.abc import Iterator
+
+from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Recipient, Test
+from spamfilter.mail.domains import canonical
+from spamfilter.mail.sender import addresses_in
+from spamfilter.reputation.correspondents import MESSAGE_ID
+from spamfilter.reputation.overrides import is_bounce
+
+BACKSCATTER = Test(
+    "BACKSCATTER", "It is a bounce of a message that the recipient never sent.", 7.0, Kind.DANGER
+)
+UNMATCHED_BOUNCE = Test(
+    "UNMATCHED_BOUNCE",
+    "It is a bounce, but does not match any message that we saw you send.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
+)
+
+READ_BYTES = 64 * 1024  # of a bounce's body, which begins with the report and the quoted header
+MOST_COMPARED = 20  # ids, and addresses
+_QUOTED_ID = re.compile(rf"message-id:\s*({MESSAGE_ID.pattern})", re.I)
+
+
+def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
+    if not is_bounce(mail.fields, mail.sender) or mail.envelope.is_from_inside:
+        return
+    correspondents = mail.model.correspondents
+    # Not the owner of an alias: programs send in the name of such addresses.
+    sights = {correspondents.sight_of(user) for user in recipient.users[:2]} - {"none"}
+    if not sights or not mail.config.site.domains:
+        return
+    start = mail.message.header.body_start
+    body = mail.message.data[start : start + READ_BYTES].decode(errors="replace")
+    body = body.replace("=\r\n", "").replace("=3D", "=")  # it may be quoted-printable
+    thread = " ".join(mail.fields.get(name, "") for name in ("in-reply-to", "references"))
+    ids = (MESSAGE_ID.findall(thread)[-1:] + _QUOTED_ID.findall(body))[:MOST_COMPARED]
+    if any(map(correspondents.is_own_message, ids)):
+        return
+    # Some relays give a message a new id, so a bounce that names a correspondent is never junked.
+    others = dict.fromkeys(addresses_in(body)[: 5 * MOST_COMPARED])
+    addresses = [canonical(address) for address in others if address != recipient.address.lower()]
+    is_plausible = any(
+        correspondents.wrote_to(recipient.users, a) for a in addresses[:MOST_COMPARED]
+    )
+    is_certain = ids and sights == {"all"} and not is_plausible
+    yield BACKSCATTER if is_certain else UNMATCHED_BOUNCE
+
+
+CHECK = Check((BACKSCATTER, UNMATCHED_BOUNCE), find_for=_find_for)
