@@ -1,8 +1,8 @@
-"""The tests of SPF, DKIM, DMARC and ARC."""
+"""The tests of SPF, DKIM, DMARC and ARC, and forgeries of the site's own domains."""
 
 from collections.abc import Iterator
 
-from spamfilter.checks.base import Ask, Check, Evidence, Kind, Servers, Test
+from spamfilter.checks.base import DOUBT_POINTS, Ask, Check, Evidence, Kind, Servers, Test
 
 # Spammers pass these with domains of their own, so a pass earns no points.
 SENDER_VERIFIED = Test("SENDER_VERIFIED", "SPF or DKIM confirms the domain of the From address.")
@@ -29,6 +29,24 @@ UNREADABLE_FROM = Test(
     "From has more addresses, or is longer, than can be checked for forgery.",
     5.0,
     Kind.DANGER,
+)
+FORGED_DOMAIN = Test(
+    "FORGED_DOMAIN",
+    "It comes from outside in the name of our own domain, and nothing authenticates it.",
+    7.0,
+    Kind.DANGER,
+)
+FORWARDED_OWN_DOMAIN = Test(
+    "FORWARDED_OWN_DOMAIN",
+    "It has our own domain, but came through a list or a forwarder, so the sender is not proven.",
+    1.0,
+    Kind.DOUBT,
+)
+UNCHECKED_OWN_DOMAIN = Test(
+    "UNCHECKED_OWN_DOMAIN",
+    "It comes from outside with our own domain, and the sender could not be checked.",
+    DOUBT_POINTS,
+    Kind.DOUBT,
 )
 
 # For each field of `Authentication`, the tests of each result.
@@ -64,6 +82,9 @@ def _prepare(servers: Servers) -> Ask | None:
 def _find(mail: Evidence) -> Iterator[Test]:
     if not mail.authors.is_complete:
         yield UNREADABLE_FROM
+    is_unproven = mail.envelope.is_from_outside and not mail.sender.is_authenticated
+    if is_unproven and mail.claims_our_domain:
+        yield from _own_domain_unproven(mail)
     for name, by_result in _TESTS_OF.items():
         for test in by_result.get(getattr(mail.authentication, name), ()):
             # A list or a forwarder breaks signatures, so behind one a failure is only a sign.
@@ -71,5 +92,13 @@ def _find(mail: Evidence) -> Iterator[Test]:
                 yield test
 
 
+def _own_domain_unproven(mail: Evidence) -> Iterator[Test]:
+    if not mail.has_known_carrier:
+        yield UNCHECKED_OWN_DOMAIN if mail.authentication.author == "unknown" else FORGED_DOMAIN
+    elif not mail.is_ours:
+        yield FORWARDED_OWN_DOMAIN
+
+
+_OWN_DOMAIN = (FORGED_DOMAIN, FORWARDED_OWN_DOMAIN, UNCHECKED_OWN_DOMAIN)
 _TESTS = (test for by_result in _TESTS_OF.values() for some in by_result.values() for test in some)
-CHECK = Check((*dict.fromkeys(_TESTS), UNREADABLE_FROM), _find, prepare=_prepare)
+CHECK = Check((*dict.fromkeys(_TESTS), UNREADABLE_FROM, *_OWN_DOMAIN), _find, prepare=_prepare)

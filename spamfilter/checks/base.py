@@ -11,6 +11,7 @@ from spamfilter.classifier.learner import Weighing
 from spamfilter.config import Config
 from spamfilter.ledger.model import Model
 from spamfilter.mail.authors import Authors
+from spamfilter.mail.domains import canonical_domains, is_within
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
@@ -63,6 +64,12 @@ class Evidence:
     sender: Sender = field(init=False)
     weighing: Weighing = field(init=False)
     points: float = field(init=False)  # what the classifier gave the message
+
+    @property
+    def claims_our_domain(self) -> bool:
+        ours = canonical_domains(self.config.site.domains)
+        claimed = (self.sender.domain, *self.authors.domains) if ours else ()
+        return any(is_within(domain, own) for domain in claimed for own in ours)
 
     @property
     def is_ours(self) -> bool:

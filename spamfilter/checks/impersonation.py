@@ -1,4 +1,4 @@
-"""Mail from outside that poses as the site's own, or as a correspondent's. Needs `site.domains`."""
+"""Mail from outside that borrows a name or a domain that users trust. Needs `site.domains`."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Test
 from spamfilter.config.settings import Site
-from spamfilter.mail.domains import canonical, in_unicode, is_within, registered_domain
+from spamfilter.mail.domains import (
+    canonical,
+    canonical_domains,
+    in_unicode,
+    is_within,
+    registered_domain,
+)
 from spamfilter.mail.links import split_url
 from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.free_mail import is_free_mail
@@ -20,30 +26,11 @@ from spamfilter.reputation.names import (
     without_initials,
 )
 
-_DANGER_POINTS = 7.0
-FORGED_DOMAIN = Test(
-    "FORGED_DOMAIN",
-    "It comes from outside in the name of our own domain, and nothing authenticates it.",
-    _DANGER_POINTS,
-    Kind.DANGER,
-)
 FORGED_NAME = Test(
     "FORGED_NAME",
     "It has a protected person's name, on a free mail address or one that nothing authenticates.",
-    _DANGER_POINTS,
+    7.0,
     Kind.DANGER,
-)
-FORWARDED_OWN_DOMAIN = Test(
-    "FORWARDED_OWN_DOMAIN",
-    "It has our own domain, but came through a list or a forwarder, so the sender is not proven.",
-    1.0,
-    Kind.DOUBT,
-)
-UNCHECKED_OWN_DOMAIN = Test(
-    "UNCHECKED_OWN_DOMAIN",
-    "It comes from outside with our own domain, and the sender could not be checked.",
-    DOUBT_POINTS,
-    Kind.DOUBT,
 )
 BORROWED_NAME = Test(
     "BORROWED_NAME",
@@ -76,7 +63,7 @@ _ADDRESS = re.compile(r"(?<![^\s<>(),;:\"])[^\s<>(),;:\"@]*+@[^\s<>(),;:\"]*+")
 class _Ours(NamedTuple):
     """The site's settings, in the forms that are compared."""
 
-    domains: list[str]
+    domains: tuple[str, ...]
     mention: re.Pattern[str]  # of one of the domains, in either spelling
     people: dict[str, set[str]]  # each folded name, with the outside addresses of that person
     short_names: set[str]  # the same names, with the first word as an initial
@@ -87,7 +74,7 @@ class _Ours(NamedTuple):
 
 @lru_cache(maxsize=4)
 def _ours(site: Site) -> _Ours:
-    domains = [canonical(domain.lower()) for domain in site.domains]
+    domains = canonical_domains(site.domains)
     spellings = "|".join(map(re.escape, {*domains, *map(in_unicode, domains)}))
     people: dict[str, set[str]] = {}
     short_names = set()
@@ -100,23 +87,12 @@ def _ours(site: Site) -> _Ours:
 
 
 def _find(mail: Evidence) -> Iterator[Test]:
-    if not mail.config.site.domains or mail.envelope.login:
+    if not mail.config.site.domains or mail.envelope.login or mail.claims_our_domain:
         return
     ours = _ours(mail.config.site)
-    if any(map(ours.has, (mail.sender.domain, *mail.authors.domains))):
-        if mail.envelope.is_from_outside and not mail.sender.is_authenticated:
-            yield from _own_domain_unproven(mail)
-        return
     tests = [*_borrowed_name(mail, ours), *_borrowed_domain(mail, ours)]
     if tests and not mail.is_known:
         yield from tests
-
-
-def _own_domain_unproven(mail: Evidence) -> Iterator[Test]:
-    if not mail.has_known_carrier:
-        yield UNCHECKED_OWN_DOMAIN if mail.authentication.author == "unknown" else FORGED_DOMAIN
-    elif not mail.is_ours:
-        yield FORWARDED_OWN_DOMAIN
 
 
 def _borrowed_name(mail: Evidence, ours: _Ours) -> Iterator[Test]:
@@ -173,6 +149,5 @@ def _is_disguised(url: str, shown: str, ours: _Ours) -> bool:
     return bool(host) and not ours.has(host)
 
 
-_OWN_DOMAIN = (FORGED_DOMAIN, FORWARDED_OWN_DOMAIN, UNCHECKED_OWN_DOMAIN)
-_BORROWED = (FORGED_NAME, BORROWED_NAME, BORROWED_DOMAIN, LOOK_ALIKE_DOMAIN, DISGUISED_LINK)
-CHECK = Check((*_OWN_DOMAIN, *_BORROWED), _find)
+_TESTS = (FORGED_NAME, BORROWED_NAME, BORROWED_DOMAIN, LOOK_ALIKE_DOMAIN, DISGUISED_LINK)
+CHECK = Check(_TESTS, _find)

@@ -9,7 +9,7 @@ from spamfilter.classifier.reports import EVERYONE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.mail import stamp
 from spamfilter.mail.budgets import FIELD_CHARACTERS
-from spamfilter.mail.domains import canonical, is_within
+from spamfilter.mail.domains import canonical_domains, is_within
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
 from spamfilter.mail.message import Message, to_crlf
@@ -75,7 +75,7 @@ class ReturnedMail:
             self.extract.headers, config.model.trusted_servers, self.stamp.authentication
         )
         recipient = split_mailbox(self._message.header.values.get("to", ""))[1]
-        own_domains = [canonical(domain.lower()) for domain in config.site.domains]
+        own_domains = canonical_domains(config.site.domains)
         is_own = any(is_within(sender.domain, domain) for domain in own_domains)
         if envelope.login or (is_own and (sender.is_authenticated or envelope.is_from_inside)):
             return attached

@@ -30,6 +30,11 @@ def canonical(address: str) -> str:
     return local + at + (domain_name(domain) or domain)
 
 
+@lru_cache(maxsize=4)
+def canonical_domains(configured: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(canonical(domain.lower()) for domain in configured)
+
+
 def is_within(domain: str, parent: str) -> bool:
     return domain == parent or domain.endswith(f".{parent}")
 

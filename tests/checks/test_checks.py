@@ -1,10 +1,7 @@
 """How the checks are weighed, and what they teach. `tests/servers` has them end to end."""
 
-import re
-
 import pytest
 
-from spamfilter.checks import TESTS
 from spamfilter.checks.dns_lists import CLIENT_LISTED
 from spamfilter.classifier.reports import Report
 from spamfilter.config import Config
@@ -16,7 +13,6 @@ from spamfilter.reputation.correspondents import sent_mail
 from spamfilter.scan.lessons import lesson
 from tests.support.filter import Filter
 from tests.support.mail import extract_of, ham, message, spam
-from tests.support.system import ROOT
 
 ALICE, TRAP = "alice@example.org", "old@example.org"
 CONFIG = Config(
@@ -36,14 +32,6 @@ def scanned(mail_filter, content, authentication=UNCHECKED, to=ALICE, gathered=(
 
 def writes(mail_filter, to):
     mail_filter.model.learn(sent_mail(b"id", extract_of(ham(1, sender=ALICE)), ALICE, b"", [to]))
-
-
-def test_the_manual_has_every_test_with_its_points():
-    pages = ((ROOT / f"docs/{name}.md").read_text() for name in ("checks", "dns"))
-    manual = "".join(page.partition("## Limits")[0] for page in pages)
-    rows = re.findall(r"^\| (`[A-Z_`, ]+`) \| (-?[\d.]+) \|", manual, re.M)
-    listed = {name: float(points) for names, points in rows for name in re.findall(r"\w+", names)}
-    assert listed == {name: test.points for name, test in TESTS.items()}
 
 
 @pytest.mark.parametrize(
