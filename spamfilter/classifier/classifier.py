@@ -7,14 +7,15 @@ weight.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spamfilter.classifier import calibration
+from spamfilter.classifier import calibration, familiarity
 from spamfilter.classifier.calibration import POINTS_PER_LOG_ODDS, Calibration
 from spamfilter.classifier.categories import CATEGORY_SLOT_BITS, Categories
+from spamfilter.classifier.familiarity import Familiarity
 from spamfilter.classifier.features import SLOT_BITS, Example, Features
 from spamfilter.classifier.hash_table import HashTable, table_of
 from spamfilter.classifier.learner import COLUMNS, SPAM_TUNING, TOTALS, Learner, Weighing
@@ -39,7 +40,13 @@ _INFERRED, _STATED, _STATED_FOR_ALL = 1, 2, 3  # the strengths of a label
 # `benchmarks.day_one`.
 SPAM_FROM, HAM_UP_TO = 5.0, -2.0  # points
 SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
-SAMPLE_IMPORTANCE = 0.3
+SAMPLE_IMPORTANCE = {HAM: 0.3, SPAM: 0.6}  # much good mail is also seen to be kept, and no spam is
+NARROW_POINTS = 7.0  # that a narrow lesson lifts its message to; enough for its copies to be spam
+
+
+class Opinion(NamedTuple):
+    points: float  # fewer, either way, if the message is unfamiliar
+    weighing: Weighing
 
 
 def layout(categories: int) -> np.dtype[Any]:
@@ -55,6 +62,7 @@ def layout(categories: int) -> np.dtype[Any]:
             ("totals", "<f8", (1 + categories, TOTALS)),
             ("learned", "<f8", (len(CLASSES) + categories,)),
             ("calibration", "<f8", (calibration.SIZE,)),
+            ("familiarity", "<f8", (familiarity.SIZE,)),
         ]
     )
 
@@ -68,6 +76,7 @@ class Classifier:
         self.options = options
         self.learner = Learner(arrays["table"], totals[0], options, SPAM_TUNING)
         self.calibration = Calibration(arrays["calibration"])
+        self._familiarity = Familiarity(arrays["familiarity"])
         self.categories = Categories(categories, arrays["category_tables"], totals[1:], options)
         self._near_copies = NearCopies(
             HashTable(arrays["near_copies"]), arrays["group_sketches"], arrays["group_count"]
@@ -87,9 +96,15 @@ class Classifier:
         return {c: READY_MESSAGES - learned[c] for c in CLASSES if learned[c] < READY_MESSAGES}
 
     def points(self, example: Example) -> float:
-        return self.points_of(self.learner.weigh(example.features).unpadded)
+        return self.opinion(example.features).points
+
+    def opinion(self, features: Features) -> Opinion:
+        weighing = self.learner.weigh(features)
+        points = self.points_of(weighing.unpadded)
+        return Opinion(points * self._familiarity.say(features, weighing, points > 0), weighing)
 
     def points_of(self, score: float) -> float:
+        """On familiar mail."""
         return self.calibration.log_odds(score - self.learner.drift) * POINTS_PER_LOG_ODDS
 
     def note_on_near_copies(self, mail: Report | Sample, example: Example, given: Given) -> Given:
@@ -112,30 +127,50 @@ class Classifier:
         return strength > known
 
     def learn(
-        self, report: Report, features: Features, weighing: Weighing, importance: float
+        self, report: Report, features: Features, opinion: Opinion, importance: float
     ) -> None:
         """A report of spam or ham, which has been counted."""
-        is_spam = report.label == SPAM
-        if importance > _CALIBRATE_ABOVE:
-            self._calibrate(weighing, is_spam)
+        is_spam, weighing = report.label == SPAM, opinion.weighing
+        if importance > _CALIBRATE_ABOVE and not _may_be_missed_spam(report, is_spam, opinion):
+            self._calibrate(features, weighing, is_spam)
         is_correction = not report.inferred and report.verdict == (HAM if is_spam else SPAM)
         repeats = CORRECTION_REPEATS if is_correction else 1.0
         self.learner.learn(features, weighing, is_spam, importance, repeats)
         if self.categories.learners and not is_spam and not self._is_sorted(report):
             self.categories.learn(features, NO_CATEGORY, importance * _UNSORTED_IMPORTANCE)
 
+    def learn_narrowly(self, features: Features, weighing: Weighing, importance: float) -> None:
+        """A report of spam that should reach the copies of its message, and no other mail."""
+        missing = max(NARROW_POINTS - self.points_of(weighing.score), 0.0)
+        gain = min(2 * importance, 1.0) * missing / self.calibration.points_per_score
+        self.learner.learn_narrowly(features, weighing, gain)
+
     def learn_sample(self, sample: Sample, features: Features) -> None:
         """Mail that we marked is never guessed to be ham: only a person can say so."""
-        weighing, was_marked = self.learner.weigh(features), sample.verdict == SPAM
-        points = self.points_of(weighing.unpadded)
-        self._calibrate(weighing, was_marked)
+        opinion, was_marked = self.opinion(features), sample.verdict == SPAM
+        points, weighing = opinion
+        if not _may_be_missed_spam(sample, was_marked, opinion):
+            self._calibrate(features, weighing, was_marked)
+        points += SIGN_SHARE * sum(p for _, p in sample.tests if p > 0)
         is_spam = points >= (SPAM_FROM if self._stated_count.item() else SPAM_FROM_UNCHECKED)
         if is_spam or (points <= HAM_UP_TO and not was_marked):
-            self.learner.learn(features, weighing, is_spam, SAMPLE_IMPORTANCE)
+            self.learner.learn(features, weighing, is_spam, SAMPLE_IMPORTANCE[CLASSES[is_spam]])
 
-    def _calibrate(self, weighing: Weighing, is_spam: bool) -> None:
+    def _calibrate(self, features: Features, weighing: Weighing, is_spam: bool) -> None:
         if self._learned[: len(CLASSES)].min() >= _CALIBRATE_FROM:
             self.calibration.observe(weighing.unpadded - self.learner.drift, is_spam)
+            self._familiarity.observe(features, weighing, is_spam)
 
     def _is_sorted(self, report: Report) -> bool:
         return bool(report.category or self._labels_given.get(b"a category\0" + report.message))
+
+
+SIGN_SHARE = 0.0
+
+
+def _may_be_missed_spam(mail: Report | Sample, is_spam: bool, opinion: Opinion) -> bool:
+    """Half of the spam that passes is never reported, and some of it is even read and kept.
+
+    If its scores counted as those of good mail, the threshold would rise, and more would pass.
+    """
+    return mail.inferred and not is_spam and opinion.points > 0

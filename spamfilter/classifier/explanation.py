@@ -20,7 +20,8 @@ from spamfilter.mail.extract import Extract
 
 _WORDS_KEPT = 5  # of each sign
 _WORD_BYTES = 40  # a longer one is no word to a reader
-# What each of `Reasons.parts` is about: the groups of tokens in their order, and two more.
+UNFAMILIAR = "taken back, since the filter has seen little mail like this"
+# What each of `Reasons.parts` is about: the groups of tokens in their order, and three more.
 HEADINGS = (
     "hidden text, markup and link paths",
     "the servers and lists that it came through",
@@ -31,6 +32,7 @@ HEADINGS = (
     "the wording",
     "good text that seems to be padding, and is ignored",
     "the starting point of every message",
+    UNFAMILIAR,
 )
 
 
@@ -53,10 +55,11 @@ class Explanation(NamedTuple):
     category_tokens: Weights  # that speak most for the best category
 
 
-def parts_of_score(classifier: Classifier, weighing: Weighing) -> list[float]:
+def parts_of_score(classifier: Classifier, weighing: Weighing, points: float) -> list[float]:
     scale = classifier.calibration.points_per_score
     parts = (*weighing.parts, weighing.unpadded - weighing.score)
-    return [*(scale * part for part in parts), classifier.points_of(0.0)]
+    taken_back = points - classifier.points_of(weighing.unpadded)
+    return [*(scale * part for part in parts), classifier.points_of(0.0), taken_back]
 
 
 def telling_words(
@@ -95,7 +98,7 @@ def explain(classifier: Classifier, extract: Extract, example: Example, count: i
         named = [(names[example.features.slots[at]], float(weights[at])) for at in order]
         return [p for p in named[:count] if p[1] > 0] + [p for p in named[-count:] if p[1] < 0]
 
-    weighing = classifier.learner.weigh(example.features)
+    points, weighing = classifier.opinion(example.features)
     scale = classifier.calibration.points_per_score
     linear, bayes = classifier.learner.contributions(example.features, weighing)
     linear_name = (
@@ -107,6 +110,8 @@ def explain(classifier: Classifier, extract: Extract, example: Example, count: i
         ("padding ignored", scale * (weighing.unpadded - weighing.score)),
         ("calibration", classifier.points_of(0.0)),
     ]
+    if taken_back := points - classifier.points_of(weighing.unpadded):
+        parts.append(("unfamiliar mail", taken_back))
     categories = [(name, score) for score, name in classifier.categories.ranked(example.features)]
     category_tokens: Weights = []
     if categories:

@@ -112,10 +112,15 @@ UNSHOWN_OPINIONS = 500.0  # stands for sum(|r|), likewise
 UNSHOWN_MOST = 0.15  # that the group adds to a score: good bulk mail is full of markup too
 FULL_FEATURES = 600  # an example with more features counts for less in Bayes
 
+# For `learn_narrowly`. Round numbers.
+TRACE = 0.004  # of a count; too little for Bayes to form an opinion
+MOST_NARROW_SHARE = 0.1  # of the gain, for one feature
+
 # For `padding_gain`. Chosen from a few values each, by `benchmarks.padding` and the accuracy on
 # clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
 END_DOUBT = 0.05  # a clear spam scores about 1
 FRONT_DOUBT = 0.48
+SUSPECT_HEADER, SUSPICION_WIDTH = 0.12, 0.2  # the header of a clear spam scores about 0.45
 LEAST_PADDING_BANDS = 8
 LEAST_START_BANDS = 2
 LEAST_END_BANDS = 4
@@ -136,6 +141,10 @@ class Weighing(NamedTuple):
     ratios: Floats  # r
     linear_scales: Doubles  # for each group, what multiplies sum(w x) in the score
     bayes_scales: Doubles  # and what multiplies sum(r |r|)
+
+    def counts(self, is_positive: bool) -> Floats:
+        """How often that class has had each feature."""
+        return self.rows[:, _POSITIVE_COUNT if is_positive else _NEGATIVE_COUNT]
 
     def scores_at(self, places: NDArray[np.intp], group: Group) -> Floats:
         """What some features of one shown group add to `score`."""
@@ -201,7 +210,7 @@ class Learner:
             scores = terms[_DOT_PRODUCT][unshown] * linear_scales[_UNSHOWN]
             scores += terms[_WEIGHTED_RATIOS][unshown] * bayes_scales[_UNSHOWN]
             parts[_UNSHOWN] = scores @ _counted_shares(scores)
-            gain = padding_gain(by_band[:, _TEXT:], self._text_scores)
+            gain = padding_gain(by_band[:, _TEXT:], self._text_scores, parts.tolist())
         listed = parts.tolist()
         score = sum(listed)
         return Weighing(
@@ -237,7 +246,26 @@ class Learner:
             importance *= min(FULL_FEATURES / max(size, 1), 1.0)
         rows[:, column] += importance if counts is None else importance * counts
         self._totals[int(is_positive)] += (importance * size, importance)
-        # Whole rows as single items are written several times faster.
+        self._write(features, rows)
+
+    def learn_narrowly(self, features: Features, weighing: Weighing, gain: float) -> None:
+        """Raises the score of this example and its copies by `gain`, and little else.
+
+        The gain goes to the features of its sender and body that were met least, so what it shares
+        with other mail stays as it is. Each feature also gets a trace of a count. A second example
+        of the same form is then told by what is new in it, and the gains do not add up.
+        """
+        rows, groups = weighing.rows, features.bands.clip(max=_TEXT)
+        met = rows[:, _NEGATIVE_COUNT] + rows[:, _POSITIVE_COUNT]
+        rarities = (groups >= Group.SENDER) / np.square(met + TRACE / 4)
+        shares = np.minimum(rarities / (rarities.sum() or 1.0), MOST_NARROW_SHARE)
+        values = weighing.values * weighing.linear_scales.take(groups)
+        rows[:, _WEIGHT] += gain * shares / values
+        rows[:, _POSITIVE_COUNT] += TRACE
+        self._write(features, rows)
+
+    def _write(self, features: Features, rows: Floats) -> None:
+        """Whole rows as single items are written several times faster."""
         self._table.view(_WHOLE_ROW).put(features.slots, rows.view(_WHOLE_ROW))
 
     def contributions(self, features: Features, weighing: Weighing) -> tuple[Doubles, Doubles]:
@@ -285,7 +313,9 @@ def _counted_shares(unshown: Doubles) -> Doubles:
     return np.where(is_against, UNSHOWN_MOST / max(float(unshown @ is_against), UNSHOWN_MOST), 0.0)
 
 
-def padding_gain(band_sums: Doubles, score_of: Callable[[Doubles], Doubles]) -> float:
+def padding_gain(
+    band_sums: Doubles, score_of: Callable[[Doubles], Doubles], parts: list[float]
+) -> float:
     """What the text's score gains if padding, good words put around a spam, is ignored.
 
     The text is cut into bands of a few words. Running totals over the bands give the score of any
@@ -296,23 +326,31 @@ def padding_gain(band_sums: Doubles, score_of: Callable[[Doubles], Doubles]) -> 
     Good mail has passages that look like spam too, above all at the end, where footers and
     advertisements are. So cutting off the front is doubted much more than cutting off the end.
 
+    That doubt fades as the header speaks for spam. Behind such a header a long text, and the look
+    of its first lines, cannot speak for good mail at all: the spam in it may be one short line.
+
     `band_sums` has a column for each band, and `score_of` scores each column of such sums.
+    `parts` are those of the whole score, by group.
     """
     rows, bands = band_sums.shape
     if bands < LEAST_PADDING_BANDS + LEAST_START_BANDS:
         return 0.0
     totals = np.zeros((rows, bands + 1))
     band_sums.cumsum(axis=1, out=totals[:, 1:])
-    starts, ends, doubts = _stretches(bands)
+    starts, ends = _stretches(bands)
+    header = parts[Group.ROUTE] + parts[Group.HEADING] + parts[Group.SENDER]
+    suspicion = min(max((header - SUSPECT_HEADER) / SUSPICION_WIDTH, 0.0), 1.0)
+    doubts = FRONT_DOUBT * (1 - suspicion) * (starts > 0) + END_DOUBT * (ends < bands)
     scores = score_of(totals.take(ends, axis=1) - totals.take(starts, axis=1))
     # Only a stretch that leans to spam is worth padding.
     best = (scores - doubts).max(where=scores > 0, initial=scores[0])
-    return float(best - scores[0])
+    in_favour = -min(parts[_TEXT], 0.0) - min(parts[Group.OUTLINE], 0.0)
+    return max(float(best - scores[0]), suspicion * in_favour)
 
 
 @lru_cache(maxsize=256)
-def _stretches(bands: int) -> tuple[NDArray[np.intp], NDArray[np.intp], Doubles]:
-    """The first band of each, the band after its last, and its doubt. The whole text is first."""
+def _stretches(bands: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The first band of each, and the band after its last. The whole text is first."""
     longest = bands - LEAST_PADDING_BANDS
     stretches = [(0, bands)]
     stretches += [(0, size) for size in range(LEAST_START_BANDS, longest + 1)]
@@ -320,4 +358,4 @@ def _stretches(bands: int) -> tuple[NDArray[np.intp], NDArray[np.intp], Doubles]
     if longest >= PASSAGE_BANDS:
         stretches += [(at, at + PASSAGE_BANDS) for at in range(1, bands - PASSAGE_BANDS)]
     starts, ends = np.array(stretches).T.copy()
-    return starts, ends, FRONT_DOUBT * (starts > 0) + END_DOUBT * (ends < bands)
+    return starts, ends

@@ -28,6 +28,7 @@ class Prediction(NamedTuple):
     label: str
     score: float
     verdict: str  # with other labels than spam and ham, the best category
+    tests: tuple[tuple[str, float], ...] = ()  # as a stamp would record them
 
 
 class Replay:
@@ -52,10 +53,11 @@ class Replay:
     def judge(self, position: int, recipients: Sequence[str] = ()) -> Prediction:
         path, report, example = self._messages[position]
         if self._model.spec.categories:
-            score, verdict = self._model.classifier.categories.ranked(example.features)[0]
-        else:
-            verdict, score, *_ = self.scan(position, recipients).decision
-        return Prediction(position, path, report.label, score, verdict)
+            score, category = self._model.classifier.categories.ranked(example.features)[0]
+            return Prediction(position, path, report.label, score, category)
+        decision = self.scan(position, recipients).decision
+        tests = tuple(decision.recorded_tests)
+        return Prediction(position, path, report.label, decision.score, decision.verdict, tests)
 
     def scan(
         self, position: int, recipients: Sequence[str], gathered: tuple[Test, ...] = ()

@@ -94,6 +94,7 @@ class Simulation:
             "source": "simulation",
             "time": time,
             "verdict": prediction.verdict,
+            "tests": prediction.tests,
         }
         report = self._messages[prediction.position].report
         if label.name == Sample.label:

@@ -119,14 +119,16 @@ class Model:
         earlier = self.classifier.note_on_near_copies(report, example, given)
         if report.inferred and earlier & (given | Given.STATED):
             return None  # a guess adds nothing to the same guess, or to a person's word
-        weighing = self.classifier.learner.weigh(example.features)
-        points = self.classifier.points_of(weighing.unpadded)
+        points, weighing = opinion = self.classifier.opinion(example.features)
         self._learn_of_sender(report, example, points)
         if not self.classifier.count(report, report.label):
             return None
         importance = self._importance(report, example, weighing, given.overturns(earlier))
         self.weights.learn(report, report.label == SPAM, importance)
-        self.classifier.learn(report, example.features, weighing, importance)
+        if not self.classifier.missing and self.influence.is_narrow(report, points):
+            self.classifier.learn_narrowly(example.features, weighing, importance)
+        else:
+            self.classifier.learn(report, example.features, opinion, importance)
         return points
 
     def _learn_of_sender(self, report: Report, example: Example, points: float) -> None:

@@ -12,13 +12,18 @@ reports against it all day soon counts for nothing. A single slip is bounded too
 divided by 1 + (contradiction / SURPRISE)^2, unless the caller says that the report is expected to
 contradict the model, as one that overturns a guess is. Marking good mail is the worse fault, so a
 rescue is damped only by as much as its score is above SURE_OF_SPAM.
+
+Some spam is real mail that was turned against one person: a scam in a payment service's notice, or
+a flood of real shops' confirmations. What it shares with other people's mail must not be learned.
+So a user's report teaches *narrowly* if no test spoke against the message, and either it scored as
+good mail or the report is part of a burst.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spamfilter.classifier.hash_table import HashTable
-from spamfilter.classifier.reports import EVERYONE, OPERATOR_SOURCES, Report
+from spamfilter.classifier.reports import EVERYONE, OPERATOR_SOURCES, SPAM, Report
 
 # These are round numbers, kept because they pass `benchmarks.learning users`.
 INFERRED_IMPORTANCE = 0.5
@@ -32,6 +37,9 @@ DEBT_STEEPNESS = 4
 DEBT_HALF_LIFE_HOURS = 7 * 24
 SURPRISE = 0.2  # a report that contradicts the model by this much counts half
 OWNER_SHARE = 0.9  # someone who taught this much of the model is not spoiling it for others
+NARROW_BELOW = 0.0  # points
+NARROW_TESTS_BELOW = 2.0  # points, of all tests against the message
+BURST_REPORTS, BURST_PAUSE_HOURS = 3, 1.0  # after so many with no such pause, the rest are narrow
 _UNIT = 1000  # the table holds whole numbers, so values are stored in thousandths
 _MOST = (1 << 32) - 1
 
@@ -71,6 +79,22 @@ class Influence:
             self._write("taught", report.user, self._read("taught", report.user) + importance)
         self._taught_by_all += importance
         return importance
+
+    def is_narrow(self, report: Report, points: float) -> bool:
+        """Counts the report towards its user's burst. `points` are the classifier's."""
+        user, hours = report.user, report.time / 3600
+        is_users = user != EVERYONE and report.source not in OPERATOR_SOURCES
+        if not is_users or report.label != SPAM or report.inferred or self._is_owner(user):
+            return False
+        if sum(max(weight, 0.0) for _, weight in report.tests) >= NARROW_TESTS_BELOW:
+            return False
+        has_paused = hours - self._read("burst hours", user) > BURST_PAUSE_HOURS
+        earlier = 0.0 if has_paused else self._read("burst", user)
+        is_narrow = points < NARROW_BELOW or earlier >= BURST_REPORTS
+        # A narrow lesson raises the scores of the burst's other mail, which must stay narrow.
+        self._write("burst", user, BURST_REPORTS if is_narrow else earlier + 1)
+        self._write("burst hours", user, hours)
+        return is_narrow
 
     def weight_of(self, user: str, time: float) -> float:
         """The most that the user's next report could count for."""

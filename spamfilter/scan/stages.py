@@ -195,12 +195,10 @@ async def _guarded(ask: Ask, scan: Scan) -> Iterable[Test]:
 
 
 def score(scan: Scan, prepared: Example | None = None) -> None:
-    classifier = scan.model.classifier
     known = scan.authentication, scan.envelope.client
     scan.example = prepared or prepare(scan.extract, scan.model.spec.options, *known)
     scan.sender = scan.example.sender
-    scan.weighing = classifier.learner.weigh(scan.example.features)
-    scan.points = classifier.points_of(scan.weighing.unpadded)
+    scan.points, scan.weighing = scan.model.classifier.opinion(scan.example.features)
 
 
 def check(scan: Scan) -> None:
