@@ -22,6 +22,7 @@ with atheris.instrument_imports(include=["spamfilter"]):
     from spamfilter.config.settings import ModelOptions
     from spamfilter.feedback.returned_mail import ReturnedMail
     from spamfilter.logs import log
+    from spamfilter.mail.authors import read_authors
     from spamfilter.mail.extract import extract
     from spamfilter.mail.message import Message, to_crlf
     from spamfilter.mail.stamp import splice
@@ -60,6 +61,8 @@ def mail(data):
     for found in read_stream(io.BufferedReader(io.BytesIO(data)), "", 1 << 20, is_single=False):
         msgspec.msgpack.encode(found_extract := ReturnedMail(found.content, b"key").extract)
         prepare(found_extract, OPTIONS)
+    authors = read_authors(Message(to_crlf(data)))
+    assert not authors.is_sole or len(authors.addresses) == 1
     assert b"tag" in b"".join(splice(Message(to_crlf(data)), [("A", "b")], "tag"))
 
 

@@ -4,7 +4,7 @@ import re
 
 from dmarc import DMARC, DMARCAlignment, RecordSyntaxError
 
-from spamfilter.auth.resolver import Queries
+from spamfilter.auth.resolver import Queries, together
 from spamfilter.auth.results import DmarcPolicy
 from spamfilter.mail.domains import registered_domain
 
@@ -14,16 +14,12 @@ _MILDER = {"reject": "quarantine", "quarantine": "none", "none": "none"}
 
 async def find_policy(queries: Queries, domain: str) -> DmarcPolicy:
     """A forger chooses the subdomain, so if its lookup fails, the parent's record still counts."""
-    policy = DmarcPolicy(domain)
-    for owner in dict.fromkeys([domain, registered_domain(domain)]):
-        texts = await queries.lookup(f"_dmarc.{owner}", "TXT")
-        if texts is None:
-            policy = DmarcPolicy(
-                domain, strict_spf=True, strict_dkim=True
-            )  # as the record might say
-        elif records := list(filter(_VERSION.match, texts)):
-            return _read(records[0], domain, owner) if len(records) == 1 else policy
-    return policy
+    owners = dict.fromkeys([domain, registered_domain(domain)])
+    answers = await together(queries.lookup(f"_dmarc.{owner}", "TXT") for owner in owners)
+    for owner, texts in zip(owners, answers, strict=True):
+        if records := list(filter(_VERSION.match, texts or ())):
+            return _read(records[0], domain, owner) if len(records) == 1 else DmarcPolicy(domain)
+    return DmarcPolicy(domain, is_unknown=None in answers)
 
 
 def _read(text: str, domain: str, owner: str) -> DmarcPolicy:

@@ -33,6 +33,7 @@ class DmarcPolicy(NamedTuple):
     action: str = ""  # "none", "quarantine" or "reject"; empty if no policy is known
     strict_spf: bool = False
     strict_dkim: bool = False
+    is_unknown: bool = False  # its lookup failed
 
 
 def conclude(
@@ -67,10 +68,19 @@ def _aligned_results(
     policy: DmarcPolicy, spf: Identity, signatures: Sequence[Identity]
 ) -> set[Result]:
     identities = [(spf, policy.strict_spf), *((each, policy.strict_dkim) for each in signatures)]
-    # A forger can pick a subdomain whose zone is broken, so only these two may be unknown.
-    may_be_unknown = (None, policy.domain, registered_domain(policy.domain))
     return {
-        result if result != "unknown" or domain in may_be_unknown else "none"
-        for (domain, result), is_strict in identities
-        if domain is None or is_aligned(domain, policy.domain, is_strict)
+        _result_for(policy, identity)
+        for identity, is_strict in identities
+        if identity.domain is None or is_aligned(identity.domain, policy.domain, is_strict)
     }
+
+
+def _result_for(policy: DmarcPolicy, identity: Identity) -> Result:
+    domain, result = identity
+    if domain in (None, policy.domain):
+        return result
+    if policy.is_unknown:  # it might ask for strict alignment
+        return "unknown" if result == "pass" else result
+    # A forger can pick any subdomain whose zone is broken, so no answer from one is no excuse.
+    is_subdomain = domain != registered_domain(policy.domain)
+    return "none" if result == "unknown" and is_subdomain else result

@@ -82,8 +82,9 @@ def _prepare(servers: Servers) -> Ask | None:
 def _find(mail: Evidence) -> Iterator[Test]:
     if not mail.authors.is_complete:
         yield UNREADABLE_FROM
-    is_unproven = mail.envelope.is_from_outside and not mail.sender.is_authenticated
-    if is_unproven and mail.claims_our_domain:
+    # A trusted server may have vouched for one From field, with another deep in a long header.
+    is_proven = mail.sender.is_authenticated and set(mail.authors.domains) <= {mail.sender.domain}
+    if mail.envelope.is_from_outside and not is_proven and mail.claims_our_domain:
         yield from _own_domain_unproven(mail)
     for name, by_result in _TESTS_OF.items():
         for test in by_result.get(getattr(mail.authentication, name), ()):

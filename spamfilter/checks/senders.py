@@ -74,10 +74,8 @@ def _allowed_or_denied(mail: Evidence) -> Iterator[Test]:
         is_in(mail.envelope.client, tuple(filter(is_network, policy.allow))),
         any(_closest_entry(f"@{signer}", names) for signer in sender.signers),
     )
-    if (
-        max(_closest_entry(a, policy.deny) for a in (sender.address, *mail.authors.addresses))
-        > allowed
-    ):
+    authors = {sender.address, *mail.authors.addresses}
+    if max(_closest_entry(author, policy.deny) for author in authors) > allowed:
         yield from (DENY_LIST, ALLOW_OVERRULED) if allowed else (DENY_LIST,)
     elif allowed:
         yield ALLOW_LIST

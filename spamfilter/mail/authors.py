@@ -9,13 +9,23 @@ from typing import NamedTuple
 
 from spamfilter.mail import budgets
 from spamfilter.mail.decoding import decode_field
-from spamfilter.mail.domains import domain_name
+from spamfilter.mail.domains import canonical, domain_name
 from spamfilter.mail.message import Message, without_comments
+from spamfilter.mail.sender import ADDRESS_CHARACTERS, split_mailbox, without_prose
 
-_FROM_FIELD = re.compile(rb"\nfrom\s*+:(.*+(?:\n[ \t].*+)*+)", re.I)
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+("?)')
+AUTHOR_ADDRESSES = 20  # in all From fields; with more, the sender cannot be checked
+
+_FROM_FIELD = re.compile(rb"\n[Ff][Rr][Oo][Mm]\s*+:(.*+(?:\n[ \t].*+)*+)")
+# Nearly all mail: one plain address, alone or behind a name that holds no syntax.
+_USUAL = re.compile(
+    r'(?P<name>(?:"[^"\\@]*+"|[^"\\@<>()]*+) ?<)?'
+    r"(?P<address>[\w.+=-]{1,64}+@[\w-]{1,63}+(?:\.[\w-]{1,63}+)*+)(?(name)>)",
+    re.ASCII,
+)
+_QUOTED_PART = re.compile(r'(?<![^\s<,])"([\w.+-]++)"(?=@)|(?<=@)["\[]([\w.-]++)["\]]')
+_AFTER_AT = re.compile(r"@[^<>,;:@]*+")
 _SPACE_AROUND_SIGNS = re.compile(r" ?([@.]) ?")  # RFC 5322, section 4.4
-_ADDRESS = re.compile(r'(?<![^\s<>(),;:"@])([^\s<>(),;:"@]*+)(?=@([\w.\x80-\U0010ffff-]++))')
+_ADDRESS = re.compile(r'(?<![^\s<>(),;:"@])([^\s<>(),;:"@]*+)(?=@\.*+([\w.\x80-\U0010ffff-]++))')
 _ASCII_START = re.compile(r"[a-z0-9._-]*")
 
 
@@ -31,45 +41,58 @@ class Authors(NamedTuple):
 
 def read_authors(message: Message) -> Authors:
     """From the header's own bytes, since the parsed fields of a long header are only a part."""
-    end = message.header.end if message.header.fields else 0
+    end = message.header.end
     matches = islice(_FROM_FIELD.finditer(b"\n" + message.data[:end]), budgets.AUTHORS + 1)
-    values = [match[1][: budgets.FROM_BYTES + 1] for match in matches]
+    values = [b" ".join(budgets.both_ends(match[1], budgets.FROM_BYTES)) for match in matches]
     texts = [" ".join(value.decode(errors="surrogateescape").split()) for value in values]
-    addresses = tuple(dict.fromkeys(address for text in texts for address in _claimed(text)))
-    authors = Authors(addresses)
-    is_sole = (
+    is_one_field = (
         message.is_well_formed
         and end <= budgets.HEADER_BYTES
-        and len(values) == len(addresses) == 1
+        and len(values) == 1
         and len(values[0]) < budgets.FIELD_CHARACTERS
-        and (bare := without_prose(texts[0])).count("@") == 1 >= bare.count("<")
     )
-    is_complete = max(len(values), len(authors.domains)) <= budgets.AUTHORS and all(
-        len(value) <= budgets.FROM_BYTES for value in values
+    usual = _USUAL.fullmatch(texts[0]) if is_one_field else None
+    if usual and len(usual["address"]) <= ADDRESS_CHARACTERS:
+        return Authors((usual["address"].lower(),), is_sole=True)
+    claims = dict.fromkeys(claim for text in texts for claim in _claims(text))
+    cleaned = (_address(*claim) for claim in islice(claims, AUTHOR_ADDRESSES))
+    authors = Authors(tuple(dict.fromkeys(filter(None, cleaned))))
+    return authors._replace(
+        is_sole=is_one_field and _is_sole(texts[0], authors.addresses),
+        is_complete=len(claims) <= AUTHOR_ADDRESSES
+        and max(len(values), len(authors.domains)) <= budgets.AUTHORS
+        and all(len(value) <= budgets.FROM_BYTES for value in values),
     )
-    return Authors(addresses, is_sole, is_complete)
 
 
-def without_prose(value: str) -> str:
-    """A From field without its comments and quoted names, in which an address is only text."""
-    value = without_comments(value)
-    return _QUOTED.sub(lambda match: "" if match[1] else match[0], value) if '"' in value else value
+def _is_sole(value: str, addresses: tuple[str, ...]) -> bool:
+    """Proof of this address counts for the one that `split_mailbox` gives, so they must agree."""
+    sender, bare = split_mailbox(value)[1], without_prose(value)
+    return (
+        addresses == (canonical(sender),)
+        and len(sender) <= ADDRESS_CHARACTERS
+        and bare.count("@") == bare.lower().count(sender) > 0
+        and bare.count("<") <= 1
+        and value.count("<") == without_comments(value).count("<")  # not all programs know comments
+    )
 
 
-def _claimed(value: str) -> list[str]:
-    """Where a field has no address, a reader is shown its name, so an address in that counts."""
-    return _addresses(without_prose(value)) or _addresses(decode_field(value))
+def _claims(value: str) -> list[tuple[str, str]]:
+    """Each local part and domain. Where a field has no address, its name is shown, and counts."""
+    value = _QUOTED_PART.sub(r"\1\2", value)
+    # Some programs end a domain at a comment or a space, and others join what lies on both sides.
+    apart = without_prose(value.replace("(", " ("))
+    joined = _AFTER_AT.sub(lambda match: match[0].replace(" ", ""), apart)
+    claims = [claim for text in dict.fromkeys([apart, joined]) for claim in _claims_in(text)]
+    return claims or _claims_in(decode_field(value))
 
 
-def _addresses(text: str) -> list[str]:
-    text = _SPACE_AROUND_SIGNS.sub(r"\1", " ".join(text.lower().split()))
-    pairs = ((local, _domain(domain)) for local, domain in _ADDRESS.findall(text))
-    return [
-        f"{local}@{domain}".encode(errors="replace").decode() for local, domain in pairs if domain
-    ]
+def _claims_in(text: str) -> list[tuple[str, str]]:
+    return _ADDRESS.findall(_SPACE_AROUND_SIGNS.sub(r"\1", " ".join(text.lower().split())))
 
 
-def _domain(text: str) -> str:
-    """If the whole is no domain, a reader takes its start for one."""
+def _address(local: str, text: str) -> str:
+    """Empty if the text is no domain. If only its start is one, a reader takes it for that."""
     start = _ASCII_START.match(text)
-    return domain_name(text.rstrip(".")) or domain_name(start[0].rstrip(".") if start else "")
+    domain = domain_name(text.rstrip(".")) or domain_name(start[0].rstrip(".") if start else "")
+    return f"{local}@{domain}".encode(errors="replace").decode() if domain else ""

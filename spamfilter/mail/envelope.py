@@ -12,17 +12,19 @@ from spamfilter.mail.message import Message
 # Reads the Received field that our own mail server wrote. A sender can write every lower one.
 
 _IP = r"\[(?:IPv6:)?(?P<client>[0-9A-Fa-f:.]{2,45})\]"
+_FOLDED_REST = r"(?:(?<=\S{900}) [^\s()]++)*"  # of a HELO name so long that its line was folded
 # The client chooses its HELO name, which may look like an address, so each form is matched whole.
 _FORMS = (
     re.compile(rf"from \S+ \({_IP}(?::\d+)? helo=(?P<helo>[^\s)]+)"),  # Exim
     re.compile(rf"from {_IP}(?::\d+)? \((?:port=\d+ )?helo=(?P<helo>[^\s)]+)"),  # Exim, no name
-    re.compile(rf"from (?P<helo>\S+) \((?:[^\s()]+ )?{_IP}"),  # Postfix, Sendmail and Haraka
+    # Postfix, Sendmail and Haraka
+    re.compile(rf"from (?P<helo>\S++){_FOLDED_REST} \((?:[^\s()]+ )?{_IP}"),
     re.compile(rf"from (?P<helo>{_IP})(?::\d+)?\s+by "),  # Exim, when HELO was the address
 )
 # Postfix writes this on a line of its own, and lets no text from a client hold a tab.
 _LOGIN = re.compile(r"\t\(Authenticated sender: ([^\t]+)\)$")
 _FROM_THIS_HOST = re.compile(r"from localhost\s+by [^\[\]]*$")  # as a content filter writes it
-_READ_CHARACTERS = 2000
+_READ_CHARACTERS = 4000  # Postfix takes a HELO name of 2,000
 # By IP version. A large sender uses many addresses, and a small one a few that lie side by side.
 WIDE, NARROW = {4: 16, 6: 32}, {4: 24, 6: 48}
 

@@ -7,17 +7,17 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from spamfilter.mail.authors import without_prose
 from spamfilter.mail.budgets import FIELD_CHARACTERS
 from spamfilter.mail.decoding import decode_field
 from spamfilter.mail.domains import canonical, is_aligned, is_within
 from spamfilter.mail.envelope import read_received
 from spamfilter.mail.message import Fields, without_comments
 
-_ADDRESS_CHARACTERS = 256  # RFC 5321, section 4.5.3.1.3
+ADDRESS_CHARACTERS = 256  # RFC 5321, section 4.5.3.1.3
 _ANGLE_ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
 _BARE_ADDRESS = re.compile(r'(?<![^\s<>(),;:"])[^\s<>(),;:"@]+@[^\s<>(),;:"]+')
 _COMMENT_OR_QUOTED = re.compile(r'\((?:[^()\\]|\\.)*\)|"(?:[^"\\]|\\.)*"')
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+("?)')
 _RESULT = re.compile(r"\s*([a-z-]+)\s*=\s*([a-z]+)")
 _VOUCHED_FOR = {
     "dkim": re.compile(r"\sheader\.[di]=(\S+)"),
@@ -123,12 +123,16 @@ def addresses_in(text: str) -> list[str]:
     return _BARE_ADDRESS.findall(text.lower())
 
 
+def without_prose(value: str) -> str:
+    """A From field without its comments and quoted names, in which an address is only text."""
+    return _QUOTED.sub(lambda match: " " if match[1] else match[0], without_comments(value))
+
+
 def split_mailbox(value: str) -> tuple[str, str]:
     """The display name, and the address in lower case."""
     if "(" in value and (address := _address_beside_comments(value)):
-        return value.partition("<")[0].strip(' "') if "<" in without_comments(
-            value
-        ) else "", address
+        has_name = "<" in without_comments(value)
+        return value.partition("<")[0].strip(' "') if has_name else "", address
     if angle := _ANGLE_ADDRESS.search(value):
         return value[: angle.start()].strip(' "'), angle[1].strip().lower()
     bare = _BARE_ADDRESS.search(value)
@@ -149,7 +153,7 @@ def decode_mailbox(value: str, charset: str) -> str:
     An encoded word is only ever a name (RFC 2047, section 5), even if it decodes to an address.
     """
     decoded = decode_field(value, charset)
-    address = split_mailbox(value)[1][:_ADDRESS_CHARACTERS].encode(errors="replace").decode()
+    address = split_mailbox(value)[1][:ADDRESS_CHARACTERS].encode(errors="replace").decode()
     if split_mailbox(decoded[:FIELD_CHARACTERS])[1] == address:
         return decoded[:FIELD_CHARACTERS]
     ending = f" <{address}>"
@@ -201,9 +205,10 @@ def _results_in(clauses: list[str]) -> Iterator[tuple[str, str, str]]:
 
 def leaves_author_unproven(results_field: str, domain: str) -> bool:
     """Whether a server checked the sender of mail from this domain, and nothing confirmed it."""
-    results = _results_in(_read_results(results_field)[1])
-    checked = [each for each in results if each[0] in _VOUCHED_FOR]
-    return bool(checked) and not any(
-        (method, result) == ("dmarc", "pass") or is_aligned(vouched, domain)
+    value = " ".join(results_field.split())[:FIELD_CHARACTERS]
+    checked = [each for each in _results_in(_read_results(value)[1]) if each[0] in _VOUCHED_FOR]
+    is_cut = len(value) == FIELD_CHARACTERS  # a failure may lie behind the cut
+    return bool(checked or is_cut) and not any(
+        is_aligned(vouched, domain) if vouched else (method, result) == ("dmarc", "pass")
         for method, result, vouched in checked
     )

@@ -31,10 +31,9 @@ _STAMP = re.compile(
     rb" sig=([0-9a-f]{32})\.([0-9a-f]{32})"
 )
 _STAMP_BYTES = 2000
-_DOMAINS_CHARACTERS, _TESTS_CHARACTERS = (
-    200,
-    380,
-)  # so that no server folds the line, as they do at 998
+# With these the line stays under 998 characters, where servers would fold it inside a word.
+_DOMAINS_CHARACTERS = 200
+_TESTS_CHARACTERS = 380
 _STAMPS_TRIED = 5
 _CLIENT = re.compile(r"[0-9a-fA-F:.]{2,45}")
 _RESULTS = ("author", "spf", "dkim", "arc", "dmarc")  # of `Authentication`
@@ -164,21 +163,9 @@ def _verified(message: Message, key: bytes | None) -> tuple[Stamp, re.Match[byte
 
 
 def _stamp_of(line: re.Match[bytes]) -> Stamp:
-    (
-        verdict,
-        score,
-        time,
-        category,
-        tag,
-        passes,
-        *hashes,
-        hops,
-        client,
-        results,
-        by,
-        tests,
-        trial,
-    ) = map(bytes.decode, line.groups(b"")[1:-2])
+    items = [item.decode() for item in line.groups(b"")[1:-2]]
+    verdict, score, time, category, tag, passes, *hashes = items[:8]
+    hops, client, results, by, tests, trial = items[8:]
     known_as, recipient = map(bytes.fromhex, hashes)
     weighed = [(name, float(points)) for name, points in _TEST.findall(tests)]
     return Stamp(

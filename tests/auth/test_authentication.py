@@ -1,6 +1,7 @@
 import pytest
 
 from spamfilter.checks.authentication import DMARC_FAIL, DMARC_REJECT
+from spamfilter.mail.sender import leaves_author_unproven
 from tests.auth.zone import FRIEND, FRIEND_6, STRANGER, forged_signature, letter, sealed, signed
 
 PASSED = {"SENDER_VERIFIED", "DMARC_PASS"}
@@ -43,7 +44,14 @@ def test_spf(names, client, mail_from, expected):
         ("a@plain.example, a@bank.example", REJECTED),
         ("a@shop.example\r\nFrom: a@bank.example", REJECTED),
         ("a@bank.example\r\nno field", REJECTED),
-        (f"{'x' * 50_000} <a@bank.example>", REJECTED),
+        (f"{'x' * 50_000} <a@bank.example>", {*REJECTED, "UNREADABLE_FROM"}),
+        ("a@bank.example (<>)", REJECTED),
+        ('a@bank.example"x"y', REJECTED),
+        ("a@bank.example(x)y", REJECTED),
+        ('a@"bank.example"', REJECTED),
+        ('"a@bank.example" <>', REJECTED),
+        ("a@1.example, a@2.example, a@3.example, a@bank.example", {"UNREADABLE_FROM"}),
+        ("".join(f"{n}@a.example, " for n in range(20)) + "a@bank.example", {"UNREADABLE_FROM"}),
         ("a@shop.example", {"DMARC_FAIL", "DMARC_QUARANTINE"}),
         ("a@news.shop.example", {"DMARC_FAIL"}),
         ("a@watch.example", {"DMARC_FAIL"}),
@@ -105,6 +113,8 @@ def test_alignment_of_spf(names):
         ("a@plain.example (<a@other.example>)", False),
         ("a@other.example (<a@plain.example>)", False),
         ('"x <a@plain.example> <a@other.example>', False),
+        ('"<a@plain.example>" a@other.example', False),
+        (f"{'a' * 242}@plain.example.other.example", False),  # which is cut behind plain.example
         ("<a@plain.example@other.example>", False),
         ("a@other.example\r\nFrom : a@plain.example", False),
         ("a@other.example\r\nno field\r\nFrom: a@plain.example", False),
@@ -129,15 +139,36 @@ def test_a_recorded_sender_counts_only_above_our_received_field(names, name):
     assert names(field + letter(), FRIEND, None) == UNKNOWN
 
 
-def test_a_valid_arc_chain_softens_the_policy(names):
+def test_a_strangers_valid_arc_chain_does_not_soften_the_policy(names):
     once = sealed(letter())
-    assert names(once) == {"ARC_SEALED", "DMARC_FAIL"}
+    assert names(once) == {"ARC_SEALED", *REJECTED}
     thrice = sealed(sealed(once, "plain.example"), "co.uk")
-    assert names(thrice) == {"ARC_SEALED", "DMARC_FAIL"}
+    assert names(thrice) == {"ARC_SEALED", *REJECTED}
     assert names(thrice + b"More.\r\n") == REJECTED
     assert names(thrice.replace(b"arc=none", b"arc=pass")) == REJECTED
     assert names(thrice.replace(b"ARC-Seal: i=2", b"Other: i=2")) == REJECTED
     assert names(b"ARC-Seal: i=1; cv=none\r\n" + letter()) == REJECTED
+
+
+@pytest.mark.parametrize(
+    ("results", "is_unproven"),
+    [
+        ("arc=none", False),
+        ("dmarc=pass", False),
+        ("dkim=pass header.d=news.bank.example; spf=fail", False),
+        ("spf=pass smtp.mailfrom=a@other.example", True),
+        ("dmarc=pass header.from=other.example", True),
+        (f"arc=none ({'x' * 1000}); dmarc=fail", True),
+    ],
+    ids=range(6),
+)
+def test_a_sealer_vouches_for_no_author_that_it_could_not_prove(results, is_unproven):
+    assert leaves_author_unproven(f"i=1; mx; {results}", "bank.example") == is_unproven
+
+
+def test_a_selector_too_long_to_look_up_is_no_dns_failure(names):
+    signature = forged_signature(selector=".".join(["s" * 61] * 4))
+    assert names(signature + letter()) == {"DKIM_INVALID", *REJECTED}
 
 
 @pytest.mark.parametrize("fault", ["silent", "failing"])
@@ -146,15 +177,23 @@ def test_a_valid_arc_chain_softens_the_policy(names):
     [
         ("", signed(letter()), "a@bank.example", UNKNOWN),
         ("mx.bank.example", letter(), "a@bank.example", UNKNOWN),
-        ("in-addr.arpa", letter("a@plain.example"), "a@reverse.example", set()),
+        ("", letter(), "a@bounces.bank.example", UNKNOWN),
+        ("bounces.bank.example", letter(), "a@bounces.bank.example", REJECTED),
+        # The reverse zone is the client's own.
+        ("in-addr.arpa", letter("a@plain.example"), "a@reverse.example", {"SPF_FAIL"}),
         ("_domainkey.bank.example", signed(letter()), "a@bank.example", {"SPF_FAIL", *UNKNOWN}),
-        ("_dmarc.news.bank.example", letter("a@news.bank.example"), "a@plain.example", set()),
-        ("_dmarc.bank.example", signed(letter(), "news.bank.example"), "", {"DKIM_VALID"}),
+        ("_dmarc.news.bank.example", letter("a@news.bank.example"), "a@plain.example", REJECTED),
+        (
+            "_dmarc.bank.example",
+            signed(letter(), "news.bank.example"),
+            "",
+            {"DKIM_VALID", *UNKNOWN},
+        ),
         ("_dmarc.bank.example", signed(letter()), "", {"DKIM_VALID", "SENDER_VERIFIED"}),
-        ("other.example", sealed(letter()), "", {"DMARC_FAIL"}),
+        ("other.example", sealed(letter()), "", REJECTED),
         ("slow.example", forged_signature("slow.example") + letter(), "a@slow.example", REJECTED),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_dns_failure_withholds_only_what_it_could_change(
     new_filter, relay, fault, name, content, mail_from, expected

@@ -11,6 +11,7 @@ from tests.support.servers import DkimKey
 
 FRIEND, FRIEND_6 = "192.0.2.1", "2001:db8::1"
 STRANGER, SPAMMER, SPAMMER_6 = "198.51.100.1", "203.0.113.9", "2001:db8:bad::9"
+FORWARDER = "192.0.2.77"
 _RSA, _ED25519 = DkimKey(), nacl.signing.SigningKey.generate()
 
 
@@ -59,7 +60,8 @@ _POLICIES = {
 }
 _SIGNERS = (
     "bank.example", "news.bank.example", "strict.example", "news.strict.example", "plain.example",
-    "other.example", "co.uk", "one.github.io", "xn--bcher-kva.example",
+    "other.example", "co.uk", "one.github.io", "xn--bcher-kva.example", "partner.example",
+    "lists.example", "alumni.example",
 )  # fmt: skip
 RECORDS = [
     *((f"{s}._domainkey.bank.example", "TXT", key) for s, key in _KEYS.items() if s != "s"),
@@ -74,6 +76,8 @@ RECORDS = [
     ("mx.bank.example", "TXT", "v=spf1 a -all"),
     ("news.strict.example", "TXT", "v=spf1 include:bank.example -all"),
     ("other.example", "TXT", "v=spf1 +all"),
+    ("lists.example", "TXT", f"v=spf1 ip4:{FORWARDER} -all"),
+    ("alumni.example", "TXT", f"v=spf1 ip4:{FORWARDER} -all"),
     ("soft.example", "TXT", "v=spf1 ~all"),
     ("alias.example", "CNAME", "other.example"),
     ("reverse.example", "TXT", "v=spf1 ptr -all"),
@@ -118,8 +122,18 @@ def forged_signature(domain="bank.example", selector="s", names="from", value="A
     return f"DKIM-Signature: {tags}\r\n".encode()
 
 
-def sealed(content, domain="other.example"):
+def junk_seal(domain):
+    """A set of ARC fields that is complete, and signs nothing."""
+    tags = f"i=1; a=rsa-sha256; d={domain}; s=s; b=AAAA"
+    return (
+        f"ARC-Seal: {tags}; cv=none\r\nARC-Message-Signature: {tags}; h=from; bh=AAAA\r\n"
+        f"ARC-Authentication-Results: i=1; {domain}; dmarc=pass\r\n"
+    ).encode()
+
+
+def sealed(content, domain="other.example", results=""):
+    """`results` is what the sealer says that it found."""
     chain = "pass" if b"ARC-Seal" in content else "none"
-    content = f"Authentication-Results: {domain}; arc={chain}\r\n".encode() + content
+    content = f"Authentication-Results: {domain}; arc={chain}{results}\r\n".encode() + content
     name = domain.encode()
     return b"".join(dkim.arc_sign(content, b"s", name, _RSA._private, name)) + content
