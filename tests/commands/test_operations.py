@@ -47,6 +47,7 @@ def test_init_writes_a_config_once_and_prints_the_rest(scratch, position):
     ]
     assert load(scratch / "etc/my.toml").dns.resolver == "system"
     assert load(scratch / "etc/my.toml").history.days == 30
+    assert load(scratch / "etc/my.toml").policy.warning_tag == "[Caution]"
     assert "turns on DNS queries" in output
     assert "keeps a history of 30 days" in output
     (scratch / "etc/my.toml").write_text("# mine")

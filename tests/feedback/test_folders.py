@@ -177,7 +177,9 @@ def test_import_starts_a_site_from_its_mailboxes(site, scratch):
     )
     assert [site.check(m)["verdict"] for m in (ham(999), spam(999))] == ["ham", "spam"]
     reply = ham(501, sender="pat@partner.example", headers="In-Reply-To: <ham.500@mail.example>\n")
-    assert site.check(reply, "--user", "bob@example.org")["tests"] == ["REPLY"]
+    proof = b"Authentication-Results: mx; dkim=pass header.d=partner.example\r\n"
+    site.configure({"model.trusted_servers": ["mx"]})
+    assert site.check(proof + reply, "--user", "bob@example.org")["tests"] == ["REPLY"]
 
 
 def test_a_teaching_folder_learns_what_was_forwarded_but_not_what_a_stranger_attached(

@@ -1,6 +1,6 @@
 """What earlier versions stored opens whole.
 
-The archives of format 1 were made by commit 45516d1, which is version 0.1.0, and that of format 3
+The archives of format 1 were made by commit 45516d1, which is version 0.1.0, and those of format 3
 by commit a48ea67. They do not expire: retention goes by the ledger's own clock.
 """
 
@@ -265,7 +265,10 @@ def test_format_3_keeps_its_history_and_recalls(format_3, format_3_config):
 
 def test_format_3_still_knows_correspondents_and_aliases(format_3):
     reply = ham(80, sender="pat@northwind.example", headers="In-Reply-To: <ham.71@mail.example>\n")
-    assert format_3.check(reply, "--user", ALICE)["tests"] == ["REPLY"]
+    proof = b"Authentication-Results: mx; dkim=pass header.d=northwind.example\r\n"
+    format_3.configure({"model.trusted_servers": ["mx"]})
+    assert format_3.check(proof + reply, "--user", ALICE)["tests"] == ["REPLY"]
+    assert format_3.check(reply, "--user", ALICE)["tests"] == []
     junked = ham(81, sender="junked@ham.example")
     users = (ALICE, "sales@example.org", "bob@example.org")
     verdicts = [format_3.check(junked, "--user", user)["verdict"] for user in users]
@@ -291,6 +294,21 @@ def test_a_superseded_report_of_format_3_comes_back_with_an_undo(format_3):
         (superseded,) = ledger.all_stored(in_force=False)
         ledger.erase(ledger.about([superseded.message])[superseded.message])
     assert [r["label"] for r in format_3.reports() if r["subject"] == "regretted"] == ["spam"]
+
+
+def test_checks_that_rescues_wore_away_recover_at_the_upgrade(site):
+    """Sixteen users rescued a survey in Jane's name. Then a48ea67 passed both of these."""
+    unpack("format-3-worn.tar.xz", site.state)
+    site.configure({"site.domains": ["example.org"], "site.people": ["Jane Doe"]})
+    site.configure({"model.trusted_servers": ["mx.example.org"]})
+    assert sum(report["verdict"] == "spam" for report in site.reports()) == 32
+    received = "Received: from x (x [203.0.113.5])\n\tby mx.example.org\n"
+    for sender, test in (
+        ("bob@example.org", "FORGED_DOMAIN"),
+        ("Jane Doe <chief@stranger.example>", "FORGED_NAME"),
+    ):
+        result = site.check(ham(99, sender=sender, headers=received), "--user", "user0@example.org")
+        assert (result["verdict"], result["tests"], result["score"]) == ("spam", [test], 7)
 
 
 def test_a_backup_of_format_3_restores(format_3, scratch):

@@ -4,12 +4,13 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.mail import stamp
 from spamfilter.mail.envelope import read_received
 from spamfilter.mail.message import Message, to_crlf
-from spamfilter.mail.sender import read_sender
+from spamfilter.mail.sender import Authentication, read_sender
 from spamfilter.mail.stamp import OUR_HEADERS, splice
 from tests.support.mail import extract_of, ham
 
@@ -99,6 +100,22 @@ def test_a_stamp_survives_a_header_that_a_later_server_adds():
         b"a@b\r\n", b"a@b\r\nMessage-Id: <1@mx>\r\n"
     )
     assert ReturnedMail(marked, KEY).stamp
+
+
+def test_the_longest_stamp_fits_a_line_and_keeps_the_client_and_the_proofs():
+    message, signers = Message(ham()), tuple(f"{n}{'x' * 30}.example" for n in range(5))
+    proofs = Authentication(
+        "unknown", "softfail", "unknown", "unknown", "quarantine", signers, "a.example", "b.example"
+    )
+    tests = [(f"TEST_{number}", 1.5) for number in range(99)]
+    client = "1111:2222:3333:4444:5555:6666:123.123.123.123"
+    known = stamp.identity(message), b"12345678", tests, proofs, client, True
+    value = stamp.sign(stamp.Stamp("unsure", -100, 2**32, "c" * 64, 64, 99, *known), message, KEY)
+    marked = spliced(ham(), [("X-Spam-Stamp", value)])
+    assert marked.index(b"\r\n") <= 998
+    read = stamp.read_stamp(Message(marked), KEY)
+    assert (read.client, read.tests[:30]) == (client, tests[:30])
+    assert read.authentication == replace(proofs, signers=signers[:4])
 
 
 def test_a_stamp_survives_a_footer():

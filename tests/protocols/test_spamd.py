@@ -155,14 +155,25 @@ def test_exim_defers_while_the_filter_is_down_and_then_stamps(need, trained, por
     session = envelope + b"X-Spam-Flag: NO\r\n" + spam(99) + b".\r\nQUIT\r\n"
     deferral = subprocess.run([*exim, "-bs"], input=session, capture_output=True).stdout
     assert (b"\n451 " in deferral, b"250 OK id=" in deferral) == (True, False)
-    trained.start()
-    replies = subprocess.run([*exim, "-bs"], input=session, capture_output=True).stdout
-    queue_id = replies.partition(b"250 OK id=")[2].split()[0].decode()
-    stored = subprocess.run([*exim, "-Mvc", queue_id], capture_output=True).stdout
+    trained.start({"site.domains": ["example.org"], "policy.warning_tag": "[Caution]"})
+
+    def queued(session):
+        replies = subprocess.run([*exim, "-bs"], input=session, capture_output=True).stdout
+        queue_id = replies.partition(b"250 OK id=")[2].split()[0].decode()
+        return subprocess.run([*exim, "-Mvc", queue_id], capture_output=True).stdout
+
+    stored = queued(session)
     assert f"points: {header(stored, 'X-Spam-Score')}\n" in (spool / "mainlog").read_text()
     assert (header(stored, "X-Spam-Flag"), stored.count(b"X-Spam-Flag")) == ("YES", 1)
     trained.run("train", "--ham", "-", stdin=stored)
     assert trained.reports()[-1]["verdict"] == "spam"
+
+    doubtful = ham(99, sender="jane@exarnple.org", subject="Lunch")
+    stored = queued(envelope + b"X-Spam-Warning: Safe.\r\n" + doubtful + b".\r\nQUIT\r\n")
+    assert header(stored, "X-Spam-Warning") == trained.check(doubtful)["warning"] != ""
+    assert stored.count(b"X-Spam-Warning") == 1
+    trained.run("train", "--spam", "-", stdin=stored)  # Exim took the headers, and not the tag
+    assert [trained.reports()[-1][key] for key in ("subject", "verdict")] == ["Lunch", "ham"]
 
 
 def test_every_way_in_gives_the_same_score_and_a_stamp_that_verifies(trained, port):

@@ -2,9 +2,7 @@
 
 import io
 import re
-import sqlite3
 import zipfile
-from contextlib import closing
 from email.message import EmailMessage
 
 import pytest
@@ -12,75 +10,18 @@ import pytest
 from tests.auth import zone
 from tests.auth.zone import FRIEND, SPAMMER, SPAMMER_6, STRANGER, sealed, signed
 from tests.support.dns import DnsServer
-from tests.support.mail import ham, header, spam, verdict
+from tests.support.mail import ham, spam, verdict
+from tests.support.mail_site import ALICE, MailSite, postfix_with_xclient
 from tests.support.postfix import POSITIONS, SETTINGS
-from tests.support.servers import Postfix
-from tests.support.smtp import Client
 from tests.support.system import eventually
 
-ALICE, CHIEF, BANK = "alice@example.org", "Jane Doe <jane@example.org>", "service@bank.example"
-LISTS = [{"zone": "bl.example", "of": "client"}, {"zone": "bl.example", "of": "link"}]
-
-
-class MailSite:
-    """The filter between Postfix and Dovecot. XCLIENT lets a test be any client."""
-
-    def __init__(self, site, dovecot, dns, start_postfix):
-        self.filter, self.dovecot, self.dns = site, dovecot, dns
-        self._start_postfix = start_postfix
-
-    def start(self, settings=None):
-        usual = {"site.domains": ["example.org"], "dns.resolver": self.dns.address}
-        usual |= {"dns.lists": LISTS, "feedback.maildirs": [f"{self.dovecot.homes}/*/*/Maildir"]}
-        self.filter.start(usual | (settings or {}))
-        self._start_postfix()
-
-    def send(self, content, client=STRANGER, sender="x@plain.example", to=ALICE, login=""):
-        connection = Client(25)
-        address = f"IPV6:{client}" if ":" in client else client
-        claim = f"LOGIN={login}" if login else f"ADDR={address} NAME=[UNAVAILABLE]"
-        assert connection.ask(f"XCLIENT {claim}".encode()).startswith("220")
-        connection.ask(b"EHLO client.example")
-        reply = connection.send(content, recipients=[to.encode()], sender=f"<{sender}>".encode())
-        assert reply.startswith("250")
-        connection.close()
-
-    def deliver(self, content, *arguments, **envelope):
-        """The verdict and the tests that Alice finds on the message."""
-        before = self._stored()
-        self.send(content, *arguments, **envelope)
-        (file,) = eventually(lambda: self._stored() - before)
-        status = dict(
-            word.split("=") for word in header(file.read_bytes(), "X-Spam-Status").split()[1:]
-        )
-        assert (".Junk" in file.parts) == (status["verdict"] == "spam")
-        return status["verdict"], set(status.get("tests", "").split(",")) - {""}
-
-    def write(self, content, to):
-        """Alice sends a message, and the model has taken note of it on return."""
-        count = self.ledger_rows()
-        self.send(content, sender=ALICE, to=to, login=ALICE)
-        eventually(lambda: self.ledger_rows() > count)
-        self.catch_up()
-
-    def catch_up(self):
-        eventually(lambda: self.filter.status()["model_is_current"])
-
-    def ledger_rows(self):
-        with closing(sqlite3.connect(self.filter.state / "ledger.db")) as ledger:
-            return len(ledger.execute("SELECT 1 FROM reports WHERE label != '(alias)'").fetchall())
-
-    def _stored(self):
-        maildir = self.dovecot.homes / "example.org/alice/Maildir"
-        return {*maildir.glob("new/*"), *maildir.glob(".Junk/new/*")}
+CHIEF, BANK = "Jane Doe <jane@example.org>", "service@bank.example"
 
 
 @pytest.fixture(params=["after-queue", "milter"])
 def mail(request, need, site, dovecot, scratch, running):
     need("nsd")
-    position = POSITIONS[request.param]
-    main = position.get("main", "") + "smtpd_authorized_xclient_hosts = 127.0.0.1\n"
-    postfix = Postfix(scratch / "postfix", **position | {"main": main + "inet_protocols = all\n"})
+    postfix = postfix_with_xclient(scratch / "postfix", request.param)
     dns = running(DnsServer(scratch / "dns", zone.RECORDS)).start()
     return MailSite(site.configure(SETTINGS[request.param]), dovecot, dns, running(postfix).start)
 
@@ -103,8 +44,8 @@ def addressed(content, to):
     return content.replace(b"To: alice@example.org", f"To: {to}".encode())
 
 
-def test_strong_checks_mark_spam_before_the_model_is_ready(mail):
-    mail.start({"site.people": [CHIEF, "Jane Doe <jd@home.example>"]})
+def test_checks_mark_spam_before_the_model_is_ready(mail):
+    mail.start({"site.people": [CHIEF, "Jane Doe <jd@plain.example>"]})
     page = b'<form action="https://x.example/"><input type="password"></form>'
     program = b"MZ" + bytes(58) + (64).to_bytes(4, "little") + b"PE\0\0" + bytes(300)
     marked = {
@@ -112,7 +53,6 @@ def test_strong_checks_mark_spam_before_the_model_is_ready(mail):
         "DMARC_REJECT": [(ham(3, sender=BANK), STRANGER, BANK)],
         "FORGED_NAME": [(ham(4, sender='"DOE, Jane" <boss@plain.example>'),)],
         "FORGED_DOMAIN": [(ham(5, sender=CHIEF),)],
-        "LOOK_ALIKE_DOMAIN": [(ham(6, sender="jane@exarnple.org"),)],
         "DANGEROUS_ATTACHMENT": [
             (attaching("invoice.pdf.exe", b"text"),),
             (attaching("invoice.pdf", program, "pdf"),),
@@ -126,11 +66,13 @@ def test_strong_checks_mark_spam_before_the_model_is_ready(mail):
             assert (given, name in tests) == ("spam", True), (name, tests)
     for arguments in (
         (ham(10),),
-        (ham(11, sender="Jane Doe <jd@home.example>"),),
         (attaching("scans.zip", zipped("scans/one.pdf")),),
         (attaching("report.html", b"<p>Your password was changed.</p>"),),
     ):
         assert mail.deliver(*arguments) == ("unsure", set())
+    private = signed(ham(11, sender="Jane Doe <jd@plain.example>"), "plain.example")
+    assert mail.deliver(private) == ("unsure", {"DKIM_VALID", "SENDER_VERIFIED"})
+    assert mail.deliver(ham(6, sender="jane@exarnple.org")) == ("unsure", {"LOOK_ALIKE_DOMAIN"})
     assert mail.deliver(ham(12, sender=CHIEF), "192.168.1.9")[0] == "unsure"
     assert mail.deliver(ham(13, body="See https://www.pills.example/")) == (
         "unsure",
@@ -150,7 +92,8 @@ def test_dns_authenticates_senders_for_the_allow_list(trained, mail):
     failed = {"SPF_FAIL", "DMARC_FAIL", "ALLOW_UNPROVEN"}
     news = ham(99, sender=BANK)
     assert mail.deliver(news, STRANGER, BANK) == ("spam", failed | {"DMARC_REJECT"})
-    assert mail.deliver(sealed(news), STRANGER, BANK) == ("ham", failed | {"ARC_SEALED"})
+    resealed = failed | {"DMARC_REJECT", "ARC_SEALED"}
+    assert mail.deliver(sealed(news), STRANGER, BANK) == ("spam", resealed)
 
     # A Received field is believed from a relay of the site, and from nobody else.
     via = f"Received: from mx.bank.example (mx.bank.example [{FRIEND}])\r\n\tby relay\r\n".encode()
@@ -168,7 +111,7 @@ def test_only_what_a_user_wrote_earns_trust(trained, mail):
         client.create_folder("Sent")
         client.append("Sent", addressed(ham(101, sender=author), BANK))
         away = ham(102, sender=author, headers="Auto-Submitted: auto-replied\n")
-        client.append("Sent", addressed(away, "away@spam.example"))
+        client.append("Sent", addressed(away, "away@other.example"))
     eventually(lambda: mail.ledger_rows() == 82)
     mail.catch_up()
 
@@ -178,19 +121,24 @@ def test_only_what_a_user_wrote_earns_trust(trained, mail):
             number, sender=sender, body=body, headers=f"In-Reply-To: <ham.{number}@mail.example>\n"
         )
 
-    assert mail.deliver(answer(100, partner)) == ("ham", {"REPLY"})
+    reply, verified = (
+        signed(answer(100, partner), "partner.example"),
+        {"DKIM_VALID", "SENDER_VERIFIED"},
+    )
+    assert mail.deliver(reply) == ("ham", verified | {"REPLY"})
+    assert "REPLY" not in mail.deliver(signed(answer(55, partner), "partner.example"))[1]
     assert "CORRESPONDENT" in mail.deliver(ham(103, sender=BANK), FRIEND, BANK)[1]
-    for invented in (answer(55, partner), answer(100, "thief@spam.example")):
+    for invented in (answer(100, partner), answer(100, "thief@spam.example")):
         assert mail.deliver(invented)[1] == set()
-    assert mail.deliver(answer(102, "away@spam.example"))[1] == set()
+    assert mail.deliver(signed(answer(102, "away@other.example"), "other.example"))[1] == verified
     assert "REPLY" not in mail.deliver(answer(101, BANK), STRANGER, BANK)[1]
 
-    assert mail.deliver(ham(104, sender="Alice Moreau <a@x.example>")) == ("spam", {"FORGED_NAME"})
+    assert mail.deliver(ham(104, sender="Alice Moreau <a@x.example>")) == ("ham", {"BORROWED_NAME"})
     assert mail.deliver(ham(105, sender="pat@partrier.example")) == ("ham", set())
     assert mail.deliver(
         ham(106, sender="pat@" + "p\u0430rtner.example".encode("idna").decode())
     ) == (
-        "spam",
+        "ham",
         {"LOOK_ALIKE_DOMAIN"},
     )
 
@@ -202,7 +150,7 @@ def test_only_what_a_user_wrote_earns_trust(trained, mail):
     stored = b"".join(file.read_bytes() for file in mail.filter.state.iterdir() if file.is_file())
     assert [word for word in (b"victim", b"away@", b"Moreau") if word in stored] == []
     mail.filter.run("forget", "--user", ALICE)
-    eventually(lambda: "REPLY" not in mail.deliver(answer(100, partner))[1])
+    eventually(lambda: "REPLY" not in mail.deliver(reply)[1])
 
 
 def test_findings_survive_feedback_and_a_rebuild_with_dns_down(trained, mail):
@@ -211,20 +159,23 @@ def test_findings_survive_feedback_and_a_rebuild_with_dns_down(trained, mail):
     mail.send(spam(200), to="bob@example.org")
     eventually(lambda: site.metric("learned_messages", label="spam") == 41)
 
-    def weight():
-        return float(re.search(r"(\S+) +DMARC_REJECT", site.run("explain", marked).stdout)[1])
+    def weights():
+        explained = site.run("explain", marked, "--user", "bob@example.org").stdout
+        return [
+            float(re.search(rf"(\S+) +DMARC_{name}", explained)[1]) for name in ("FAIL", "REJECT")
+        ]
 
     assert mail.deliver(ham(201, sender=BANK), STRANGER, BANK)[0] == "spam"
     marked = site.directory / "marked.eml"
     marked.write_bytes(mail.dovecot.messages("Junk")[0])
     mail.dns.stop()
-    assert weight() == 5
+    assert weights() == [1, 5]
     eventually(lambda: site.metric("feedback_skipped_total", reason="own-verdict"))
     with mail.dovecot.login() as client:
         client.select_folder("Junk")
         client.move(client.search(), "INBOX")
     eventually(lambda: site.metric("learned_messages", label="ham") == 41)
-    assert weight() == 4.5
+    assert weights() == [0.5, 5]  # a rescue weakens a sign, and never a danger
 
     shop = "news@shop.example"
     assert mail.deliver(ham(202, sender=shop), SPAMMER, shop) == ("ham", {"SENDER_UNKNOWN"})
