@@ -17,6 +17,14 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} defers mail, since its next hop fails."
+      - alert: SpamfilterClamdDown
+        # On a quiet site failures are far apart, so the second part asks whether any scan worked.
+        expr: sum by (instance) (increase(spamfilter_virus_scans_total{outcome="failed"}[5m])) > 0 or (sum by (instance) (increase(spamfilter_virus_scans_total{outcome="failed"}[30m])) > 0 unless sum by (instance) (increase(spamfilter_virus_scans_total{outcome!="failed"}[30m])) > 0)
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} defers mail with attachments, since clamd does not answer."
       - alert: SpamfilterMailUnscanned
         expr: instance:spamfilter_unscanned_faults:rate5m > 0
         for: 10m

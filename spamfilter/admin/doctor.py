@@ -1,6 +1,8 @@
 """Checks a set-up without delivering mail. Each failure says what to do."""
 
 import asyncio
+import base64
+import gzip
 import os
 import socket
 import struct
@@ -13,6 +15,7 @@ from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.postfix import examine_postfix
 from spamfilter.admin.status import in_words, read_status
+from spamfilter.checks.clamd import Clamd
 from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
 from spamfilter.config.dns import Dns
@@ -26,6 +29,7 @@ from spamfilter.protocols.smtp.setup import ProxySetup
 _SECONDS = 5
 _WORST_BALANCE = 20
 _SOURCE_FAULTS_SHOWN = 5
+_PAST_MAX_RECURSION = 200  # archives in each other; clamd's default is 17
 _WITHOUT = {
     "8BITMIME": "the server before the filter will recode 8-bit mail, which breaks signatures",
     "XFORWARD": "its logs will show the filter as the client; set smtpd_authorized_xforward_hosts",
@@ -55,6 +59,8 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     except Problem as problem:
         yield failed("dovecot", str(problem))
     yield from examine_dns(config.dns)
+    if config.antivirus.clamd:
+        yield asyncio.run(_antivirus(parse_address(config.antivirus.clamd)))
     if is_usable:
         yield from _model(config)
     # Root can read what the daemon cannot, and a daemon that is not running has said nothing.
@@ -205,6 +211,22 @@ def _connect(address: Address) -> socket.socket:
     probe.settimeout(_SECONDS)
     probe.connect(address.path)
     return probe
+
+
+async def _antivirus(address: Address) -> Diagnosis:
+    """clamd cannot be asked for its settings, so it gets a message that is past one limit."""
+    archive = b"nothing but a test"
+    for _ in range(_PAST_MAX_RECURSION):
+        archive = gzip.compress(archive)
+    header = b"Content-Type: application/gzip\nContent-Transfer-Encoding: base64\n\n"
+    outcome, text = await Clamd(address).scan(header + base64.encodebytes(archive))
+    if outcome == "failed":
+        advice = "start clamd, or correct antivirus.clamd (mail with attachments is deferred)"
+        return failed("antivirus", f"no answer from {address} ({text}): {advice}")
+    if outcome == "clean":
+        advice = "set AlertExceedsMax yes in clamd.conf, with the limits in docs/antivirus.md"
+        return failed("antivirus", f"{address} calls files clean that it did not scan: {advice}")
+    return ok("antivirus", f"{address} answers, and says when a file is past its limits")
 
 
 def examine_dns(settings: Dns) -> Iterator[Diagnosis]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from spamfilter.admin.wording import short_time
 from spamfilter.checks import named_test
-from spamfilter.checks.base import Kind
+from spamfilter.checks.antivirus import VIRUS
+from spamfilter.checks.base import Kind, Test
 from spamfilter.checks.senders import (
     ALLOW_LIST,
     ALLOW_OVERRULED,
@@ -35,16 +36,36 @@ _HOW_TO_UNSETTLE = {
     "deny-list": "Only the postmaster can change that, by removing the entry from policy.deny.",
     "gtube": "That string is always spam, so the message must be sent without it.",
 }
+_RETRY = (
+    "The server that has it will try again. If this goes on, the postmaster should run "
+    "`spamfilter doctor`."
+)
+_IF_VIRUS = (
+    "Do not open its attachments, and tell the sender by another way. Neither moving it out of "
+    "Junk nor policy.allow lets such mail through. If the scanner is wrong, the postmaster can "
+    "have ClamAV ignore that signature."
+)
+_IF_PAYLOAD = (
+    "Open the file only if you expected it, since a sender whom you know may have been hijacked. "
+    "Neither moving it out of Junk nor policy.allow lets such mail through. Only the postmaster "
+    "can change that, by removing that kind of file from policy.dangerous_attachments."
+)
 
 
 def sentences(row: HistoryRow, ledger: Ledger | None) -> list[str]:
     """Without a ledger, a report that settled the verdict is not named."""
     if row.verdict == UNSCANNED:
         return [*_fate(row), f"It got no score, since {_WHY_UNSCANNED[row.reason]}."]
+    if _is_deferred_by_us(row):
+        return [*_fate(row), *(test.description for test in _known(row) if test.defers), _RETRY]
     warning = [f'The warning is: "{row.warning}"'] if row.warning else []
     verdict = [*_fate(row), *warning, _score(row), *_tests(row)]
+    if row.virus:
+        verdict.append(f'The virus scanner calls what it found "{row.virus}".')
     if row.override:
-        verdict.append(_report(row.override, ledger))
+        is_overruled = row.override.label == HAM and row.verdict == SPAM and _has_danger(row)
+        effect = "but that does not excuse this danger" if is_overruled else "which settles it"
+        verdict.append(_report(row.override, effect, ledger))
     return [*verdict, *_words_and_links(row), *_remedy(row)]
 
 
@@ -58,6 +79,20 @@ def reporter(report: StoredEntry) -> str:
     return report.user or _SPEAKING_FOR_ALL.get(report.source, "the postmaster")
 
 
+def _known(row: HistoryRow) -> list[Test]:
+    """Those of its tests that this version has."""
+    return list(filter(None, map(named_test, row.test_names)))
+
+
+def _has_danger(row: HistoryRow) -> bool:
+    return any(test.kind is Kind.DANGER for test in _known(row))
+
+
+def _is_deferred_by_us(row: HistoryRow) -> bool:
+    is_trial = bool(row.other_verdict)
+    return row.action == "deferred" and not is_trial and any(test.defers for test in _known(row))
+
+
 def _fate(row: HistoryRow) -> Iterator[str]:
     subject = f'The message "{row.subject}"' if row.subject else "The message with no subject"
     message = f"{subject} from {row.address or 'an unknown sender'}"
@@ -67,6 +102,9 @@ def _fate(row: HistoryRow) -> Iterator[str]:
         yield f"{message} would be {verdict} today."
         return
     arrived = f"{message} arrived on {short_time(row.time)}"
+    if _is_deferred_by_us(row):
+        yield f"{arrived} and was deferred, so this copy reached no mailbox."
+        return
     if row.action == "rejected":
         yield f"{arrived} and was rejected as spam, so it reached no mailbox."
     elif row.other_verdict:
@@ -92,7 +130,9 @@ def _tests(row: HistoryRow) -> Iterator[str]:
     for name, points, is_deciding in row.tests:
         test = named_test(name)
         sentence = test.description if test else f"It has the test {name}."
-        if is_deciding and test not in (REPORTED_HAM, REPORTED_SPAM):  # `_report` tells of those
+        if test == ALLOW_LIST and row.reason != ALLOW_LIST.reason and _has_danger(row):
+            yield f"{sentence} That does not excuse what the message carries."
+        elif is_deciding and test not in (REPORTED_HAM, REPORTED_SPAM):  # `_report` tells of those
             yield f"{sentence} That decided the verdict."
         elif points and sentence == row.warning:
             yield f"The reason for the warning counts {points:+.1f}."
@@ -100,19 +140,19 @@ def _tests(row: HistoryRow) -> Iterator[str]:
             yield f"{sentence} That counts {points:+.1f}."
         elif test in (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED):
             yield sentence
-    if any(test and test.kind is Kind.DANGER for test in map(named_test, row.test_names)):
+    if _has_danger(row):
         yield "With such a danger, nothing in the message's favour counts."
 
 
-def _report(override: Override, ledger: Ledger | None) -> str:
+def _report(override: Override, effect: str, ledger: Ledger | None) -> str:
     what = "an earlier message from this sender" if override.is_of_sender else "the same message"
     label = LABEL_WORDS[override.label]
     for report in reversed(ledger.about_range(*override.message_range) if ledger else []):
         is_that_label = report.label == override.label and not report.inferred
         if is_that_label and id_of(report.user) == override.user:
             when = short_time(report.time)
-            return f"On {when}, {reporter(report)} reported {what} as {label}, which settles it."
-    return f"Someone reported {what} as {label}, which settles it. That report is not at hand."
+            return f"On {when}, {reporter(report)} reported {what} as {label}, {effect}."
+    return f"Someone reported {what} as {label}, {effect}. That report is not at hand."
 
 
 def _words_and_links(row: HistoryRow) -> Iterator[str]:
@@ -133,7 +173,10 @@ def _words_and_links(row: HistoryRow) -> Iterator[str]:
 
 
 def _remedy(row: HistoryRow) -> Iterator[str]:
-    if row.reason in _HOW_TO_UNSETTLE:
+    payloads = [test for test in _known(row) if test.is_payload and row.verdict == SPAM]
+    if payloads:
+        yield _IF_VIRUS if VIRUS in payloads else _IF_PAYLOAD
+    elif row.reason in _HOW_TO_UNSETTLE:
         yield _HOW_TO_UNSETTLE[row.reason]
     elif (row.other_verdict or row.verdict) != SPAM:  # in a trial, the other filter filed it
         yield "If it is spam, move it into Junk, and the filter will learn to mark such mail."
@@ -147,7 +190,7 @@ def _remedy(row: HistoryRow) -> Iterator[str]:
         yield (
             f"If it is good mail, move it out of Junk, and the filter will let {covered} through."
         )
-    if row.verdict == SPAM and ALLOW_UNPROVEN.name in row.test_names:
+    if row.verdict == SPAM and ALLOW_UNPROVEN.name in row.test_names and not payloads:
         yield "The sender can also set up SPF or DKIM, so that the allow list counts."
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from spamfilter.checks import (
+    antivirus,
     attachments,
     authentication,
     bounces,
@@ -22,6 +23,7 @@ CHECKS = (
     impersonation.CHECK,
     bounces.CHECK,
     attachments.CHECK,
+    antivirus.CHECK,
 )
 TESTS = {test.name: test for check in CHECKS for test in check.tests}
 _GATHERED = {test for check in CHECKS if check.prepare and not check.find for test in check.tests}

@@ -42,6 +42,11 @@ class Test(NamedTuple):
     # A test with a reason settles the verdict alone, and its points are the whole score.
     reason: str = ""
     teaches: str = ""  # the label that it speaks for, if it does not depend on the text
+    # A danger in what the message carries. Trusted senders get hijacked, so no allow entry and no
+    # rescue excuses it.
+    is_payload: bool = False
+    defers: bool = False  # a server of ours failed, so the message should come again later
+    virus: str = ""  # the scanner's name for what it found in this message
 
 
 @dataclass(slots=True)
@@ -122,3 +127,4 @@ class Check(NamedTuple):
     find_for: Callable[[Evidence, Recipient], Iterable[Test]] | None = None
     # For a check that waits. Called once in each process; gives None if the check is turned off.
     prepare: Callable[[Servers], Ask | None] | None = None
+    asks_again: bool = False  # also for stamped mail, as its answer rests on the message alone

@@ -80,5 +80,6 @@ def _json_line(name: str, decision: Decision) -> str:
 
 def _line(name: str, decision: Decision) -> str:
     warned = "warning" if decision.warning else ""
-    notes = ", ".join(filter(None, (decision.reason, decision.missing, decision.category, warned)))
+    facts = (decision.reason, decision.missing, decision.category, decision.virus, warned)
+    notes = ", ".join(filter(None, facts))
     return f"{decision.verdict:6} {decision.shown_score:6.1f}  {name}  ({notes})\n"

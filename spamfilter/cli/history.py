@@ -71,7 +71,7 @@ def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
     plain = (
         *("verdict", "score", "reason", "subject", "message_id", "queue_id", "mail_from"),
         *("recipients", "client", "helo", "login", "size", "link_domains", "attachments"),
-        *("category", "warning", "other_verdict", "action", "replies"),
+        *("category", "warning", "virus", "other_verdict", "action", "replies"),
     )
     reports = [
         {"time": exact_time(r.time), "user": r.user, "label": r.label}
@@ -101,6 +101,7 @@ def _cells(entry: HistoryEntry) -> list[object]:
         ", ".join(["recalled"] * bool(entry.recall) + later),
     )
     verdict = row.verdict + ", warned" * bool(row.warning)
+    verdict += f", {brief(row.virus, _CELL_CHARACTERS)}" if row.virus else ""
     verdict += f" (other: {row.other_verdict})" if row.other_verdict else ""
     cut = [brief(text, _CELL_CHARACTERS) for text in texts]
     return [entry.id, short_time(row.time), verdict, f"{row.score:.1f}", *cut]

@@ -119,6 +119,8 @@ def _texts_to_parse(config: Config) -> Iterator[tuple[str, Callable[[str], objec
         yield f"{name}.listen", parse_address, text
     if config.metrics != OFF:
         yield "metrics", parse_address, config.metrics
+    if config.antivirus.clamd:
+        yield "antivirus.clamd", parse_address, config.antivirus.clamd
     yield "smtp.next_hop", parse_next_hop, config.smtp.next_hop
     for network in config.allowed_clients:
         yield "allowed_clients", ipaddress.ip_network, network

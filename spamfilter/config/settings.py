@@ -188,7 +188,9 @@ class Milter(Section, frozen=True):
     """The milter listener."""
 
     listen: Annotated[str, about('HOST:PORT, unix:PATH or "off".')] = OFF
-    scan_authenticated: Annotated[bool, about("Also scan mail of users who logged in.")] = False
+    scan_authenticated: Annotated[
+        bool, about("Also mark spam of users who logged in. A virus is marked in any case.")
+    ] = False
 
 
 class Spamd(Section, frozen=True):
@@ -224,8 +226,9 @@ class Policy(Section, frozen=True):
     allow: Annotated[
         Strings,
         about(
-            "Never spam: authenticated From addresses and domains, domains that signed the mail "
-            "with DKIM, and networks of clients. A domain covers its subdomains.",
+            "Never spam, but for a dangerous file or a virus: authenticated From addresses and "
+            "domains, domains that signed the mail with DKIM, and networks of clients. A domain "
+            "covers its subdomains.",
             ["billing@example.com", "example.org", "198.51.100.0/24"],
         ),
     ] = ()
@@ -239,6 +242,19 @@ class Policy(Section, frozen=True):
             "page with a password field."
         ),
     ] = tuple(_DANGEROUS.split())
+
+
+class Antivirus(Section, frozen=True):
+    """The virus scanner."""
+
+    clamd: Annotated[
+        str,
+        about(
+            "ClamAV's daemon, as unix:PATH or HOST:PORT. Mail with attachments is handed to it, "
+            "and is deferred while it is down.",
+            "unix:/run/clamav/clamd.ctl",
+        ),
+    ] = ""
 
 
 class ModelOptions(Section, frozen=True):
@@ -321,6 +337,7 @@ class Config(Section, frozen=True):
     milter: Milter = Milter()
     spamd: Spamd = Spamd()
     policy: Policy = Policy()
+    antivirus: Antivirus = Antivirus()
     model: ModelOptions = ModelOptions()
     limits: Limits = Limits()
     feedback: Feedback = Feedback()

@@ -62,6 +62,7 @@ class HistoryRow(Struct, array_like=True):
     action: str = ""  # a label of `metrics.MESSAGES`; empty for a message that is only looked at
     replies: Sequence[str] = ()  # of the next hop: one for all recipients, or one for each
     warning: str = ""
+    virus: str = ""  # the scanner's name for what it found
 
     def __post_init__(self) -> None:
         self.fingerprint = self.fingerprint.upgraded(self.message)

@@ -25,8 +25,15 @@ UNSCANNED = Counter(
 )
 WARNINGS = Counter("warnings_total", "Messages passed on with a warning.")
 LOGIN_SPAM = Counter("login_spam_total", "Messages from users who logged in that scored as spam.")
+VIRUS_SCANS = Counter(
+    "virus_scans_total",
+    "Messages for clamd, by its answer.",
+    outcome=("clean", "virus", "suspect", "incomplete", "failed"),
+)
 CATEGORISED = Counter("categorised_total", "Messages given a category.", category=())
-SCAN_SECONDS = Histogram("scan_seconds", "Time to score a message.", _SECONDS)
+SCAN_SECONDS = Histogram(
+    "scan_seconds", "Time to score a message, without DNS and clamd.", _SECONDS
+)
 RELAY_SECONDS = Histogram("relay_seconds", "Time for the next hop to take a message.", _SECONDS)
 SCORE = Histogram("score", "Scores in points.", (-10, -5, -2.5, 0, 2.5, 5, 7.5, 10, 15, 20))
 RELAY_ERRORS = Counter(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from spamfilter.checks.antivirus import virus_name
 from spamfilter.checks.base import CERTAIN_POINTS, Evidence, Kind, Recipient, Test
 from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
@@ -22,12 +23,14 @@ class Action(IntEnum):
     DELIVER = 0
     WARN = 1  # deliver it with a warning
     JUNK = 2  # deliver it marked as spam
-    REJECT = 3
+    DEFER = 3  # have it sent again later
+    REJECT = 4
 
 
 Actions = Collection[Action]  # those that a protocol can carry out
 ALL_ACTIONS = frozenset(Action)
-MARKING_ACTIONS = ALL_ACTIONS - {Action.REJECT}
+ALL_BUT_REJECT = ALL_ACTIONS - {Action.REJECT}
+ALL_BUT_DEFER = ALL_ACTIONS - {Action.DEFER}
 
 
 class Decision(NamedTuple):
@@ -57,6 +60,20 @@ class Decision(NamedTuple):
     def test_names(self) -> list[str]:
         return [test.name for test in self.tests]
 
+    @property
+    def virus(self) -> str:
+        return virus_name(self.tests)
+
+    def calls_for(self, action: Action) -> bool:
+        """Whether the action may stand in for a harsher one.
+
+        Good mail that cannot be deferred must not be junked, and spam that cannot be rejected
+        must not be deferred for ever.
+        """
+        if action is Action.DEFER:
+            return any(test.defers for test in self.tests)
+        return action is not Action.JUNK or self.verdict == SPAM
+
     def as_object(self) -> dict[str, Any]:
         """For the commands' JSON."""
         return {
@@ -66,33 +83,45 @@ class Decision(NamedTuple):
             "missing": self.missing,
             "tests": self.test_names,
             "warning": self.warning,
+            "virus": self.virus,
         }
 
 
 def decide(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
     """`tests` are all that were found for the recipient."""
     policy = mail.config.policy
-    if settling := next((test for test in tests if test.reason), None):
+    if settling := _settling(tests):
         decision = Decision(SPAM if settling.points > 0 else HAM, settling.points, settling.reason)
         may_reject = True
     else:
         decision = _by_score(mail, tests)
         may_reject = decision.reason == "model" and not ham_missing_to_reject(mail.model)
     action = Action.JUNK if decision.verdict == SPAM else Action.DELIVER
-    doubts = [test for test in tests if test.kind is Kind.DOUBT]
-    if doubts and action is Action.DELIVER and not settling:
+    doubts = [test for test in tests if test.kind is Kind.DOUBT and (test.defers or not settling)]
+    if doubts and action is Action.DELIVER:
         warning = max(doubts, key=lambda test: test.points).description
         action, decision = Action.WARN, decision._replace(warning=warning)
+    if any(test.defers for test in tests):
+        action = Action.DEFER
     if may_reject and policy.reject_score is not None and decision.score >= policy.reject_score:
         action = Action.REJECT
     return decision._replace(action=action, tests=tests, threshold=policy.spam_score)
+
+
+def _settling(tests: tuple[Test, ...]) -> Test | None:
+    """The test that settles the verdict alone. None lets a payload in."""
+    has_payload = any(test.is_payload for test in tests)
+    return next((t for t in tests if t.reason and (t.points > 0 or not has_payload)), None)
 
 
 def carried_out(mail: Evidence, decision: Decision, actions: Actions) -> Decision:
     """With the nearest milder action that is possible, and with all that marks the message."""
     policy, category = mail.config.policy, ""
     possible = [Action.DELIVER] if policy.shadow else actions
-    action = max(each for each in possible if each <= decision.action)
+    milder = (each for each in possible if each < decision.action and decision.calls_for(each))
+    action = decision.action if decision.action in possible else max(milder)
+    if action is Action.DEFER:  # nobody gets this copy, so nothing marks it
+        return decision._replace(action=action, warning="")
     if mail.model.spec.categories and decision.verdict != SPAM:
         category = mail.model.classifier.categories.confident_choice(mail.example.features)
     tag = {Action.DELIVER: "", Action.WARN: policy.warning_tag}.get(action, policy.subject_tag)
@@ -112,6 +141,8 @@ def without_excused(
         test
         for test in tests
         if test.kind is Kind.SIGN
+        or test.is_payload
+        or test.defers
         or not (is_same_message or is_excused(recipient.users, mail.sender, test.name))
     )
 

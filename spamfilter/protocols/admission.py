@@ -12,6 +12,7 @@ from spamfilter.config.addresses import is_in
 from spamfilter.config.settings import Limits
 from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
+from spamfilter.policy.decision import Action
 from spamfilter.shared_memory import HeldCell
 
 # The SMTP reply for each refusal, for the protocols that pass one on.
@@ -27,7 +28,11 @@ SMTP_REPLIES = {
     "ledger-unavailable": "451 4.3.0 The report cannot be stored now, try again later",
     "internal-error": "451 4.3.0 Error in the mail filter, try again later",
 }
-REJECTION = "550 5.7.1 Message rejected as spam"
+# For the actions that keep a scanned message out: a label of `metrics.MESSAGES`, and the reply.
+TURNED_AWAY = {
+    Action.DEFER: ("deferred", "451 4.7.1 The message cannot be checked now, try again later"),
+    Action.REJECT: ("rejected", "550 5.7.1 Message rejected as spam"),
+}
 
 # Below what a dial-up modem manages. Postfix's smtpd_min_data_rate works in the same way.
 MIN_BYTES_PER_SECOND = 1024

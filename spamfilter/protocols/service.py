@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from spamfilter.checks.antivirus import is_virus
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.feedback.background_writer import BackgroundWriter
@@ -12,7 +13,7 @@ from spamfilter.history.queue import HistoryQueue
 from spamfilter.logs import log, where
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import Actions
+from spamfilter.policy.decision import Action, Actions
 from spamfilter.protocols.admission import Connections, Refusal
 from spamfilter.scan.lessons import learns_from_scans, lesson
 from spamfilter.scan.recording import draft_row, record, record_login
@@ -38,7 +39,10 @@ class Service:
     async def scan(
         self, envelope: Envelope, message: Message, actions: Actions, is_exempt: bool = False
     ) -> Scan:
-        """`is_exempt` passes the mail of a user who logged in. May raise a `Refusal`."""
+        """May raise a `Refusal`.
+
+        `is_exempt` passes the mail of a user who logged in, unless the virus scanner objects.
+        """
         # Many scans may be ready at once, and no timer runs between them. A worker that is
         # working through them is not stuck.
         self._heartbeat()
@@ -52,8 +56,10 @@ class Service:
             # The spam inside a report must not get the report rejected.
             if is_report and len(envelope.recipients) == 1:
                 return self.scanner.skip(envelope, message, "authenticated")
-        if is_exempt and not learns_from_scans(self.config):
-            return self.scanner.skip(envelope, message, "authenticated")
+        if is_exempt:
+            if not (learns_from_scans(self.config) or self.config.antivirus.clamd):
+                return self.scanner.skip(envelope, message, "authenticated")
+            actions = set(actions) - {Action.REJECT}
         # Exempt mail is still scored: whom a login writes to counts only while it sends no spam.
         scan = await self.scanner.scan(envelope, message, actions)
         if scan.is_scanned and learns_from_scans(self.config):
@@ -61,7 +67,8 @@ class Service:
                 if taught := lesson(scan, scan.model.key):
                     self._writer.add(taught)
         record_login(scan)
-        if is_exempt:
+        is_stopped = scan.decision.action is Action.DEFER or any(map(is_virus, scan.decision.tests))
+        if is_exempt and not is_stopped:
             return self.scanner.skip(envelope, message, "authenticated")
         return scan
 

@@ -4,10 +4,11 @@ import time
 
 from msgspec.structs import replace
 
+from spamfilter.checks.senders import ALLOW_LIST
 from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
 from spamfilter.config import Config
 from spamfilter.mail.extract import Extract
-from spamfilter.policy.decision import weight_of
+from spamfilter.policy.decision import Action, weight_of
 from spamfilter.reputation.aliases import recipient_ids
 from spamfilter.reputation.correspondents import SentMail, sent_mail
 from spamfilter.scan.stages import Scan
@@ -22,9 +23,11 @@ def learns_from_scans(config: Config) -> bool:
 
 def lesson(scan: Scan, key: bytes) -> Report | SentMail | None:
     envelope, now = scan.envelope, time.time()
+    if scan.decision.action is Action.DEFER:
+        return None
     if envelope.login:
         sent = sent_mail(scan.identity, scan.extract, envelope.login, key, envelope.recipients)
-        return sent and replace(sent, source=CHECK, time=now, verdict=scan.decision.verdict)
+        return sent and replace(sent, source=CHECK, time=now, verdict=scan.login_verdict)
     if not (label := _inferred_label(scan)):
         return None
     report = Report(
@@ -47,7 +50,7 @@ def _inferred_label(scan: Scan) -> str | None:
     Forgeries and dangerous attachments give no label: their text is often copied from good mail.
     """
     decision = scan.decision
-    if decision.verdict == HAM and decision.reason != "model":
+    if ALLOW_LIST in decision.tests or (decision.verdict == HAM and decision.reason != "model"):
         return None
     if any(test.teaches == HAM for test in decision.tests):
         return None if decision.verdict == SPAM or decision.warning else HAM

@@ -36,6 +36,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
         "category": decision.category,
         "missing": decision.missing,
         "tests": decision.test_names,
+        "virus": decision.virus,
         "warned": bool(decision.warning),
         "other_verdict": _other_verdict(scan),
     }
@@ -58,7 +59,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
 
 def record_login(scan: Scan) -> None:
     """Spam from a user who logged in usually means that their password was stolen."""
-    if scan.envelope.login and scan.decision.verdict == SPAM:
+    if scan.envelope.login and scan.login_verdict == SPAM:
         metrics.LOGIN_SPAM.add()
         log.warning("spam from a login", login=scan.envelope.login, client=scan.envelope.client)
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from spamfilter.checks import CHECKS, gathered_earlier
+from spamfilter.checks.antivirus import is_virus
 from spamfilter.checks.base import Ask, Evidence, Recipient, Servers, Test
 from spamfilter.classifier.features import Example, prepare
 from spamfilter.classifier.reports import EVERYONE, SPAM
@@ -29,7 +30,7 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, MessageReader, extract
 from spamfilter.mail.message import Message
 from spamfilter.policy import decision as policy
-from spamfilter.policy.decision import ALL_ACTIONS, UNSCANNED, Actions, Decision
+from spamfilter.policy.decision import ALL_ACTIONS, ALL_BUT_DEFER, UNSCANNED, Actions, Decision
 from spamfilter.reputation.aliases import id_of
 
 _LOOP_SECONDS = 60  # less than any server waits before a retry, so a deferral ends the count
@@ -51,11 +52,19 @@ class Scan(Evidence):
     identity: bytes = b""
     stamp: str = ""  # the value of X-Spam-Stamp
     passes: int = 1  # through this filter in quick succession
-    seconds: float = 0.0  # that the scan took
+    seconds: float = 0.0  # that the scan took, without the wait for servers
 
     @property
     def is_scanned(self) -> bool:
         return self.decision.verdict != UNSCANNED
+
+    @property
+    def login_verdict(self) -> str:
+        """What the message says of the login that sent it. Honest users mail scripts too."""
+        if not self.is_scanned:
+            return UNSCANNED
+        tests = tuple(test for test in self.decision.tests if is_virus(test) or not test.is_payload)
+        return policy.decide(self, tests).verdict
 
     @property
     def headers(self) -> list[tuple[str, str]]:
@@ -100,7 +109,9 @@ class Scanner:
         self.config = config
         self._file = model_file
         servers = Servers(config)
-        self._asks = list(filter(None, (each.prepare and each.prepare(servers) for each in CHECKS)))
+        prepared = [(each, each.prepare(servers)) for each in CHECKS if each.prepare]
+        self._asks = [ask for _, ask in prepared if ask]
+        self._asks_again = [ask for each, ask in prepared if ask and each.asks_again]
 
     @property
     def model_file(self) -> ModelFile:
@@ -118,12 +129,14 @@ class Scanner:
             started, file = time.perf_counter(), self.model_file
             scan = self._new_scan(envelope, message)
             await _read(scan, file.model)
+            gathering = time.perf_counter()
             await self.gather(scan)
+            waited = time.perf_counter() - gathering
             score(scan)
             check(scan)
             decide(scan, actions)
             _act(scan, file.stamp_key)
-            scan.seconds = time.perf_counter() - started
+            scan.seconds = time.perf_counter() - started - waited
             return scan
         except StateProblem:
             return self.skip(envelope, message, "no-model")
@@ -154,12 +167,17 @@ class Scanner:
         for scan, (earlier, _) in zip(scans, unstamped, strict=True):
             if earlier:
                 scan.authentication = earlier.authentication
-                scan.gathered = gathered_earlier(earlier.tests)
+                tests = list(gathered_earlier(earlier.tests))
+                for ask in self._asks_again:  # a stamp does not have the name of a virus
+                    tests += await _guarded(ask, scan)
+                scan.gathered = tuple({test.name: test for test in tests}.values())
             else:
                 await self.gather(scan)
-        for stage in (score, check, decide):
+        for stage in (score, check):
             for scan in scans:
                 stage(scan)
+        for scan in scans:
+            decide(scan, ALL_BUT_DEFER)  # nobody would send a file again
         return scans
 
     async def gather(self, scan: Scan) -> None:

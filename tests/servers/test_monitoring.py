@@ -91,6 +91,18 @@ def test_each_alert_fires_and_rests(need, scratch):
             "3x1500",
             once_in_ten_minutes,
         ),
+        "SpamfilterClamdDown": (
+            {'spamfilter_virus_scans_total{outcome="clean"}': "0+9x1500"},
+            'spamfilter_virus_scans_total{outcome="failed"}',
+            once_in_ten_minutes,
+            "0+1x1500",
+        ),
+        "SpamfilterClamdDown on a quiet site": (
+            {'spamfilter_virus_scans_total{outcome="clean"}': "7x1500"},
+            'spamfilter_virus_scans_total{outcome="failed"}',
+            "3x1500",
+            once_in_ten_minutes,
+        ),
         "SpamfilterMailUnscanned": (
             {'spamfilter_unscanned_total{reason="authenticated"}': "0+9x1500"},
             'spamfilter_unscanned_total{reason="no-model"}',

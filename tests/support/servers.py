@@ -292,3 +292,33 @@ class Haraka(Server):
         shutil.copy("/opt/haraka/node_modules/Haraka/config/connection.ini", directory / "config")
         self.options = {"env": os.environ | {"HARAKA": str(directory)}}
         self.command = ("haraka", "-c", directory)
+
+
+class Clamd(Server):
+    """With the shipped settings, and one signature of our own, for a harmless text."""
+
+    port = 3310
+    stop_signal = signal.SIGKILL  # it takes seconds over SIGTERM
+    VIRUS = b"a harmless stand-in for a virus, made up for these tests"
+    NAME = "Test.Yes.StandIn.UNOFFICIAL"  # mail rules look for "yes" in X-Spam-Status
+
+    def __init__(self, directory, **changes):
+        super().__init__(directory)
+        signature = f"{self.NAME.removesuffix('.UNOFFICIAL')}:0:*:{self.VIRUS.hex()}\n"
+        (open_directory(directory / "signatures") / "test.ndb").write_text(signature)
+        self.addresses = (f"unix:{directory}/socket", f"127.0.0.1:{self.port}")
+        shipped = (line for line in snippet("clamav/clamd.conf").splitlines() if line[0] != "#")
+        settings = dict(map(str.split, shipped)) | {
+            "Foreground": "yes",
+            "DatabaseDirectory": directory / "signatures",
+            "TemporaryDirectory": directory,
+            "LocalSocket": directory / "socket",
+            "TCPAddr": "127.0.0.1",
+            "TCPSocket": self.port,
+        }
+        lines = (f"{name} {value}\n" for name, value in (settings | changes).items())
+        (directory / "clamd.conf").write_text("".join(lines))
+        self.command = ("clamd", "-c", directory / "clamd.conf")
+
+    def _is_up(self):
+        return super()._is_up() and (self.directory / "socket").exists()

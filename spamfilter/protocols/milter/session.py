@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mail.stamp import removed_headers
-from spamfilter.policy.decision import ALL_ACTIONS, Action
+from spamfilter.policy.decision import ALL_ACTIONS
 from spamfilter.policy.trial import is_trial
 from spamfilter.protocols.admission import (
-    REJECTION,
     SMTP_REPLIES,
+    TURNED_AWAY,
     ClientConnection,
     Refusal,
     serve_stream,
@@ -171,11 +171,10 @@ class Session:
             scan = await service.scan(envelope, message, ALL_ACTIONS, is_exempt)
         except Refusal as refusal:
             return self._refuse(refusal)
-        is_rejected = scan.decision.action is Action.REJECT
-        fate = "rejected" if is_rejected else "accepted"
+        fate, reply = TURNED_AWAY.get(scan.decision.action, ("accepted", ""))
         service.record(scan, "milter", fate, self._client.peer)
-        if is_rejected:
-            return [codec.smtp_reply(REJECTION)]
+        if reply:
+            return [codec.smtp_reply(reply)]
         return [*self._changes(scan), codec.CONTINUE]
 
     def _changes(self, scan: Scan) -> list[Packet]:

@@ -15,10 +15,10 @@ from aiosmtpd.smtp import SMTP
 from spamfilter import metrics
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import ALL_ACTIONS, MARKING_ACTIONS, Action
+from spamfilter.policy.decision import ALL_ACTIONS, ALL_BUT_REJECT
 from spamfilter.protocols.admission import (
-    REJECTION,
     SMTP_REPLIES,
+    TURNED_AWAY,
     ClientConnection,
     Refusal,
     as_refusal,
@@ -247,7 +247,7 @@ class Session(_Connection):
         self._hop = proxy.new_hop()
         # After the queue, a rejection would mail a bounce to a forged sender.
         is_before_queue = service.config.smtp.position == "before-queue"
-        self._actions = ALL_ACTIONS if is_before_queue else MARKING_ACTIONS
+        self._actions = ALL_ACTIONS if is_before_queue else ALL_BUT_REJECT
         self._greeting = ""  # the verb that the client used
         self._is_secure = False
         self._promised: list[str] = []  # of the next hop's extensions
@@ -406,12 +406,13 @@ class Session(_Connection):
         if scan.passes > MOST_PASSES:
             self.refuse(Refusal("mail-loop", "the next hop sends mail back to the filter"))
             return [LOOP]
-        if is_rejected := scan.decision.action is Action.REJECT:
-            replies: Sequence[Reply] = [Reply.of(REJECTION)]
+        fate, own_reply = TURNED_AWAY.get(scan.decision.action, ("", ""))
+        if own_reply:
+            replies: Sequence[Reply] = [Reply.of(own_reply)]
         else:
             replies = [self._failure] if self._failure else await self._relay(scan)
         summary = _for_all(replies)
-        fate = "rejected" if is_rejected else _FATES[summary.code // 100]
+        fate = fate or _FATES[summary.code // 100]
         lines = [_in_one_line(reply) for reply in replies]
         self.service.record(
             scan, "smtp", fate, self.client.peer, lines, reply=_in_one_line(summary)

@@ -23,6 +23,7 @@ _EXIT_CODES = {
 }
 
 PONG = b"SPAMD/1.5 0 PONG\r\n"
+DEFERRAL = b"SPAMD/1.0 %d The message cannot be checked now\r\n" % os.EX_TEMPFAIL
 
 
 class Request(NamedTuple):

@@ -12,7 +12,7 @@ from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mailboxes import ENVELOPE_LINE_BYTES, split_envelope_line
-from spamfilter.policy.decision import MARKING_ACTIONS, Action
+from spamfilter.policy.decision import ALL_BUT_REJECT, Action
 from spamfilter.protocols.admission import ClientConnection, Refusal, serve_stream
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.spamd import codec
@@ -44,9 +44,11 @@ async def serve(
             ]
         else:
             envelope = Envelope(recipients=(request.headers.get("user", ""),))
-            scan = await service.scan(envelope, message, MARKING_ACTIONS)
-            service.record(scan, "spamd", "accepted", client.peer, verb=request.verb)
-            reply = _reply(request, scan, upload)
+            scan = await service.scan(envelope, message, ALL_BUT_REJECT)
+            is_deferred = scan.decision.action is Action.DEFER
+            fate = "deferred" if is_deferred else "accepted"
+            service.record(scan, "spamd", fate, client.peer, verb=request.verb)
+            reply = [codec.DEFERRAL] if is_deferred else _reply(request, scan, upload)
         await _send(writer, client, reply)
 
     await serve_stream(service.connections, "spamd", reader, writer, converse, codec.error_response)
