@@ -11,6 +11,7 @@ from spamfilter.checks import (
     dns_lists,
     impersonation,
     senders,
+    signs,
 )
 from spamfilter.checks.base import Test
 

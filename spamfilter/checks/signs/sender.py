@@ -1,0 +1,225 @@
+"""Signs in who a message says it is from. Each function gives the strongest sign of one cause."""
+
+import re
+
+from spamfilter.checks.base import Test
+from spamfilter.checks.signs.lists import CHEAP_ENDINGS, MAILING_SERVICES, TENANT_DOMAINS, label_of
+from spamfilter.checks.signs.names import brand_in, has_word_of, is_latin
+from spamfilter.checks.signs.view import READ_CHARACTERS, View
+from spamfilter.mail.authors import without_prose
+from spamfilter.mail.domains import is_within
+from spamfilter.mail.links import web_hosts
+from spamfilter.mail.sender import UNCHECKED, addresses_in, leaves_author_unproven
+from spamfilter.reputation.free_mail import is_free_mail
+
+TENANT_DOMAIN = Test(
+    "TENANT_DOMAIN", "The sender's domain is one that a cloud gives to every new account.", 3.0
+)
+RANDOM_DOMAIN = Test("RANDOM_DOMAIN", "The sender's domain is made of random letters.", 2.5)
+CHEAP_DOMAIN = Test(
+    "CHEAP_DOMAIN", "The sender's domain has an ending that is cheap, and common in spam.", 3.0
+)
+RANDOM_ADDRESS = Test("RANDOM_ADDRESS", "A part of the sender's address is random letters.", 1.0)
+BRAND_NAME = Test(
+    "BRAND_NAME", "It has a well-known brand's name, but not that brand's domain or links.", 4.0
+)
+HOST_AS_NAME = Test("HOST_AS_NAME", "The sender's name holds the recipient's own domain.", 3.0)
+ODD_DOMAIN = Test("ODD_DOMAIN", "Neither the sender's name nor the text explains its domain.", 2.0)
+LONE_DOMAIN = Test(
+    "LONE_DOMAIN", "All links and pictures are on the sender's domain, which is unexplained.", 1.5
+)
+BAD_FROM = Test("BAD_FROM", "From is not one well-formed address.", 3.0)
+PADDED_FROM = Test("PADDED_FROM", "From is padded, which pushes its domain out of sight.", 3.0)
+ODD_NAME = Test("ODD_NAME", "The sender's name has its words joined, or its letters spaced.", 1.0)
+FREE_REPLY_TO = Test("FREE_REPLY_TO", "Replies go to another address, at a free mail host.", 3.5)
+FREE_CONTACT = Test(
+    "FREE_CONTACT", "It comes from one free mail address, and its text gives another.", 1.0
+)
+UNPROVEN = Test("UNPROVEN", "The sender was checked, and nothing confirms its domain.", 2.0)
+
+# Each letter, and those that seldom follow it in any language that is written in Latin letters.
+_RARELY_AFTER = {
+    "b": "fgkpqvwxz", "c": "bfgjvwx", "d": "kqx", "f": "bdghkmnpqvwxz", "g": "cfjkpqvxz",
+    "h": "bcdfgjkpqvxz", "i": "wy", "j": "bcdfghlmpqrtvwxyz", "k": "bcdfgjpqxz", "l": "qx",
+    "m": "gjkqvxz", "n": "x", "p": "bgjkqvwxz", "q": "bcdefghjklmnopqrstvwxyz", "r": "qx",
+    "s": "x", "t": "qx", "u": "qu", "v": "bcdfghjkmpqtwxz", "w": "bcfgjkmpqvxz",
+    "x": "bdfgjklmnqrsvwz", "y": "jqxy", "z": "fgjpqrvx",
+}  # fmt: skip
+_RARE_PAIR = re.compile("|".join(f"{first}(?=[{then}])" for first, then in _RARELY_AFTER.items()))
+_LETTERS = re.compile(r"[a-z]{7,}")  # a shorter run may well be a firm's initials
+_CONSONANTS = re.compile(r"[^aeiouy]{5}")
+_SOUNDS = re.compile(r"s[cz]h|[cgkpstz]h|[crs]z|ck|ng")  # several letters for one consonant
+_INSTITUTION = re.compile(r"\.(?:gov|edu|mil|int|(?:gov|gouv|gob|go|gv|edu|ac|mil|nhs)\.[a-z]{2})$")
+_DEAR_LABEL = 4  # letters; a domain as short as this costs too much to throw away
+_GOOD_ADDRESS = re.compile(r"[^@<>]+@[\w-]+(?:\.[\w-]+)+")
+_PADDING = re.compile(r"\S(?: {10}|[\xa0\u2000-\u200a\u2800\u3000\u3164_]{5})")
+_LONG_LOCAL_PART = 45
+_RESULTS_FIELDS = 4  # a server may write one each for SPF, DKIM, DMARC and ARC
+_JOINED_OR_SPACED = re.compile(r"[A-Za-z]_+[A-Z]|^(?:[A-Za-z][ .]){4}[A-Za-z]\b")
+
+
+def disposable_domain(view: View) -> Test | None:
+    if view.domain in TENANT_DOMAINS:
+        return None if view.is_explained else TENANT_DOMAIN
+    if view.is_free_mail or view.domain in MAILING_SERVICES:
+        return None
+    if _is_random(label_of(view.domain)) and not view.is_explained:
+        return RANDOM_DOMAIN
+    return CHEAP_DOMAIN if view.domain in CHEAP_ENDINGS and not view.is_named else None
+
+
+def random_address(view: View) -> Test | None:
+    parts = (view.local_part, *view.domain.removesuffix(view.registered).split("."))
+    is_random = any(part.isalpha() and _is_random(part) for part in parts)
+    return RANDOM_ADDRESS if is_random and not has_word_of(view.address, view.name_words) else None
+
+
+def _is_random(label: str) -> bool:
+    """Two words that meet give one rare pair of letters, so one is not enough."""
+    for run in () if label.startswith("xn--") else _LETTERS.findall(label):
+        if rare := len(_RARE_PAIR.findall(run)):
+            is_unspeakable = bool(_CONSONANTS.search(_SOUNDS.sub("s", run)))
+            if rare + (is_unspeakable and rare > 1) >= 2 + len(run) // 10:
+                return True
+    return False
+
+
+def unfitting_name(view: View) -> Test | None:
+    if view.is_reply or not view.domain or view.is_bounce:
+        return None
+    if _borrows_brand(view):
+        return BRAND_NAME
+    if _names_recipient(view):
+        return HOST_AS_NAME
+    return ODD_DOMAIN if _has_odd_domain(view) else None
+
+
+def lone_domain(view: View) -> Test | None:
+    """The domain was bought for this one campaign."""
+    if not (view.name and view.extract.markup and view.link_hosts):
+        return None
+    if len(label_of(view.domain)) <= _DEAR_LABEL and view.domain not in CHEAP_ENDINGS:
+        return None
+    is_lone = (
+        all(map(view.is_senders, view.link_hosts))
+        and _has_odd_domain(view)
+        and all(map(view.is_senders, web_hosts(view.remote_images)))
+    )
+    return LONE_DOMAIN if is_lone else None
+
+
+def _has_odd_domain(view: View) -> bool:
+    if view.is_reply or view.is_free_mail or not view.is_bulk or view.is_bounce:
+        return False
+    domain = view.domain
+    if domain in MAILING_SERVICES or domain in TENANT_DOMAINS or _INSTITUTION.search(domain):
+        return False
+    # A name in another script cannot explain a domain in Latin letters.
+    if not all(map(is_latin, view.name_words or view.subject_words)):
+        return False
+    is_on_behalf = not view.is_senders(view.reply_to.rpartition("@")[2]) and has_word_of(
+        view.reply_to, view.name_words
+    )
+    return not (is_on_behalf or _is_personal(view) or view.is_explained)
+
+
+def _is_personal(view: View) -> bool:
+    """A person at work has their name in their address, and no reason to name their employer."""
+    is_campaign = "list-unsubscribe" in view.fields and not view.list_address
+    return not (view.remote_images or is_campaign) and has_word_of(view.local_part, view.name_words)
+
+
+def _borrows_brand(view: View) -> bool:
+    if not (brand := brand_in(view.name_words, view.is_bulk and not view.is_free_mail)):
+        return False
+    if view.is_free_mail:
+        # A free mail host writes from its own domain too, but has no need to put its name in front.
+        if brand.owns(view.domain) and not has_word_of(view.local_part, view.name_words):
+            return False
+    elif brand.owns(view.domain) or label_of(view.domain) in view.name_words or view.is_mentioned:
+        return False  # a bank that issues a shop's card says who it is
+    own = sum(brand.owns(host) for host, _, _ in view.web_links)
+    return 4 * own <= 3 * len(view.web_links)
+
+
+def _names_recipient(view: View) -> bool:
+    """Services write "jane@example.org via Drive" for a colleague, and a site links to itself."""
+    name = view.name.lower()
+    if "." not in name or "via" in view.name_words or not view.link_hosts or view.is_named:
+        return False
+    return any(
+        domain in name and not view.is_senders(domain) and not _links_to(view, domain)
+        for domain in view.recipient_domains
+    )
+
+
+def _links_to(view: View, domain: str) -> bool:
+    return any(is_within(host, domain) for host in view.link_hosts)
+
+
+def misshapen_from(view: View) -> Test | None:
+    if (field := view.fields.get("from")) is None:
+        return None
+    bare = without_prose(field)
+    is_one = bare.count("<") <= 1 and bare.rpartition("<")[2].count("@") <= 1
+    # A machine's own mail comes from addresses such as root@localhost.
+    is_local = view.domain.replace("-", "").isalnum() and view.local_part and not view.is_bulk
+    if not (is_one and (is_local or _GOOD_ADDRESS.fullmatch(view.address))):
+        return None if view.is_bounce else BAD_FROM
+    # Relays and ticket systems pack an address or a number into theirs, with one of these.
+    is_long = len(view.local_part) >= _LONG_LOCAL_PART and not any(
+        mark in view.local_part for mark in ("+", "=", "_at_")
+    )
+    if _PADDING.search(view.name) or (is_long and _has_odd_domain(view)):
+        return PADDED_FROM
+    return None
+
+
+def odd_name(view: View) -> Test | None:
+    return ODD_NAME if _JOINED_OR_SPACED.search(view.name) else None
+
+
+def diverted_replies(view: View) -> Test | None:
+    if view.is_reply or not _is_other_free_mail(view, view.reply_to) or view.is_bounce:
+        return None
+    if view.reply_to.partition("@")[0] == view.local_part:  # one person's two mailboxes
+        return None
+    if not view.is_free_mail and view.address not in view.recipients:
+        # A service writes for its customer, and a small firm may read its mail at a free host.
+        if view.domain in MAILING_SERVICES or view.is_named:
+            return None
+        # A site's contact form writes to its owner, with the visitor in Reply-To.
+        domains = view.recipient_domains
+        if any(view.is_senders(d) or d in view.subject or _links_to(view, d) for d in domains):
+            return None
+    return FREE_REPLY_TO
+
+
+def other_contact(view: View) -> Test | None:
+    if view.is_reply or not view.is_free_mail or _is_other_free_mail(view, view.reply_to):
+        return None
+    words = (word for word in view.extract.text[-READ_CHARACTERS:].split() if "@" in word)
+    addresses = (address.rstrip(".") for address in addresses_in(" ".join(words)))
+    return FREE_CONTACT if any(_is_other_free_mail(view, each) for each in addresses) else None
+
+
+def _is_other_free_mail(view: View, address: str) -> bool:
+    if "@" not in address or address == view.address or address in view.recipients:
+        return False
+    return is_free_mail(address.rpartition("@")[2])
+
+
+def unproven(view: View) -> Test | None:
+    """Anyone can write Authentication-Results, but here that can only cancel a sign."""
+    mail, ours = view.mail, view.mail.authentication
+    if view.list_address or mail.sender.is_authenticated:  # a list breaks the proof
+        return None
+    if mail.config.dns.resolver or ours != UNCHECKED:
+        has_own_test = ours.dmarc != "none" or ours.spf in ("fail", "softfail")
+        return None if has_own_test or ours.author == "unknown" else UNPROVEN
+    headers = view.extract.headers
+    values = [value for name, value in headers if name == "authentication-results"]
+    # The first clause is taken for the server's name, which some servers leave out.
+    results = ";".join(["", *values[:_RESULTS_FIELDS], ""])
+    is_checked = "spf=" in results and bool(view.domain)
+    return UNPROVEN if is_checked and leaves_author_unproven(results, view.domain) else None
