@@ -25,6 +25,7 @@ CHECKS = (
     bounces.CHECK,
     attachments.CHECK,
     antivirus.CHECK,
+    signs.CHECK,
 )
 TESTS = {test.name: test for check in CHECKS for test in check.tests}
 _GATHERED = {test for check in CHECKS if check.prepare and not check.find for test in check.tests}

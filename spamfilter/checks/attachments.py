@@ -12,8 +12,11 @@ DANGEROUS_ATTACHMENT = Test(
     "A program, script, shortcut or disk image is attached, or is inside an attached archive.",
     _POINTS,
     Kind.DANGER,
+    is_payload=True,
 )
-PASSWORD_PAGE = Test("PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, Kind.DANGER)
+PASSWORD_PAGE = Test(
+    "PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, Kind.DANGER, is_payload=True
+)
 # The entry of `policy.dangerous_attachments` that a file's content stands for, whatever its name.
 _ENTRY_OF_TYPE = {
     "application/x-msdownload": "exe",

@@ -84,7 +84,10 @@ class Evidence:
 
     @property
     def has_known_carrier(self) -> bool:
-        return self.model.senders.known_carrier(self.sender, self.fields, self.is_ours)
+        may_be_ours = self.claims_our_domain or not self.config.site.domains
+        return self.model.senders.known_carrier(
+            self.sender, self.fields, may_be_ours and self.is_ours
+        )
 
     @property
     def is_known(self) -> bool:

@@ -163,4 +163,4 @@ def _worst(predictions: Sequence[Prediction], by_class: bool) -> list[Mistake]:
         marked = [prediction for prediction in wrong if prediction.label == HAM]
         missed = [prediction for prediction in reversed(wrong) if prediction.label == SPAM]
         wrong = marked[: WORST_SHOWN // 2] + missed[: WORST_SHOWN // 2]
-    return [Mistake(*prediction[1:]) for prediction in wrong[:WORST_SHOWN]]
+    return [Mistake(p.path, p.label, p.score, p.verdict) for p in wrong[:WORST_SHOWN]]

@@ -125,7 +125,7 @@ class Model:
             return None
         importance = self._importance(report, example, weighing, given.overturns(earlier))
         self.weights.learn(report, report.label == SPAM, importance)
-        if not self.classifier.missing and self.influence.is_narrow(report, points):
+        if not self.classifier.missing and self.influence.is_narrow(report, example.sender, points):
             self.classifier.learn_narrowly(example.features, weighing, importance)
         else:
             self.classifier.learn(report, example.features, opinion, importance)

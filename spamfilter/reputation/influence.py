@@ -15,8 +15,8 @@ rescue is damped only by as much as its score is above SURE_OF_SPAM.
 
 Some spam is real mail that was turned against one person: a scam in a payment service's notice, or
 a flood of real shops' confirmations. What it shares with other people's mail must not be learned.
-So a user's report teaches *narrowly* if no test spoke against the message, and either it scored as
-good mail or the report is part of a burst.
+So a user's report teaches *narrowly* if the sender may be real, no test spoke against the message,
+and either it scored as good mail or the report is part of a burst.
 """
 
 import numpy as np
@@ -24,6 +24,7 @@ from numpy.typing import NDArray
 
 from spamfilter.classifier.hash_table import HashTable
 from spamfilter.classifier.reports import EVERYONE, OPERATOR_SOURCES, SPAM, Report
+from spamfilter.mail.sender import UNCHECKED, Sender
 
 # These are round numbers, kept because they pass `benchmarks.learning users`.
 INFERRED_IMPORTANCE = 0.5
@@ -80,13 +81,19 @@ class Influence:
         self._taught_by_all += importance
         return importance
 
-    def is_narrow(self, report: Report, points: float) -> bool:
+    def is_narrow(self, report: Report, sender: Sender, points: float) -> bool:
         """Counts the report towards its user's burst. `points` are the classifier's."""
         user, hours = report.user, report.time / 3600
         is_users = user != EVERYONE and report.source not in OPERATOR_SOURCES
         if not is_users or report.label != SPAM or report.inferred or self._is_owner(user):
             return False
-        if sum(max(weight, 0.0) for _, weight in report.tests) >= NARROW_TESTS_BELOW:
+        may_be_real = sender.is_authenticated or (
+            sender.address and report.authentication == UNCHECKED
+        )
+        if (
+            not may_be_real
+            or sum(max(weight, 0.0) for _, weight in report.tests) >= NARROW_TESTS_BELOW
+        ):
             return False
         has_paused = hours - self._read("burst hours", user) > BURST_PAUSE_HOURS
         earlier = 0.0 if has_paused else self._read("burst", user)

@@ -257,7 +257,7 @@ def _act(scan: Scan, key: bytes) -> None:
         id_of(recipients[0]) if len(recipients) == 1 else b"",
         decision.recorded_tests,
         scan.authentication,
-        scan.envelope.client,
+        "" if scan.envelope.login else scan.envelope.client,  # a user's whereabouts stay here
         decision.is_trial,
     )
     scan.stamp = stamp.sign(unsigned, scan.message, key)

@@ -86,10 +86,11 @@ def test_marked_spam_that_was_never_in_junk_teaches_nothing(mailbox, source):
 
 @pytest.mark.parametrize("source", ["maildirs", "imap", "spool"])
 def test_a_reply_to_mail_in_the_sent_folder_is_known(mailbox, source):
-    box = mailbox([source])
+    box = mailbox([source], {"model.trusted_servers": ["mx"]})
     box.client.create_folder("Sent")
     box.client.append("Sent", ham(100, sender=USER, headers="Cc: pat@partner.example\n"))
     reply = ham(101, sender="pat@partner.example", headers="References: <ham.100@mail.example>\n")
+    reply = b"Authentication-Results: mx; dkim=pass header.d=partner.example\r\n" + reply
     eventually(lambda: box.site.check(reply, "--user", USER)["tests"] == ["REPLY"])
     assert box.site.check(reply, "--user", "bob@example.org")["tests"] == []
 
