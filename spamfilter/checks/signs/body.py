@@ -20,7 +20,7 @@ IP_LINK = Test("IP_LINK", "A link or a picture is at a bare IP address.", 3.0)
 HOSTED_LINK = Test("HOSTED_LINK", "One of its few links leads to free hosting.", 3.0)
 SHORT_LINK = Test("SHORT_LINK", "One of its few links hides its target behind a shortener.", 2.0)
 CHEAP_LINK = Test("CHEAP_LINK", "One of its few links leads to a cheap, disposable domain.", 2.0)
-TO_IN_LINK = Test("TO_IN_LINK", "A link hands the recipient's address to another site.", 2.5)
+TO_IN_LINK = Test("TO_IN_LINK", "A link hands the recipient's address to another site.", 3.0)
 PICTURE_ONLY = Test("PICTURE_ONLY", "It is a remote picture and a link, with few words.", 2.5)
 HIDDEN_TEXT = Test("HIDDEN_TEXT", "It hides much text that is unlike what it shows.", 2.5)
 FRAUD_STORY = Test("FRAUD_STORY", "It reads like a letter that promises a stranger a fortune.", 4.0)
@@ -96,6 +96,8 @@ def fraud_letter(view: View) -> Test | None:
     if view.is_reply or len(view.extract.links) > _FEW_LINKS:
         return None
     text = f"{view.subject} {view.extract.text[:READ_CHARACTERS]}"
+    if len(text.encode(errors="replace")) > 1.5 * len(text):  # no phrase is in such a script
+        return None
     words = words_of(text)
     if not (count := FORTUNE_PHRASES.lines_in(words)):
         return None

@@ -12,10 +12,10 @@ DISGUISED_TEXT = Test(
     "DISGUISED_TEXT", "The name or the subject has look-alike or invisible letters.", 3.0
 )
 HIDDEN_TO = Test("HIDDEN_TO", "It names no recipient but, at most, its own sender.", 1.5)
-TO_IN_SUBJECT = Test("TO_IN_SUBJECT", "The subject holds the recipient's address.", 2.0)
+TO_IN_SUBJECT = Test("TO_IN_SUBJECT", "The subject holds the recipient's address or domain.", 2.0)
 OLD_MAILER = Test("OLD_MAILER", "It claims a mail program that was long dead at its date.", 4.0)
 BAD_HEADER = Test("BAD_HEADER", "Date or Sender is in a form that no mail program writes.", 1.5)
-FAKE_REPLY = Test("FAKE_REPLY", "The subject says that it is a reply, but it answers nothing.", 1.0)
+FAKE_REPLY = Test("FAKE_REPLY", "The subject says that it is a reply, but it answers nothing.", 1.5)
 LOUD_SUBJECT = Test("LOUD_SUBJECT", "The subject is all in capitals, or is empty.", 1.0)
 ALARM_SUBJECT = Test(
     "ALARM_SUBJECT", "The subject warns of a loss, or promises a prize, to hurry the reader.", 1.0
@@ -48,9 +48,10 @@ def disguise(view: View) -> Test | None:
 def addressing(view: View) -> Test | None:
     if view.is_reply:
         return None
-    if "@" in view.subject and not (view.is_bounce or view.is_named):
-        subject = view.subject.lower()
-        if any("@" in address and address in subject for address in view.recipients):
+    if "." in (subject := view.subject.lower()):
+        own = [domain for domain in view.recipient_domains if not view.is_senders(domain)]
+        is_in_subject = any("." in each and each in subject for each in (*view.recipients, *own))
+        if is_in_subject and not (view.is_bounce or view.is_named):
             return TO_IN_SUBJECT
     if (to := view.fields.get("to")) is None:
         is_hidden = "message-id" in view.fields and "cc" not in view.fields
@@ -78,10 +79,10 @@ def forged_program(view: View) -> Test | None:
 def pushy_subject(view: View) -> Test | None:
     if view.is_reply or view.is_bounce or "message-id" not in view.fields:
         return None
-    if ALARM_PHRASES.lines_in(view.name_words + view.subject_words):
-        return ALARM_SUBJECT
     if _REPLY_PREFIX.match(view.subject):
         return FAKE_REPLY
+    if ALARM_PHRASES.lines_in(view.name_words + view.subject_words):
+        return ALARM_SUBJECT
     subject = _LIST_TAG.sub("", view.subject)
     is_loud = subject.isupper() and sum(map(str.isupper, subject)) >= _LOUD_LETTERS
     return LOUD_SUBJECT if is_loud or not subject else None

@@ -1,6 +1,6 @@
 """Reads the lists in data/, and looks things up in them."""
 
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.resources import files
 from itertools import pairwise
 from typing import NamedTuple
@@ -50,14 +50,18 @@ SHORTENERS = Domains("shorteners")
 
 
 class Phrases:
-    """A list of phrases, with commas between those of one line."""
+    """A list of phrases of one or two words, with commas between those of one line."""
 
     def __init__(self, name: str) -> None:
-        self._line_of: dict[str | tuple[str, ...], int] = {}
-        for number, line in enumerate(_lines(name)):
-            for words in map(words_of, line.split(",")):
-                # A longer phrase is known by its last pair of words.
-                self._line_of[tuple(words[-2:]) if words[1:] else words[0]] = number
+        self._name = name
+
+    @cached_property
+    def _line_of(self) -> dict[str | tuple[str, ...], int]:
+        return {
+            tuple(words) if words[1:] else words[0]: number
+            for number, line in enumerate(_lines(self._name))
+            for words in map(words_of, line.split(","))
+        }
 
     def lines_in(self, words: list[str]) -> int:
         """How many lines have a phrase among these words."""
