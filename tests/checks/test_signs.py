@@ -92,6 +92,8 @@ CASES = {
             mail("PayPal <service@paypal.co.uk>"),
             mail("Instagram <a@mail.facebookmail.com>"),
             mail("Chase Miller <a@gmail.com>"),
+            mail("Pat (Gmail) <pat.gmail@gmail.com>"),
+            mail("info@outlook.com <info@outlook.com>"),
             mail("Chase <chase@velmora.example>"),
             mail("Friends of Adobe Creek <a@gmail.com>"),
             mail("Costco Card <a@velmora.example>", "Your card is issued by Velmora Bank."),

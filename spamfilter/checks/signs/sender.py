@@ -130,6 +130,8 @@ def _is_personal(view: View) -> bool:
 
 
 def _borrows_brand(view: View) -> bool:
+    if f"@{view.domain}" in view.name.lower():  # people give their address as their name
+        return False
     if not (brand := brand_in(view.name_words, view.is_bulk and not view.is_free_mail)):
         return False
     if view.is_free_mail:
