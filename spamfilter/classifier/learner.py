@@ -120,7 +120,8 @@ MOST_NARROW_SHARE = 0.1  # of the gain, for one feature
 # clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
 END_DOUBT = 0.05  # a clear spam scores about 1
 FRONT_DOUBT = 0.48
-SUSPECT_HEADER, SUSPICION_WIDTH = 0.12, 0.2  # the header of a clear spam scores about 0.45
+SUSPECT_HEADER, SUSPICION_WIDTH = 0.04, 0.08  # each half of a clear spam's scores about 0.2
+SUSPICION_EXAMPLES = 300  # of good mail, from which that counts in full
 LEAST_PADDING_BANDS = 8
 LEAST_START_BANDS = 2
 LEAST_END_BANDS = 4
@@ -210,7 +211,9 @@ class Learner:
             scores = terms[_DOT_PRODUCT][unshown] * linear_scales[_UNSHOWN]
             scores += terms[_WEIGHTED_RATIOS][unshown] * bayes_scales[_UNSHOWN]
             parts[_UNSHOWN] = scores @ _counted_shares(scores)
-            gain = padding_gain(by_band[:, _TEXT:], self._text_scores, parts.tolist())
+            in_favour = -min(parts.item(_TEXT), 0.0) - min(parts.item(Group.OUTLINE), 0.0)
+            suspicion = _suspicion(parts, negatives)
+            gain = padding_gain(by_band[:, _TEXT:], self._text_scores, suspicion, in_favour)
         listed = parts.tolist()
         score = sum(listed)
         return Weighing(
@@ -313,8 +316,19 @@ def _counted_shares(unshown: Doubles) -> Doubles:
     return np.where(is_against, UNSHOWN_MOST / max(float(unshown @ is_against), UNSHOWN_MOST), 0.0)
 
 
+def _suspicion(parts: Doubles, negatives: float) -> float:
+    """From 0 to 1: how far both halves of the header speak for spam.
+
+    A young model has little, since most good headers are new to it.
+    """
+    _, route, heading, sender, *_ = parts.tolist()
+    header: float = min(heading, route + sender)
+    experience = min(negatives / SUSPICION_EXAMPLES, 1.0)
+    return experience * min(max((header - SUSPECT_HEADER) / SUSPICION_WIDTH, 0.0), 1.0)
+
+
 def padding_gain(
-    band_sums: Doubles, score_of: Callable[[Doubles], Doubles], parts: list[float]
+    band_sums: Doubles, score_of: Callable[[Doubles], Doubles], suspicion: float, in_favour: float
 ) -> float:
     """What the text's score gains if padding, good words put around a spam, is ignored.
 
@@ -326,11 +340,10 @@ def padding_gain(
     Good mail has passages that look like spam too, above all at the end, where footers and
     advertisements are. So cutting off the front is doubted much more than cutting off the end.
 
-    That doubt fades as the header speaks for spam. Behind such a header a long text, and the look
-    of its first lines, cannot speak for good mail at all: the spam in it may be one short line.
+    That doubt fades with the `suspicion` of the header. So does all that a long text and the look
+    of its first lines score `in_favour` of the message, since the spam in it may be one short line.
 
     `band_sums` has a column for each band, and `score_of` scores each column of such sums.
-    `parts` are those of the whole score, by group.
     """
     rows, bands = band_sums.shape
     if bands < LEAST_PADDING_BANDS + LEAST_START_BANDS:
@@ -338,13 +351,10 @@ def padding_gain(
     totals = np.zeros((rows, bands + 1))
     band_sums.cumsum(axis=1, out=totals[:, 1:])
     starts, ends = _stretches(bands)
-    header = parts[Group.ROUTE] + parts[Group.HEADING] + parts[Group.SENDER]
-    suspicion = min(max((header - SUSPECT_HEADER) / SUSPICION_WIDTH, 0.0), 1.0)
     doubts = FRONT_DOUBT * (1 - suspicion) * (starts > 0) + END_DOUBT * (ends < bands)
     scores = score_of(totals.take(ends, axis=1) - totals.take(starts, axis=1))
     # Only a stretch that leans to spam is worth padding.
     best = (scores - doubts).max(where=scores > 0, initial=scores[0])
-    in_favour = -min(parts[_TEXT], 0.0) - min(parts[Group.OUTLINE], 0.0)
     return max(float(best - scores[0]), suspicion * in_favour)
 
 

@@ -6,10 +6,9 @@ from spamfilter.checks.base import Test
 from spamfilter.checks.signs.lists import CHEAP_ENDINGS, MAILING_SERVICES, TENANT_DOMAINS, label_of
 from spamfilter.checks.signs.names import brand_in, has_word_of, is_latin
 from spamfilter.checks.signs.view import READ_CHARACTERS, View
-from spamfilter.mail.authors import without_prose
 from spamfilter.mail.domains import is_within
 from spamfilter.mail.links import web_hosts
-from spamfilter.mail.sender import UNCHECKED, addresses_in, leaves_author_unproven
+from spamfilter.mail.sender import UNCHECKED, addresses_in, leaves_author_unproven, without_prose
 from spamfilter.reputation.free_mail import is_free_mail
 
 TENANT_DOMAIN = Test(
@@ -24,7 +23,7 @@ BRAND_NAME = Test(
     "BRAND_NAME", "It has a well-known brand's name, but not that brand's domain or links.", 4.0
 )
 HOST_AS_NAME = Test("HOST_AS_NAME", "The sender's name holds the recipient's own domain.", 3.0)
-ODD_DOMAIN = Test("ODD_DOMAIN", "Neither the sender's name nor the text explains its domain.", 2.0)
+ODD_DOMAIN = Test("ODD_DOMAIN", "Neither the sender's name nor the text explains its domain.", 2.5)
 LONE_DOMAIN = Test(
     "LONE_DOMAIN", "All links and pictures are on the sender's domain, which is unexplained.", 1.5
 )
