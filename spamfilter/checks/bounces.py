@@ -24,8 +24,23 @@ MOST_COMPARED = 20  # ids, and addresses
 _QUOTED_ID = re.compile(rf"message-id:\s*({MESSAGE_ID.pattern})", re.I)
 
 
+def _is_remote_bounce(mail: Evidence) -> bool:
+    envelope = mail.envelope
+    if not is_bounce(mail.fields, mail.sender) or envelope.is_from_inside:
+        return False
+    # Our own server's bounce has no client, and may come before the sent message is learned.
+    return envelope.is_from_outside or not mail.claims_our_domain
+
+
+def _is_postmasters_letter(mail: Evidence) -> bool:
+    """People and DMARC reports use that address too, but not the empty envelope sender."""
+    is_report = "delivery-status" in mail.fields.get("content-type", "").lower()
+    is_postmaster = mail.sender.address.startswith("postmaster@")
+    return is_postmaster and not is_report and mail.envelope.mail_from != ""
+
+
 def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
-    if not is_bounce(mail.fields, mail.sender) or mail.envelope.is_from_inside:
+    if not _is_remote_bounce(mail):
         return
     correspondents = mail.model.correspondents
     # Not the owner of an alias: programs send in the name of such addresses.
@@ -38,6 +53,8 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     thread = " ".join(mail.fields.get(name, "") for name in ("in-reply-to", "references"))
     ids = (MESSAGE_ID.findall(thread)[-1:] + _QUOTED_ID.findall(body))[:MOST_COMPARED]
     if any(map(correspondents.is_own_message, ids)):
+        return
+    if _is_postmasters_letter(mail) and (mail.envelope.mail_from or not ids):
         return
     # Some relays give a message a new id, so a bounce that names a correspondent is never junked.
     others = dict.fromkeys(addresses_in(body)[: 5 * MOST_COMPARED])

@@ -6,25 +6,19 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Test
+from spamfilter.classifier.words import plain
 from spamfilter.config.settings import Site
+from spamfilter.mail.decoding import without_invisible
 from spamfilter.mail.domains import (
-    canonical,
     canonical_domains,
     in_unicode,
     is_within,
     registered_domain,
 )
 from spamfilter.mail.links import split_url
-from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.free_mail import is_free_mail
 from spamfilter.reputation.look_alike_domains import is_near
-from spamfilter.reputation.names import (
-    folded_name,
-    is_role,
-    name_words,
-    names_within,
-    without_initials,
-)
+from spamfilter.reputation.names import People, name_words, names_within
 
 FORGED_NAME = Test(
     "FORGED_NAME",
@@ -57,7 +51,8 @@ DISGUISED_LINK = Test(
     Kind.DOUBT,
 )
 
-_ADDRESS = re.compile(r"(?<![^\s<>(),;:\"])[^\s<>(),;:\"@]*+@[^\s<>(),;:\"]*+")
+_NAME_AND_TITLE = 3  # words
+_ADDRESS = re.compile(r"(?<![\w.+=%'/-])[\w.+=%'-]++@[\w-]++\.[\w.-]++")
 
 
 class _Ours(NamedTuple):
@@ -65,72 +60,96 @@ class _Ours(NamedTuple):
 
     domains: tuple[str, ...]
     mention: re.Pattern[str]  # of one of the domains, in either spelling
-    people: dict[str, set[str]]  # each folded name, with the outside addresses of that person
-    short_names: set[str]  # the same names, with the first word as an initial
+    people: People
 
     def has(self, domain: str) -> bool:
         return any(is_within(domain, own) for own in self.domains)
+
+    def is_shown_in(self, text: str) -> bool:
+        return bool(self.mention.search(_as_read(text)))
 
 
 @lru_cache(maxsize=4)
 def _ours(site: Site) -> _Ours:
     domains = canonical_domains(site.domains)
-    spellings = "|".join(map(re.escape, {*domains, *map(in_unicode, domains)}))
-    people: dict[str, set[str]] = {}
-    short_names = set()
-    for name, address in map(split_mailbox, site.people):
-        if words := without_initials(name_words(name)):
-            people.setdefault(folded_name(words), set()).add(canonical(address))
-            short_names.add(folded_name([words[0][0], *words[1:]]))
+    spellings = "|".join(re.escape(_as_read(d)) for d in (*domains, *map(in_unicode, domains)))
     mention = re.compile(rf"(?<![^\W_])(?<!-)(?:{spellings})(?![^\W_])")
-    return _Ours(domains, mention, people, short_names)
+    return _Ours(domains, mention, People(site.people))
+
+
+def _as_read(text: str) -> str:
+    return plain(without_invisible(text)).decode().lower()
 
 
 def _find(mail: Evidence) -> Iterator[Test]:
     if not mail.config.site.domains or mail.envelope.login or mail.claims_our_domain:
         return
     ours = _ours(mail.config.site)
-    tests = [*_borrowed_name(mail, ours), *_borrowed_domain(mail, ours)]
-    if tests and not mail.is_known:
-        yield from tests
-
-
-def _borrowed_name(mail: Evidence, ours: _Ours) -> Iterator[Test]:
-    shown = (_ADDRESS.sub(" ", value) for name, value in mail.extract.headers if name == "from")
-    words = name_words(" ".join(shown))
-    names = list(names_within(words))
-    if protected := [name for name in map(folded_name, names) if name in ours.people]:
-        yield from _protected_name(mail, {a for name in protected for a in ours.people[name]})
-        return
-    is_users_name = mail.model.correspondents.is_users_name
-    is_short = folded_name(words) in ours.short_names
-    if is_short or any(is_users_name(name) and not is_role(name) for name in names):
-        yield BORROWED_NAME
-
-
-def _protected_name(mail: Evidence, own_addresses: set[str]) -> Iterator[Test]:
-    sender = mail.sender
-    is_listed = bool(sender.address) and sender.address in own_addresses
+    shown = " ".join(value for name, value in mail.extract.headers if name == "from")
+    words = name_words(_ADDRESS.sub(" ", shown))
+    is_listed = mail.sender.address in ours.people.addresses
     if is_listed and mail.is_proven:
+        return
+    if is_protected := ours.people.are_named(words):
+        yield from _protected_name(mail, is_listed)
+    if mail.is_known:
+        return
+    if not is_protected and _has_colleagues_name(mail, words, ours):
+        yield BORROWED_NAME
+    if ours.is_shown_in(shown):
+        yield BORROWED_DOMAIN
+    domains = {registered_domain(domain) for domain in (mail.sender.domain, *mail.authors.domains)}
+    if any(_is_look_alike(mail, domain, ours) for domain in domains if domain):
+        yield LOOK_ALIKE_DOMAIN
+    if any(_is_disguised(url, text, ours) for url, text in mail.extract.links if text):
+        yield DISGUISED_LINK
+
+
+def _protected_name(mail: Evidence, is_listed: bool) -> Iterator[Test]:
+    sender = mail.sender
+    is_free = is_free_mail(sender.domain)
+    if mail.is_known:
+        # One answer to a harmless question makes an address known, and its name can then change.
+        if is_free and not _is_trusted_by_recipients(mail):
+            yield BORROWED_NAME
         return
     # A stranger's own zone can fail at will, so that excuses only an address that we know.
     is_unchecked = mail.authentication.author == "unknown" and (
         is_listed or mail.model.senders.knows(sender.address)
     )
-    is_organisation = sender.is_authenticated and not is_free_mail(sender.domain)
-    is_doubt = is_organisation or is_unchecked or mail.has_known_carrier
-    yield BORROWED_NAME if is_doubt else FORGED_NAME
+    is_organisation = sender.is_authenticated and not is_free
+    # A known forwarder passes on fraud too, so only a list excuses a free mail address.
+    is_carried = mail.has_known_carrier and (not is_free or "list-id" in mail.fields)
+    yield BORROWED_NAME if is_organisation or is_unchecked or is_carried else FORGED_NAME
 
 
-def _borrowed_domain(mail: Evidence, ours: _Ours) -> Iterator[Test]:
-    authors = (value for name, value in mail.extract.headers if name == "from")
-    if any(ours.mention.search(value.lower()) for value in authors):
-        yield BORROWED_DOMAIN
-    domains = {registered_domain(domain) for domain in (mail.sender.domain, *mail.authors.domains)}
-    if any(_is_look_alike(mail, domain, ours) for domain in domains if domain):
-        yield LOOK_ALIKE_DOMAIN
-    if any(_is_disguised(url, shown, ours) for url, shown in mail.extract.links if "." in shown):
-        yield DISGUISED_LINK
+def _is_trusted_by_recipients(mail: Evidence) -> bool:
+    model, sender = mail.model, mail.sender
+    return all(
+        model.correspondents.wrote_to(users, sender.address)
+        or model.overrides.is_excused(users, sender, FORGED_NAME.name)
+        for users in _recipients(mail)
+    )
+
+
+def _recipients(mail: Evidence) -> Iterator[list[bytes]]:
+    return map(mail.model.aliases.users_behind, mail.envelope.recipients or ("",))
+
+
+def _has_colleagues_name(mail: Evidence, words: list[str], ours: _Ours) -> bool:
+    correspondents, sender = mail.model.correspondents, mail.sender
+    # With no name, a reader is shown the address.
+    if ours.people.resemble(words or name_words(sender.address.partition("@")[0])):
+        return True
+    # In a list of messages, a subject that is only a name reads as the sender.
+    subject = name_words(mail.fields.get("subject", "")) if is_free_mail(sender.domain) else []
+    if len(subject) <= _NAME_AND_TITLE and ours.people.are_named(subject):
+        return True
+    # Nobody is deceived by their own name, and people send notes to themselves.
+    return any(
+        not all(correspondents.is_name_of(users, name) for users in _recipients(mail))
+        for name in filter(correspondents.is_users_name, names_within(words))
+    )
 
 
 def _is_look_alike(mail: Evidence, domain: str, ours: _Ours) -> bool:
@@ -141,12 +160,22 @@ def _is_look_alike(mail: Evidence, domain: str, ours: _Ours) -> bool:
     return is_near_ours or mail.model.correspondents.is_look_alike(domain)
 
 
-def _is_disguised(url: str, shown: str, ours: _Ours) -> bool:
-    """Bulk mail often links the recipient's own address to a page of settings, so that is left."""
-    if not ours.mention.search(_ADDRESS.sub(" ", shown.lower())):
+def _is_disguised(url: str, text: str, ours: _Ours) -> bool:
+    if not ours.is_shown_in(text):
         return False
-    host = split_url(url)[1]
-    return bool(host) and not ours.has(host)
+    scheme, host, _ = split_url(url)
+    if not host or ours.has(host):
+        return False
+    if scheme == "mailto":
+        return True
+    # Bulk mail often links the recipient's own address to a page of settings.
+    if not ours.is_shown_in(_ADDRESS.sub(" ", text)):
+        return False
+    # A link that shows where it leads is honest, unless that host begins like ours.
+    shows_host = split_url(text if "://" in text else f"http://{text}")[1] == host
+    return not shows_host or (
+        ours.is_shown_in(host) and not ours.is_shown_in(registered_domain(host))
+    )
 
 
 _TESTS = (FORGED_NAME, BORROWED_NAME, BORROWED_DOMAIN, LOOK_ALIKE_DOMAIN, DISGUISED_LINK)

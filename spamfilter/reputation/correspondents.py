@@ -18,8 +18,8 @@ from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.free_mail import is_free_mail
-from spamfilter.reputation.look_alike_domains import LEAST_LETTERS, appearance
-from spamfilter.reputation.names import folded_name, is_role, name_words, without_initials
+from spamfilter.reputation.look_alike_domains import LEAST_LETTERS, appearance, label_of, meant_by
+from spamfilter.reputation.names import bare_name, folded_name, is_personal, is_role, name_words
 
 MOST_RECIPIENTS = 50  # of one message; more is a mailing, not a correspondence
 DISTRUST_SECONDS = 86400  # after a login has sent spam
@@ -58,12 +58,14 @@ class Correspondents:
                 self._table.put(fact, 1)
 
     def learn_rescued_bounce(self, report: Report) -> None:
-        self._table.put(b"sends unseen " + id_of(report.user), 1)
+        """It shows that the user also sends mail that we do not see."""
+        if self.sight_of(user := id_of(report.user)) == "all":
+            self._table.put(b"no login " + user, int(report.time // 3600) + 1)
 
     def sight_of(self, user: bytes) -> Sight:
         """How much of what the user sends we have reason to think that we see."""
         login, other = (self._table.get(key + user) for key in (b"login ", b"no login "))
-        if self._table.get(b"sends unseen " + user) or not (login or other):
+        if not (login or other):
             return "none"
         return "all" if not other or login > other + 24 * ONLY_LOGINS_DAYS else "some"
 
@@ -84,12 +86,15 @@ class Correspondents:
         return self._knows("id", message_id)
 
     def is_users_name(self, words: list[str]) -> bool:
-        return self._knows("name", folded_name(words))
+        return is_personal(words) and self._knows("name", folded_name(words))
+
+    def is_name_of(self, users: Iterable[bytes], words: list[str]) -> bool:
+        return any(self._knows("name", folded_name(words), user.hex()) for user in users)
 
     def is_look_alike(self, domain: str) -> bool:
         """Whether it looks like a domain that users write to, but is none of them."""
-        is_near = self._knows("look", appearance(domain)) or self._knows("label", _label(domain))
-        return is_near and not self.is_written_to(domain)
+        facts = [("look", appearance(domain)), *(("label", label) for label in meant_by(domain))]
+        return any(self._knows(*fact) for fact in facts) and not self.is_written_to(domain)
 
     def _knows(self, *fact: str) -> bool:
         return bool(self._table.get(_hashed(self._key, fact)))
@@ -100,7 +105,7 @@ def sent_mail(
 ) -> SentMail | None:
     """None if a program wrote it for the user. Without `recipients`, they are its To and Cc."""
     fields = first_values(sent.headers)
-    if _is_automatic(fields):
+    if is_automatic(fields):
         return None
     named = (address for _, address in getaddresses([fields.get("to", ""), fields.get("cc", "")]))
     addresses = [fold_user(address) for address in list(recipients) or named if "@" in address]
@@ -113,26 +118,22 @@ def _facts(user: str, fields: dict[str, str], addresses: list[str]) -> Iterator[
     name, own_address = split_mailbox(fields.get("from", ""))
     message_id = next(iter(MESSAGE_ID.findall(fields.get("message-id", ""))), "")
     yield "address", canonical(fold_user(own_address))
-    words = without_initials(name_words(name))
+    words = bare_name(name)
     is_shared_mailbox = is_role(name_words(own_address.partition("@")[0]))
-    if len(words) > 1 and not is_shared_mailbox:  # one word, such as "Kim", is nobody's own
+    if is_personal(words) and not is_shared_mailbox:
         yield "name", folded_name(words)
+        yield "name", folded_name(words), id_of(user).hex()
     if message_id:
         yield "id", message_id
     for address in map(canonical, addresses):
         domain = registered_domain(address.rpartition("@")[2])
         yield from (("address", address), ("domain", domain), ("look", appearance(domain)))
-        if len(label := _label(domain)) >= LEAST_LETTERS and not is_free_mail(domain):
+        if len(label := label_of(domain)) >= LEAST_LETTERS and not is_free_mail(domain):
             yield "label", label
         yield "wrote", id_of(user).hex(), address
         # The answer goes to the From address, which need not be the user's name.
         for author in (user, own_address) if message_id else ():
             yield "sent", id_of(author).hex(), address, message_id
-
-
-def _label(domain: str) -> str:
-    """The name in front of the public suffix."""
-    return domain.partition(".")[0]
 
 
 def _spellings(name: str) -> set[str]:
@@ -141,7 +142,7 @@ def _spellings(name: str) -> set[str]:
     return {local + at + domain, local + at + in_unicode(domain)}
 
 
-def _is_automatic(fields: dict[str, str]) -> bool:
+def is_automatic(fields: dict[str, str]) -> bool:
     """An out-of-office answer or a receipt goes to spammers too (RFC 3834)."""
     return (
         not fields.get("auto-submitted", "no").lower().startswith("no")

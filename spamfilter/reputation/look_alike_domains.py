@@ -1,15 +1,25 @@
 """Whether a domain is made to be misread as another."""
 
 import re
+from collections.abc import Iterator
 
 from spamfilter.classifier.words import plain
 from spamfilter.mail.domains import in_unicode
+from spamfilter.reputation.names import is_role
 
 _LETTER_PAIRS = (("rn", "m"), ("vv", "w"))
 _SIGNS = str.maketrans("01i5", "olls", "-")
 _DOUBLED = re.compile(r"(.)\1+")
 # Among shorter names, many honest ones are a letter apart.
 LEAST_LETTERS = 6
+_LEAST_LETTERS_OF_MANY = 8  # where a name is compared with all that users write to
+_MOST_LETTERS = 63  # of a label in the DNS
+_SIMILAR_LETTERS = ("aeo", "ceo", "gq", "hn", "iljt", "mn", "uv", "vy", "sz")
+_MISTAKEN_FOR = {
+    letter: {other for group in _SIMILAR_LETTERS if letter in group for other in group} - {letter}
+    for letter in "".join(_SIMILAR_LETTERS)
+}
+_COMPANY_WORDS = ("co", "corp", "inc", "llc", "ltd", "gmbh", "login", "portal", "secure")
 
 
 def appearance(domain: str) -> str:
@@ -21,23 +31,44 @@ def appearance(domain: str) -> str:
     return _DOUBLED.sub(r"\1", text) if text.find(".") >= LEAST_LETTERS else text
 
 
+def label_of(domain: str) -> str:
+    """The name in front of a registered domain's public suffix."""
+    return in_unicode(domain).partition(".")[0]
+
+
 def is_near(domain: str, ours: str) -> bool:
     """For two registered domains. Ours is also near under another ending, or with a word added."""
-    label, own_label = (in_unicode(name).partition(".")[0] for name in (domain, ours))
-    return (
-        appearance(domain) == appearance(ours)
-        or appearance(f"{label}.")
-        in (appearance(f"{own_label}."), appearance(ours.replace(".", "") + "."))
-        or (len(own_label) >= LEAST_LETTERS and f"-{own_label}-" in f"-{label}-")
-        or _is_one_slip_from(in_unicode(domain), in_unicode(ours))
-    )
+    label, own = label_of(domain), label_of(ours)
+    if appearance(domain) == appearance(ours):
+        return True
+    if appearance(f"{label}.x") in (appearance(f"{name}.x") for name in (own, _undotted(ours))):
+        return True
+    return len(own) >= LEAST_LETTERS and (_has_word_added(label, own) or _is_one_slip(label, own))
 
 
-def _is_one_slip_from(domain: str, other: str) -> bool:
-    """Whether their names differ by a letter that is added, changed, or swapped with the next."""
-    (name, _, suffix), (real, _, real_suffix) = domain.partition("."), other.partition(".")
-    if suffix != real_suffix or name == real or len(real) < LEAST_LETTERS:
-        return False
+def meant_by(domain: str) -> Iterator[str]:
+    """The labels that a domain's could be taken for: its own, and those one slip away."""
+    yield (label := label_of(domain))
+    if len(label) >= _LEAST_LETTERS_OF_MANY:
+        for at, letter in enumerate(label[:_MOST_LETTERS]):
+            yield label[:at] + label[at + 1 :]
+            yield label[:at] + label[at : at + 2][::-1] + label[at + 2 :]
+            for other in _MISTAKEN_FOR.get(letter, ()):
+                yield label[:at] + other + label[at + 1 :]
+
+
+def _undotted(domain: str) -> str:
+    return in_unicode(domain).replace(".", "")
+
+
+def _has_word_added(label: str, own: str) -> bool:
+    added = label.removeprefix(own) if label.startswith(own) else label.removesuffix(own)
+    is_common_word = added != label and (added in _COMPANY_WORDS or is_role([added]))
+    return is_common_word or f"-{own}-" in f"-{label}-"
+
+
+def _is_one_slip(name: str, real: str) -> bool:
+    """Whether they differ by a letter that is added, changed, or swapped with the next."""
     pairs = enumerate(zip(name, real, strict=False))
     same = next((at for at, (a, b) in pairs if a != b), min(len(name), len(real)))
     name, real = name[same:], real[same:]

@@ -38,9 +38,15 @@ def writes(mail_filter, to):
     ("domain", "is_look_alike"),
     [
         *((name, True) for name in ("examp1e.org", "exmaple.org", "ex-ample.org", "exampel.org")),
+        *(
+            (name, True)
+            for name in ("example.com", "exmaple.com", "example-hr.net", "examplehr.io")
+        ),
+        *((name, True) for name in ("northwind.com", "northwinds.example", "nortwhind.example")),
+        ("northwimd.example", True),
         *((name, True) for name in ("mail.northwlnd.example", "north-wind.example")),
-        *((name, False) for name in ("northwind.example", "a.northwind.example", "example.com")),
-        *((name, False) for name in ("sample.org", "southwind.example")),
+        *((name, False) for name in ("northwind.example", "a.northwind.example")),
+        *((name, False) for name in ("sample.org", "southwind.example", "counterexample.org")),
     ],
 )
 def test_look_alikes_of_our_domain_and_of_a_correspondents(domain, is_look_alike):
@@ -61,10 +67,8 @@ def test_a_rescue_beats_the_tests_for_that_user(count):
     mail_filter, content = Filter(count), ham(99)
     mail_filter.teach("ham", content, ALICE, verdict="spam")
     rescued, _ = scanned(mail_filter, content, REJECTED)
-    assert {"REPORTED_HAM", "DMARC_REJECT"} <= set(rescued.test_names)
-    assert (rescued.verdict, rescued.reason) == (
-        ("ham", "reported") if count else ("unsure", "not-ready")
-    )
+    assert rescued.test_names == ["DMARC_FAIL", "REPORTED_HAM"]
+    assert (rescued.verdict, rescued.action.name) == ("ham" if count else "unsure", "DELIVER")
     other, _ = scanned(mail_filter, content, REJECTED, "bob@example.org")
     assert (other.verdict, other.reason) == ("spam", "tests")
 
@@ -73,16 +77,24 @@ def test_our_own_domain_is_not_called_forged_while_dns_is_down():
     mail_filter, content = Filter(), ham(99, sender="chief@example.org")
     assert scanned(mail_filter, content)[0].test_names == ["FORGED_DOMAIN"]
     decision, _ = scanned(mail_filter, content, Authentication(author="unknown"))
-    assert (decision.verdict, decision.test_names) == ("ham", ["SENDER_UNKNOWN"])
+    assert (decision.verdict, decision.action.name) == ("ham", "WARN")
+    assert decision.test_names == ["UNCHECKED_OWN_DOMAIN", "SENDER_UNKNOWN"]
 
 
-def test_a_dmarc_failure_is_only_weighed_on_a_list_that_this_user_reads():
-    mail_filter, on_list = Filter(), "List-Id: Birds <birds.lists.example>\n"
-    for number in range(3):
-        mail_filter.teach("ham", message("birds", number, headers=on_list), ALICE, inferred=True)
+@pytest.mark.parametrize("host", ["lists.example", "googlegroups.com"])
+def test_a_dmarc_failure_is_only_weighed_on_a_known_list_that_proves_itself(host):
+    mail_filter, on_list = Filter(), f"List-Id: Birds <birds.{host}>\n"
+    signed = Authentication(dmarc="reject", signers=(host,))
     post = ham(99, headers=on_list)
-    assert scanned(mail_filter, post, REJECTED)[0].test_names == ["DMARC_FAIL"]
-    assert scanned(mail_filter, post, REJECTED, "bob@example.org")[0].verdict == "spam"
+    for day in range(1, 4):
+        assert scanned(mail_filter, post, signed)[0].verdict == "spam"
+        kept, found = message("birds", day, headers=on_list), Authentication(signers=(host,))
+        mail_filter.teach("ham", kept, ALICE, True, scanned=day * 86400, authentication=found)
+    assert scanned(mail_filter, post, signed)[0].test_names == ["DMARC_FAIL"]
+    assert scanned(mail_filter, post, REJECTED)[0].verdict == "spam"
+    other_list = ham(99, headers=f"List-Id: <other.{host}>\n")
+    is_free_host = host == "googlegroups.com"
+    assert (scanned(mail_filter, other_list, signed)[0].verdict == "spam") == is_free_host
 
 
 def test_a_trap_labels_the_mail_of_strangers_only():
