@@ -105,6 +105,10 @@ def _find(mail: Evidence) -> Iterator[Test]:
         yield DISGUISED_LINK
 
 
+def has_borrowed_name(mail: Evidence) -> bool:
+    return BORROWED_NAME in _find(mail)
+
+
 def _protected_name(mail: Evidence, is_listed: bool) -> Iterator[Test]:
     sender = mail.sender
     is_free = is_free_mail(sender.domain)

@@ -31,7 +31,7 @@ PRIOR_SLOPE = 8.0
 PRIOR_PRECISION = (1.0, 25.0)  # one over the variance: of the slope, and of the intercept
 WRONG_LABELS = 0.003  # the assumed share
 # Without this, `benchmarks.feedback` marks 1% of the ham among the first 500 messages.
-YOUNG_DOUBT, YOUNG_SCORES = 0.4, 100
+YOUNG_DOUBT, YOUNG_SCORES = 0.5, 100
 _MIN_SLOPE = 0.5  # a fit on bad labels must not flatten or reverse the order of scores
 _REFIT_EVERY = 16  # scores of a class; a fit costs as much as learning several messages
 _NEWTON_STEPS = 2

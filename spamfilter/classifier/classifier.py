@@ -40,7 +40,7 @@ _INFERRED, _STATED, _STATED_FOR_ALL = 1, 2, 3  # the strengths of a label
 # `benchmarks.day_one`.
 SPAM_FROM, HAM_UP_TO = 5.0, -2.0  # points
 SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
-SAMPLE_IMPORTANCE = {HAM: 0.3, SPAM: 0.6}  # much good mail is also seen to be kept, and no spam is
+SAMPLE_IMPORTANCE = {HAM: 0.3, SPAM: 0.45}  # good mail is also learned when it is kept
 NARROW_POINTS = 7.0  # that a narrow lesson lifts its message to; enough for its copies to be spam
 
 
@@ -151,7 +151,6 @@ class Classifier:
         points, weighing = opinion
         if not _may_be_missed_spam(sample, was_marked, opinion):
             self._calibrate(features, weighing, was_marked)
-        points += SIGN_SHARE * sum(p for _, p in sample.tests if p > 0)
         is_spam = points >= (SPAM_FROM if self._stated_count.item() else SPAM_FROM_UNCHECKED)
         if is_spam or (points <= HAM_UP_TO and not was_marked):
             self.learner.learn(features, weighing, is_spam, SAMPLE_IMPORTANCE[CLASSES[is_spam]])
@@ -163,9 +162,6 @@ class Classifier:
 
     def _is_sorted(self, report: Report) -> bool:
         return bool(report.category or self._labels_given.get(b"a category\0" + report.message))
-
-
-SIGN_SHARE = 0.0
 
 
 def _may_be_missed_spam(mail: Report | Sample, is_spam: bool, opinion: Opinion) -> bool:

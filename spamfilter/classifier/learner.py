@@ -120,7 +120,7 @@ MOST_NARROW_SHARE = 0.1  # of the gain, for one feature
 # clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
 END_DOUBT = 0.05  # a clear spam scores about 1
 FRONT_DOUBT = 0.48
-SUSPECT_HEADER, SUSPICION_WIDTH = 0.04, 0.08  # each half of a clear spam's scores about 0.2
+SUSPECT_HEADER, SUSPICION_WIDTH = 0.02, 0.08  # each half of a clear spam's scores about 0.2
 SUSPICION_EXAMPLES = 300  # of good mail, from which that counts in full
 LEAST_PADDING_BANDS = 8
 LEAST_START_BANDS = 2

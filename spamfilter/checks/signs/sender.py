@@ -1,5 +1,6 @@
 """Signs in who a message says it is from. Each function gives the strongest sign of one cause."""
 
+from spamfilter.checks.impersonation import has_borrowed_name
 import re
 
 from spamfilter.checks.base import Test
@@ -119,7 +120,9 @@ def _has_odd_domain(view: View) -> bool:
     is_on_behalf = not view.is_senders(view.reply_to.rpartition("@")[2]) and has_word_of(
         view.reply_to, view.name_words
     )
-    return not (is_on_behalf or _is_personal(view) or view.is_explained)
+    if is_on_behalf or _is_personal(view) or view.is_explained:
+        return False
+    return not has_borrowed_name(view.mail)  # that has a warning of its own
 
 
 def _is_personal(view: View) -> bool:
