@@ -1,4 +1,4 @@
-"""How much of a message is read. Past a budget, what was read is scored.
+"""How much of a message is read. Past a budget, what was read is scored, and the gap is a finding.
 
 Padding must not hide text. So what merely repeats is dropped first, parts share a budget fairly,
 and of a text that is still too long both the start and the end are read.
@@ -33,21 +33,31 @@ REDIRECTS = 4  # links inside one link
 
 ATTACHMENTS = 50
 NAME_CHARACTERS = 200  # of the end of a file's name
+ENDING_CHARACTERS = 30  # a longer one is no ending
 ATTACHED_BYTES = 128 * 1024  # of attached text, pages and invitations, shared among them
 ATTACHED_HTML_SHARE = 0.25  # the same for attached HTML; it is ATTACHED_BYTES / TEXT_BYTES
 ATTACHED_CHARACTERS = 1000  # of their text kept, in a message that has text of its own
 ATTACHED_LINKS = 20
-ARCHIVE_ENTRIES = 10_000  # looked at, in all zip files together
-ARCHIVE_NAMES = 100  # kept of the files inside them, and inside TNEF files
-DOCUMENTS = 5  # PDF and TNEF files, which the helper process reads
-DOCUMENT_BYTES = 5 * 1024 * 1024  # of them all
+ARCHIVE_ENTRIES = 20_000  # listed in all zip files together, and by the helper in one document
+ARCHIVE_NAMES = 100  # kept of the files inside all attachments
+ARCHIVE_ENDINGS = 15  # kept of one attachment, however small its share of those names
+ARCHIVE_DEPTH = 10  # of files inside files
+UNPACKED_BYTES = 32 * 1024 * 1024  # from one document, at all depths together
+PEEKED_BYTES = 128 * 1024  # unpacked of an inner file to tell whether the rest is needed
+DOCUMENTS = 50  # attachments that the helper process opens, and as many pictures
+DOCUMENT_BYTES = 10 * 1024 * 1024  # of them all
 DOCUMENT_CPU_SECONDS = 0.1  # for them all; with the helper's start, within a scan's 250 ms
 DOCUMENT_SHORT_TURN_SECONDS = 0.02  # of CPU time, for a first try while other messages wait
 DOCUMENT_WAIT_SECONDS = 5.0  # for them all, from when the message joins the helper's queue
 DOCUMENT_QUEUE_SECONDS = 4.0  # of that wait, in which a turn may begin; a later one would be cut
 HELPER_MEMORY_BYTES = 256 * 1024 * 1024  # of address space
 PDF_PAGES = 3
-PIECE_CHARACTERS = 50_000  # of one page of a PDF, or of the body in a TNEF file
+PIECE_CHARACTERS = 50_000  # of one page of a PDF, or of a text in a message or TNEF file
+LITTLE_CHARACTERS = 1000  # QR codes are looked for in a message, or a PDF page, with less text
+QR_SIDE_PIXELS = 21  # of the smallest code
+BANNER_PIXELS = 100  # a wide picture that is lower than this is taken for a logo
+PICTURE_PIXELS = 16_000_000  # of one picture, as it is decoded
+SEARCHED_SIDE_PIXELS = 1400  # a larger picture or page is scaled down to about this
 
 _BLOCK_BYTES = 4096
 _LONGEST_PERIOD = 1000

@@ -132,6 +132,21 @@ class Body(NamedTuple):
                 break
         return content[:size]
 
+    def tail(self, size: int) -> bytes:
+        """About this much of the end of the content."""
+        last = self.data[max(self.start, self.end - size * 3 // 2) : self.end]
+        if self.encoding != "base64":
+            return binascii.a2b_qp(last) if self.encoding == "quoted-printable" else last
+        symbols = last.translate(None, _NOT_BASE64)
+        return _from_base64(symbols[(len(symbols) + last[-8:].count(b"=")) % 4 :])
+
+    @property
+    def is_garbled(self) -> bool:
+        """Whether its base64 restarts more often than `blocks` follows."""
+        if self.encoding != "base64" or (first := self.data.find(b"=", self.start, self.end)) < 0:
+            return False
+        return self.data.count(b"=\r\n", first, self.end) > _BASE64_RESTARTS
+
     def _encoded_blocks(self, size: int) -> Iterator[bytes]:
         start = self.start
         while start < self.end:

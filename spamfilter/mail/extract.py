@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from msgspec import Struct
 
 from spamfilter.mail import budgets, links, mime
+from spamfilter.mail.attachments.formats import HTML, short_name
 from spamfilter.mail.attachments.reading import NO_ATTACHMENTS, Attachments, File
 from spamfilter.mail.crash_guard import GuardedHtml
 from spamfilter.mail.decoding import Body, decode_field, raw_bytes
@@ -21,7 +22,7 @@ from spamfilter.mail.message import (
 )
 from spamfilter.mail.mime import Part
 from spamfilter.mail.sender import decode_mailbox
-from spamfilter.mail.text import read_inline, squeezed, within
+from spamfilter.mail.text import InlineText, read_inline, squeezed, within
 
 _MIME_FIELDS = ("content-type", "content-transfer-encoding")
 _TAG_CHARACTERS = 100  # so that one tag cannot fill the budget for markup
@@ -42,6 +43,8 @@ class Extract(Struct, frozen=True):
     files: list[File] = []  # what is known of each attachment
     attachments_digest: str = ""  # of the content of them all
     is_unstyled: bool = False  # HTML that is shown was too complex to tell which text is hidden
+    is_cut: bool = False  # a budget ran out where a file or some of the HTML could be hidden
+    is_abridged: bool = False  # some of a long text, of many links or of the pictures was not read
 
     @property
     def link_hosts(self) -> list[str]:
@@ -49,7 +52,7 @@ class Extract(Struct, frozen=True):
 
 
 def extract(message: Message) -> Extract:
-    """Waits for the helper process, if the message has a PDF or TNEF file."""
+    """Waits for the helper process, if the message has a file for it to open."""
     reader = MessageReader(message)
     if reader.attachments and reader.attachments.has_documents:
         reader.attachments.read_documents()
@@ -72,9 +75,20 @@ class MessageReader:
         leaves = [Part(body=Body.of(raw_bytes(stray)))] if stray else []
         leaves += [part for part in self._parts if part.body]
         self._inline = [part for part in leaves if part.is_inline_text]
-        # A part with a name can be saved and opened, even if it is shown too.
-        attached = [part for part in leaves if part.filename or not part.is_inline_text]
-        self.attachments = Attachments(attached) if attached else None
+        self._is_cut = lax.end > budgets.HEADER_BYTES and bool(lax.fields)
+        self._is_cut |= any(map(_hides_content, self._parts))
+        attached = list(filter(_is_file, leaves))
+        self.attachments: Attachments | None = None
+        has_little = sum(len(page.text) for page in self._shown.pages) < budgets.LITTLE_CHARACTERS
+        drawn = _data_pictures(self._shown.pages) if has_little else []
+        if attached or drawn or self._is_cut:
+            # The helper has other budgets than ours, and may find what lay beyond these.
+            whole = [Part(mime.MESSAGES[0], body=Body.of(message.data))] if self._is_cut else []
+            self.attachments = Attachments(attached, whole + drawn, reads_qr_codes=has_little)
+
+    @cached_property
+    def _shown(self) -> InlineText:
+        return read_inline(self._inline, self._read_html)
 
     @cached_property
     def _html(self) -> GuardedHtml:
@@ -84,10 +98,13 @@ class MessageReader:
         return self._html.read(source, share)
 
     def extract(self) -> Extract:
-        pages, decoys = read_inline(self._inline, self._read_html)
+        pages, decoys, cut_types = self._shown
         attached = self.attachments.read(self._read_html) if self.attachments else NO_ATTACHMENTS
         text = within([page.text for page in pages], budgets.TEXT_CHARACTERS)
-        targets = links.chosen([link for page in pages for link in page.links], budgets.LINKS)
+        shown_links = [link for page in pages for link in page.links]
+        targets = links.chosen(shown_links, budgets.LINKS)
+        is_long = sum(len(page.text) for page in pages) > budgets.TEXT_CHARACTERS
+        is_abridged = is_long or bool(cut_types) or _has_lost_host(shown_links, targets)
         if attached.pages:
             # A reader need not open an attachment, so good words in one are cheap padding.
             room = budgets.ATTACHED_CHARACTERS if text else budgets.TEXT_CHARACTERS
@@ -101,7 +118,7 @@ class MessageReader:
         tags = [tag for page in pages for tag in page.markup][: budgets.MARKUP_CHARACTERS]
         images = _distinct([url for page in pages for url in page.images], budgets.LINKS)
         kinds = _distinct([" ".join(part[:3]) for part in self._parts], budgets.ATTACHMENTS)
-        names = [part.filename[-budgets.NAME_CHARACTERS :] for part in self._parts if part.filename]
+        names = [short_name(part.filename) for part in self._parts if part.filename]
         charset = next((part.charset for part in self._parts if part.charset), "")
         cut = budgets.LINK_CHARACTERS
         return Extract(
@@ -117,7 +134,34 @@ class MessageReader:
             attached.files,
             attached.digest,
             is_unstyled=any(page.is_unstyled for page in pages),
+            is_cut=self._is_cut or attached.is_cut or HTML in cut_types,
+            is_abridged=is_abridged or attached.is_abridged,
         )
+
+
+def _is_file(part: Part) -> bool:
+    """A part with a name can be saved and opened, even if it is shown too."""
+    return bool(part.filename) or not part.is_inline_text or part.media_type in mime.MESSAGES
+
+
+def _hides_content(part: Part) -> bool:
+    is_fragment = part.media_type == "message/partial"  # some clients join it with other messages
+    return part.is_cut or is_fragment or bool(part.body and part.body.is_garbled)
+
+
+def _data_pictures(pages: list[Page]) -> list[Part]:
+    """The pictures that HTML carries in data: URLs."""
+    urls = (url for page in pages for url in page.images if url[:5].lower() == "data:")
+    encoded = [url.partition(",")[2].encode() for url in _distinct(urls, budgets.LINKS)]
+    return [Part("image/*", body=Body(data, 0, len(data), "base64")) for data in encoded]
+
+
+def _has_lost_host(found: list[links.Link], kept: list[links.Link]) -> bool:
+    """Whether `links.chosen` may have left out all links to some host."""
+    if len(kept) < budgets.LINKS:
+        return False
+    hosts = {links.split_url(url)[1] for url, _ in kept}
+    return len(hosts) == len(kept) < len(set(found)) or len(set(found)) > budgets.LINKS_COMPARED
 
 
 def _raw_header(message: Message, header: Header) -> tuple[Fields, str]:

@@ -53,6 +53,7 @@ class Part(NamedTuple):
     names_root: bool = False  # a multipart/related whose document need not be its first child
     breaks_words: bool = False  # format=flowed; delsp=yes
     is_stray: bool = False  # lines among the fields of a header, which only some clients show
+    is_cut: bool = False  # a budget ran out here, so parts or a file's name may have been missed
 
     @property
     def is_inline_text(self) -> bool:
@@ -83,15 +84,17 @@ def describe(fields: Fields, default_type: str, place: Place) -> Part:
     encoding = without_comments(values.get("content-transfer-encoding", ""))
     known_encoding = _ENCODING.search(encoding.lower())
     is_flowed = options.get("format", "").lower() == "flowed"
+    name = filename and decode_field(filename[-budgets.FIELD_CHARACTERS :], charset)
     return Part(
         media_type,
         charset.encode(errors="replace").decode(),
         known_encoding[0] if known_encoding else "",
-        filename and decode_field(filename[-budgets.FIELD_CHARACTERS :], charset),
+        name,
         place=place,
         boundary=raw_bytes(options.get("boundary", "").rstrip()) if is_multipart else b"",
         names_root="start" in options,
         breaks_words=is_flowed and options.get("delsp", "").lower() == "yes",
+        is_cut=len(filename) > budgets.FIELD_CHARACTERS and "." not in name.rstrip(". "),
     )
 
 
@@ -145,6 +148,7 @@ class _Allowance:
         self.header_bytes = budgets.PART_HEADER_BYTES
         self.lines = budgets.DELIMITER_LINES
         self.encoded_bytes = budgets.ENCODED_BYTES
+        self.has_cut_header = False
 
     @property
     def is_spent(self) -> bool:
@@ -192,19 +196,26 @@ class _Walk:
                 self._open.popitem()
                 delimiter = self._next_delimiter(delimiter.end, end)
             if not delimiter:
+                if self._allowance.lines < 0 or self._allowance.has_cut_header:
+                    yield Part(is_cut=True)
                 return
             self._leave_inner(delimiter.boundary)
             parent = self._open[delimiter.boundary]
             default_type, place = parent.default_type, parent.next_place()
             fields, start = yield from self._read_header(delimiter.end, place)
-        yield Part(body=Body(self._message, start, end))
+        yield Part(body=Body(self._message, start, end), is_cut=True)
 
     def _leaf(self, part: Part, start: int, end: int) -> Iterator[Part]:
         body, room = Body(self._message, start, end, part.encoding), self._allowance.encoded_bytes
         if part.media_type in self._opened and self._depth < budgets.ENCODED_DEPTH and room > 0:
             content = to_crlf(budgets.gathered(body.blocks(), budgets.ENCODED_BYTES))
             inner = _Walk(content, self._allowance, self._depth + 1, self._opened)
-            yield from inner.parts([("content-type", part.media_type)], 0, part.place)
+            parts = inner.parts([("content-type", part.media_type)], 0, part.place)
+            if end - start > budgets.ENCODED_BYTES:
+                # Its middle may be gone. So it gives only its text here, and is a file as well.
+                yield part._replace(body=body, place=part.place._replace(is_attached=True))
+                parts = (each for each in parts if each.is_inline_text and not each.filename)
+            yield from parts
             # Charged last, so that the messages inside this one still find room.
             self._allowance.encoded_bytes -= len(content)
         else:
@@ -219,6 +230,7 @@ class _Walk:
         early = self._next_delimiter(start, self._header_end)
         end = max(start, early.start + 2) if early else self._header_end
         self._allowance.header_bytes -= min(end - start, budgets.HEADER_BYTES)
+        self._allowance.has_cut_header |= end - start > budgets.HEADER_BYTES
         fields, stray = parse_raw_fields(self._message, start, end)
         if is_message:
             subject = first_values(fields).get("subject", "")[: budgets.FIELD_CHARACTERS]

@@ -13,7 +13,7 @@ that says something else is a decoy, and its text counts as hidden.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 from typing import NamedTuple
 
 from spamfilter.mail import budgets
@@ -32,6 +32,7 @@ _COMPARED_WORDS = 40  # enough to tell a twin from a decoy; each costs a search 
 class InlineText(NamedTuple):
     pages: list[Page]  # HTML first
     decoys: list[str]
+    cut_types: set[str]  # of the shown parts whose middle was not read
 
 
 def contents(parts: Sequence[Part], budget: int) -> list[list[bytes]]:
@@ -83,7 +84,8 @@ def within(texts: Sequence[str], budget: int) -> str:
 
 def read_inline(parts: Sequence[Part], read_html: SharingHtmlReader) -> InlineText:
     if len(parts) == 1:  # as in most mail, which leaves nothing to choose
-        return InlineText([page for _, page in _read(parts, budgets.TEXT_BYTES, 1, read_html)], [])
+        read = _read(parts, budgets.TEXT_BYTES, 1, read_html)
+        return InlineText([page for _, page in read], [], _cut_types(part for part, _ in read))
     likely, others = _shown_and_not(parts, parts)
     read = _read(likely, budgets.TEXT_BYTES, 1, read_html)
     read += _read(others, budgets.UNSHOWN_BYTES, budgets.UNSHOWN_HTML_SHARE, read_html)
@@ -92,7 +94,13 @@ def read_inline(parts: Sequence[Part], read_html: SharingHtmlReader) -> InlineTe
     pages = [page for part, page in read if id(part) in shown]
     unshown = [page.text or page.hidden for part, page in read if id(part) not in shown]
     text = " ".join(page.text for page in pages)[: budgets.TEXT_CHARACTERS]
-    return InlineText(pages, [other for other in unshown if not _is_twin(other, text)])
+    decoys = [other for other in unshown if not _is_twin(other, text)]
+    return InlineText(pages, decoys, _cut_types(part for part, _ in read if id(part) in shown))
+
+
+def _cut_types(parts: Iterable[Part]) -> set[str]:
+    """`parts` has the part of each page, so one that was read as its two ends comes twice."""
+    return {part.media_type for part, following in pairwise(parts) if part is following}
 
 
 def _read(

@@ -1,11 +1,30 @@
 """Messages that make common parsers crash, hang or run out of memory."""
 
+import bz2
+import gzip
+import lzma
 import random
 import struct
 
+import zstandard
 from compressed_rtf.crc32 import crc32
+from PIL import Image
 
-from tests.support.files import attachment, mixed, pdf, tnef, tnef_attribute, zip_of
+from tests.support.files import (
+    attachment,
+    mixed,
+    ole_of,
+    pdf,
+    qr_image,
+    rar_of,
+    saved,
+    seven_zip_of,
+    signed,
+    tar_of,
+    tnef,
+    tnef_attribute,
+    zip_of,
+)
 
 MEGABYTE = 1 << 20
 _HTML = "Content-Type: text/html\n\n"
@@ -50,6 +69,30 @@ def _rtf_bomb():
     """Copies from the dictionary, each as long as a copy can be."""
     packed = (b"\xff" + b"\x00\x0f" * 8) * 20_000
     return struct.pack("<II4sI", len(packed) + 12, 1 << 30, b"LZFu", crc32(packed)) + packed
+
+
+def _wrapped(wrap, depth):
+    content = b"x"
+    for _ in range(depth):
+        content = wrap(content)
+    return content
+
+
+def _empty_files(count):
+    return {f"{n}.e{n}": b"" for n in range(count)}
+
+
+def _tiled(tile, side):
+    image = Image.new("L", (side, side), "white")
+    for x in range(0, side, tile.width):
+        for y in range(0, side, tile.height):
+            image.paste(tile, (x, y))
+    return image
+
+
+def _looping_ole():
+    content = ole_of({"Workbook": b""})
+    return content[:512] + struct.pack("<I", 1) * 128 + content[1024:]
 
 
 SHAPES = {
@@ -108,6 +151,34 @@ SHAPES = {
     "zip: 50,000 names": lambda: attachment(zip_of({f"{n}.e{n}": b"" for n in range(50_000)}), "a.zip"),
     "zip: names that overlap": lambda: attachment((b"PK\1\2" + bytes(24) + b"\xff" * 18) * 100_000, "a.zip"),
     "zip: 100 files of long names": lambda: mixed(*[attachment(zip_of({f"{'é' * 99}{m}.e{n}x{m}": b"" for m in range(60)}), "a.zip") for n in range(100)]),
+    "zip: 200 deep": lambda: attachment(_wrapped(lambda inner: zip_of({"a.zip": inner}), 200), "a.zip"),
+    "zip: archives that multiply": lambda: attachment(_wrapped(lambda inner: zip_of({f"{n}.zip": inner for n in range(9)}), 6), "a.zip"),
+    "zip: a page of 100 MB": lambda: attachment(zip_of({"a.htm": b" on=" * (25 * MEGABYTE)}), "a.zip"),
+    "zip: 1,000 files": lambda: mixed(*[attachment(zip_of({"a": b"x"}), "a.zip")] * 999),
+    "zip: 12 MB of noise": lambda: attachment(zip_of({"a.tar": _noise(12 * MEGABYTE)}, 0), "a.zip"),
+    "gzip: 100 MB of zeros": lambda: attachment(gzip.compress(bytes(100 * MEGABYTE), 1), "a.tar.gz"),
+    "gzip: 100,000 members": lambda: attachment(gzip.compress(b"") * 100_000, "a.gz"),
+    "bzip2: 100 MB of zeros": lambda: attachment(bz2.compress(bytes(MEGABYTE)) * 100, "a.tar.bz2"),
+    "xz: 100 MB of zeros": lambda: attachment(lzma.compress(bytes(MEGABYTE)) * 100, "a.tar.xz"),
+    "zstd: 100 MB of zeros": lambda: attachment(zstandard.compress(bytes(100 * MEGABYTE)), "a.tar.zst"),
+    "tar: 30,000 names": lambda: attachment(gzip.compress(tar_of(_empty_files(30_000)), 1), "a.tgz"),
+    "rar: 50,000 names": lambda: attachment(rar_of(_empty_files(50_000)), "a.rar"),
+    "rar: 200 deep": lambda: attachment(_wrapped(lambda inner: rar_of({"a.rar": inner}), 200), "a.rar"),
+    "7z: inside a zip": lambda: attachment(zip_of({"a.7z": seven_zip_of({"a.tar": bytes(40 * MEGABYTE)})}), "a.zip"),
+    "7z: 100 MB of zeros": lambda: attachment(seven_zip_of({"a.tar": bytes(100 * MEGABYTE)}), "a.7z"),
+    "7z: 5,000 names": lambda: attachment(seven_zip_of(_empty_files(5000)), "a.7z"),
+    "7z: 30 deep": lambda: attachment(_wrapped(lambda inner: seven_zip_of({"a.7z": inner}), 30), "a.7z"),
+    "OLE: sectors in a loop": lambda: attachment(_looping_ole(), "a.xls"),
+    "S/MIME: 200 deep": lambda: attachment(_wrapped(signed, 200), "smime.p7m"),
+    "S/MIME: 100,000 open sequences": lambda: attachment(b"\x30\x80" * 100_000, "smime.p7m"),
+    "eml: 15,000 deep": lambda: attachment(_nested(15_000).encode(), "a.eml"),
+    "eml: 500 parts of HTML": lambda: attachment(mixed(*[_HTML + "<b>x" * 2000] * 500).encode(), "a.eml"),
+    "page: 100 KB of near misses": lambda: attachment(b"<input " + b" type = ' &#00 onx =" * 4500, "a.htm"),
+    "picture: 100 megapixels": lambda: attachment(saved(Image.new("1", (10_000, 10_000))), "a.png"),
+    "picture: 16 transparent megapixels": lambda: attachment(saved(Image.new("RGBA", (4000, 4000))), "a.png"),
+    "picture: progressive noise": lambda: attachment(saved(Image.frombytes("L", (3000, 3000), _noise(9_000_000)), "JPEG", progressive=True), "a.jpg"),
+    "picture: 1,000 QR codes": lambda: attachment(saved(_tiled(qr_image("http://a.example/", 2), 2100)), "a.png"),
+    "picture: 1,000 files": lambda: mixed(*[attachment(saved(qr_image("http://a.example/")), "a.png")] * 999),
     "TNEF: 300,000 attributes": lambda: attachment(tnef() + tnef_attribute(0x8004, b"ab") * 300_000, "winmail.dat"),
     "TNEF: packed RTF": lambda: attachment(tnef(rtf=_rtf_bomb()), "winmail.dat"),
     "TNEF: 4,000,000,000 recipients": lambda: attachment(tnef() + tnef_attribute(0x9004, b"\xff" * 4 + bytes(8)), "winmail.dat"),

@@ -1,9 +1,9 @@
 """Has documents read by a helper process, so that their parsers cannot harm the caller.
 
 A process starts its helper when it meets its first document, and keeps it, since a start costs
-more than most documents do. The two talk over a socket pair. A request is a line with the type and
-the CPU time allowed, and then the file in blocks, each behind a line with its size. The reply is a
-line of JSON for each piece that was read, and a last one with the CPU time that is left.
+more than most documents do. The two talk over a socket pair. A request is a `Request` as a
+line of JSON, and then the file in blocks, each behind a line with its size. The reply is a line of
+JSON for each piece that was read, and a last one with the CPU time that is left.
 
 The helper parses each file in a fork of itself, which the kernel kills if it runs out of CPU time.
 So a hostile file costs no new start. We kill a helper that is silent past the deadline, and the
@@ -22,9 +22,17 @@ from typing import NamedTuple
 
 import msgspec
 
+from spamfilter.mail.attachments.marks import Mark
+
 _PROGRAM = "spamfilter.mail.attachments.helper_main"
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME")  # Python may need them to start
 _LINE_BYTES = 1 << 20  # of a reply; more than the text or the links of a page can fill
+
+
+class Request(msgspec.Struct):
+    name: str
+    ways: list[str]  # the formats to open the file as
+    reads_qr_codes: bool = False
 
 
 class Piece(msgspec.Struct):
@@ -32,6 +40,9 @@ class Piece(msgspec.Struct):
     html: str = ""
     links: list[str] = []
     names: list[str] = []  # of the files inside
+    kinds: list[str] = []  # see `File.inner_kinds`
+    qr_codes: list[str] = []
+    marks: list[Mark] = []
     seconds_left: float | None = None  # only in the last piece
     has_failed: bool = False
 
@@ -64,10 +75,10 @@ class _Helper:
         return self._process.poll() is None
 
     def send(
-        self, media_type: str, blocks: Iterable[bytes], seconds: float, deadline: float
+        self, request: Request, blocks: Iterable[bytes], seconds: float, deadline: float
     ) -> None:
         self._deadline = deadline
-        self._timed_socket().sendall(f"{media_type} {seconds}\n".encode())
+        self._timed_socket().sendall(msgspec.json.encode((seconds, request)) + b"\n")
         for block in filter(None, blocks):
             self._timed_socket().sendall(b"%d\n%b" % (len(block), block))
         self._timed_socket().sendall(b"0\n")
@@ -94,7 +105,7 @@ _turn = threading.Lock()
 
 
 def read_document(
-    media_type: str, blocks: Iterable[bytes], seconds: float, deadline: float
+    request: Request, blocks: Iterable[bytes], seconds: float, deadline: float
 ) -> Reply:
     """Waits for the helper, which may use this much CPU time. Raises nothing, whatever it does."""
     global _helper
@@ -105,7 +116,7 @@ def read_document(
         if _helper and not _helper.is_alive:
             _stop()
         _helper = _helper or _Helper()
-        _helper.send(media_type, blocks, seconds, deadline)
+        _helper.send(request, blocks, seconds, deadline)
         while (piece := _helper.receive()).seconds_left is None:
             pieces.append(piece)
         return Reply(pieces, piece.seconds_left, not piece.has_failed)
