@@ -6,6 +6,7 @@ from functools import lru_cache
 from spamfilter.checks import senders
 from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Recipient, Test
 from spamfilter.mail.attachments.formats import (
+    BOOKMARK,
     DOS_ENDING,
     ENTRY_OF_TYPE,
     PASSWORD_PAGE_ENTRY,
@@ -30,6 +31,7 @@ def _doubt(name: str, description: str) -> Test:
 ARCHIVED_SCRIPT = _doubt("ARCHIVED_SCRIPT", "An attached archive holds scripts, which can be run.")
 MACROS = _doubt("MACROS", "An attached document has macros.")
 SCRIPTED_PAGE = _doubt("SCRIPTED_PAGE", "An attached page or SVG picture has a script.")
+WEB_SHORTCUT = _doubt("WEB_SHORTCUT", "An attached shortcut opens a web page.")
 ENCRYPTED_FILE = _doubt(
     "ENCRYPTED_FILE", "An attachment from an unknown sender is encrypted, and could not be checked."
 )
@@ -68,6 +70,7 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
         MACROS: any(file.has_macros for file in files),
         ARCHIVED_SCRIPT: bool(archived - dangerous),
         SCRIPTED_PAGE: any(file.has_script for file in files),
+        WEB_SHORTCUT: "url" in listed and any(file.sniffed_type == BOOKMARK for file in files),
     }
     unseen = {
         UNREAD_PARTS: mail.extract.is_cut,
@@ -90,6 +93,8 @@ def _entries(setting: tuple[str, ...]) -> frozenset[str]:
 
 
 def _kinds(file: File) -> set[str]:
+    if file.sniffed_type == BOOKMARK:
+        return set()
     harmless = _ALSO_PICTURES if file.sniffed_type.startswith("image/") else ()
     by_name = {ending(file.name)} - {DOS_ENDING, *harmless}
     return {ENTRY_OF_TYPE.get(file.sniffed_type, ""), *by_name, *file.inner_kinds}
@@ -100,5 +105,13 @@ def _archived_kinds(file: File) -> set[str]:
     return kinds | {PASSWORD_PAGE_ENTRY} if file.asks_for_password else kinds
 
 
-_DOUBTS = (MACROS, ARCHIVED_SCRIPT, SCRIPTED_PAGE, ENCRYPTED_FILE, UNREAD_PARTS, UNREAD_FILE)
+_DOUBTS = (
+    MACROS,
+    ARCHIVED_SCRIPT,
+    SCRIPTED_PAGE,
+    WEB_SHORTCUT,
+    ENCRYPTED_FILE,
+    UNREAD_PARTS,
+    UNREAD_FILE,
+)
 CHECK = Check((DANGEROUS_ATTACHMENT, PASSWORD_PAGE, *_DOUBTS, ABRIDGED), _find, _find_for)

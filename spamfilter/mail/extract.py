@@ -81,9 +81,10 @@ class MessageReader:
         self.attachments: Attachments | None = None
         has_little = sum(len(page.text) for page in self._shown.pages) < budgets.LITTLE_CHARACTERS
         drawn = _data_pictures(self._shown.pages) if has_little else []
-        if attached or drawn or self._is_cut:
-            # The helper has other budgets than ours, and may find what lay beyond these.
-            whole = [Part(mime.MESSAGES[0], body=Body.of(message.data))] if self._is_cut else []
+        # The helper has other budgets than ours, and may find what lay beyond these.
+        is_searched = self._is_cut and len(message.data) <= budgets.SEARCHED_MESSAGE_BYTES
+        whole = [Part(mime.MESSAGES[0], body=Body.of(message.data))] if is_searched else []
+        if attached or drawn or whole:
             self.attachments = Attachments(attached, whole + drawn, reads_qr_codes=has_little)
 
     @cached_property

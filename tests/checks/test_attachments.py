@@ -268,8 +268,9 @@ def test_an_ending_that_the_site_lists_is_not_lost_without_a_doubt():
         lambda: f"Content-Type: a/b{';a=b' * 40_000}; name=a.txt\n\nx",
         lambda: "Content-Transfer-Encoding: base64\n\n" + "YQ==\n" * 10_001,
         lambda: "Content-Type: message/partial; id=1; number=2\n\nTVqQ",
+        lambda: attachment(b"x", "=?utf-8?q?a.exe?=" + "=?utf-8?q??=" * 100),
     ],
-    ids=["HTML", "header", "base64", "fragment"],
+    ids=["HTML", "header", "base64", "fragment", "name"],
 )
 def test_a_budget_of_the_message_that_runs_out_is_a_doubt(part):
     assert "UNREAD_PARTS" in findings_of(carrying(part()))
@@ -306,6 +307,9 @@ def test_a_password_field_is_found_however_it_is_written(page):
         ("a.rtf", ole_of({"WordDocument": b"", "_VBA_PROJECT": b""}), "MACROS"),
         ("a.xls", ole_of({"Workbook": b"\x85\0\x08\0\0\0\0\0\0\1"}), "MACROS"),
         ("a.odt", zip_of({"Basic/Standard/Module1.xml": b"x"}), "MACROS"),
+        ("a.url", b"[InternetShortcut]\r\nURL=https://a.example/\r\n", "WEB_SHORTCUT"),
+        ("a.url", b"[InternetShortcut]\r\nURL=file://a.example/a.exe\r\n", DANGER),
+        ("a.url", b"[InternetShortcut]\nURL=http://a.example/\nIconFile=//a.example/a", DANGER),
         ("a.svg", b"<svg onload='a()'/>", "SCRIPTED_PAGE"),
         ("a.svgz", gzip.compress(b"<svg><x:script>a()</x:script>"), "SCRIPTED_PAGE"),
         ("a.htm", b"<a href='&#106;avascript:a()'>", "SCRIPTED_PAGE"),
@@ -340,6 +344,7 @@ def test_each_kind_of_file_gets_its_test(name, content, expected):
 
 ORDINARY = {
     "logo.png": LOGO,
+    "logo.jpg": saved(Image.new("RGB", (200, 50)), "JPEG"),
     "logo@example.com": LOGO,
     "www.example.com": b"A list of hosts\n",
     "codes.csv": b"MZ,Mozambique\nNA,Namibia\n",
@@ -397,6 +402,12 @@ def test_signed_mail_is_read():
     assert found.text and found.link_hosts == ["prize.example"]
 
 
+def drawn(image):
+    """As the content of a PDF page, with a square for each dark pixel."""
+    dark = (divmod(at, image.width) for at, value in enumerate(image.tobytes()) if not value)
+    return b"".join(b"%d %d 4 4 re " % (4 * x, 700 - 4 * y) for y, x in dark) + b"f"
+
+
 def transparent(image):
     black = Image.new("RGBA", image.size)
     black.putalpha(image.point(lambda value: 255 - value))
@@ -412,13 +423,14 @@ def transparent(image):
         lambda: carrying(attachment(saved(qr_image(URL), "WEBP"), "a")),
         lambda: carrying(attachment(saved(transparent(qr_image(URL))), "a")),
         lambda: carrying(attachment(saved(qr_image(URL), "PDF"), "a.pdf")),
+        lambda: carrying(attachment(pdf([drawn(qr_image(URL, 1))]), "a.pdf")),
         lambda: carrying(attachment(*WRAPPERS["eml"]("a", saved(qr_image(URL)))[::-1])),
         lambda: (
             b"Content-Type: text/html\n\n<img src='data:image/png;base64,%b'>"
             % base64.b64encode(saved(qr_image(URL)))
         ),
     ],
-    ids=["case", "tiny", "large", "webp", "transparent", "pdf", "eml", "data"],
+    ids=["case", "tiny", "large", "webp", "transparent", "pdf", "paths", "eml", "data"],
 )
 def test_the_link_in_a_qr_code_is_read(make):
     assert extract_of(make()).link_hosts == ["login.prize.example"]

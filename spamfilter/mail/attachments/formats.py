@@ -14,6 +14,7 @@ RAR, SEVEN_ZIP = "application/vnd.rar", "application/x-7z-compressed"
 GZIP, BZIP2 = "application/gzip", "application/x-bzip2"
 XZ, ZSTD = "application/x-xz", "application/zstd"
 CABINET, OTHER_ARCHIVE = "application/vnd.ms-cab-compressed", "application/x-archive"
+BOOKMARK = "application/internet-shortcut"
 MACROS, PICTURE = "application/vnd.ms-office.vbaproject", "image/*"
 ARCHIVES = frozenset((ZIP, TAR, RAR, SEVEN_ZIP, GZIP, BZIP2, XZ, ZSTD, CABINET, OTHER_ARCHIVE))
 _OPENED = ARCHIVES | {PDF, TNEF, OLE, HTML, MESSAGE, SMIME, MACROS, PICTURE}
@@ -78,8 +79,13 @@ _WEAK_SIGNATURES = {
 }
 _DISK_IMAGE = "application/x-iso9660-image"
 _DISK_MARKS, _DISK_MARK_AT = (b"CD001", b"BEA01"), 0x8001  # of ISO 9660 and of UDF
+# A .url file that names only web pages. Others start a program, or log in to a file server.
+_BOOKMARK = re.compile(
+    rb"(?:(?:\[(?:InternetShortcut|DEFAULT)\]|(?:BASE)?URL=https?://[!-~]++|Modified=\w++)\s*+)++"
+)
 _END_OF_ZIP = b"PK\x05\x06\0\0\0\0"
 _NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1a]")
+_JPEG_FRAMES = b"\xc0\xc1\xc2"  # the markers of the segment that gives the size
 _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 _ENDINGS = {
@@ -142,6 +148,8 @@ def type_by_content(name: str, head: bytes, size: int, longer_head: Callable[[in
         return sniffed
     if size > _DISK_MARK_AT and longer_head(_DISK_MARK_AT + 5)[_DISK_MARK_AT:] in _DISK_MARKS:
         return _DISK_IMAGE
+    if ending(name) == "url" and len(head) < HEAD_BYTES and _BOOKMARK.fullmatch(head):
+        return BOOKMARK
     # A DOS program has no signature.
     if ending(name) == DOS_ENDING and _NOT_TEXT.search(head) and not head.startswith(_UTF_16_MARKS):
         return "" if _by_weak_signature(head) == PICTURE else "application/x-dosexec"
@@ -196,13 +204,21 @@ def is_plain_office_file(name: str, parts: list[str]) -> bool:
 
 
 def may_hold_qr_code(head: bytes) -> bool:
-    """False for a picture whose header shows a speck, or a low and wide logo."""
+    """True unless the header of the picture shows that it has no room for one."""
     if head.startswith(b"\x89PNG"):
-        sides = [int.from_bytes(head[at : at + 4]) for at in (16, 20)]
-    elif head.startswith(b"GIF"):
-        sides = [int.from_bytes(head[at : at + 2], "little") for at in (6, 8)]
-    else:
-        return True
+        return has_room_for_qr_code(int.from_bytes(head[16:20]), int.from_bytes(head[20:24]))
+    if head.startswith(b"GIF"):
+        return has_room_for_qr_code(*(int.from_bytes(head[at : at + 2], "little") for at in (6, 8)))
+    at = 2 if head.startswith(b"\xff\xd8") else len(head)
+    while len(segment := head[at : at + 9]) == 9 and segment[0] == 0xFF:
+        if segment[1] in _JPEG_FRAMES:
+            return has_room_for_qr_code(int.from_bytes(segment[5:7]), int.from_bytes(segment[7:]))
+        at += 2 + int.from_bytes(segment[2:4])
+    return True
+
+
+def has_room_for_qr_code(*sides: int) -> bool:
+    """False for a speck, and for a low and wide logo."""
     short, long = sorted(sides)
     return short >= (budgets.QR_SIDE_PIXELS if long < 1.5 * short else budgets.BANNER_PIXELS)
 

@@ -44,6 +44,7 @@ _SMALLEST_PDF = (
     b"2 0 obj<</Type/Page/Contents 3 0 R>>endobj\n"
     b"3 0 obj<</Length 20>>stream\nBT /F 9 Tf (a) Tj ET\nendstream endobj\ntrailer<</Root 1 0 R>>"
 )
+_QR_SEGMENTS = 200  # of paths; the smallest code takes more to draw
 _PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
 _QR_LIBRARIES = ("zxingcpp", *(f"PIL.{name}ImagePlugin" for name in ("Png", "Jpeg", "Gif", "Bmp")))
 _DECODING = "spamfilter.mail.decoding"
@@ -346,9 +347,22 @@ def _pdf(content: bytes, pages: int) -> Items:
         count = min(text.count_chars(), budgets.PIECE_CHARACTERS)
         # PDFium puts this non-character where a hyphen broke a word.
         yield Words(text.get_text_range(count=count).replace("\ufffe", ""))
-        drawn = (each for each in page.get_objects() if each.type != pdfium.FPDF_PAGEOBJ_TEXT)
-        if count < budgets.LITTLE_CHARACTERS and next(drawn, None):
+        if count < budgets.LITTLE_CHARACTERS and _may_draw_qr_code(pdfium, page):
             yield Picture(partial(_rendered, page))
+
+
+def _may_draw_qr_code(pdfium: Any, page: Any) -> bool:
+    """Spares the rendering of a page that has only text, a few lines and a small logo."""
+    segments = 0
+    for each in page.get_objects():
+        if each.type == pdfium.FPDF_PAGEOBJ_PATH:
+            segments += pdfium.FPDFPath_CountSegments(each)
+        is_image = each.type == pdfium.FPDF_PAGEOBJ_IMAGE
+        if segments >= _QR_SEGMENTS or (
+            is_image and formats.has_room_for_qr_code(*each.get_px_size())
+        ):
+            return True
+    return False
 
 
 def _pdf_links(pdfium: Any, document: Any, page: Any) -> Iterator[str]:
@@ -370,7 +384,7 @@ def _rendered(page: Any) -> Any:
 
 
 def _picture(content: bytes) -> Items:
-    if formats.may_hold_qr_code(content):
+    if formats.may_hold_qr_code(content[: formats.HEAD_BYTES]):
         yield Picture(partial(_decoded, content))
 
 
