@@ -17,11 +17,8 @@ from pathlib import Path
 
 from benchmarks.common import on_the_wire, print_table, read_index
 from benchmarks.learning import UNCOUNTED
-from spamfilter.classifier.features import prepare
 from spamfilter.classifier.reports import HAM, SPAM
-from spamfilter.config import Config
-from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.ledger.model import Model, ModelSpec
+from tests.support.filter import Filter
 from tests.support.mail import extract_of
 
 HELD_OUT_EVERY = 10
@@ -152,17 +149,15 @@ def hold_out(index):
 
 def missed_spam(index, characters):
     """For each form, the percentage missed, and how many points of it the padding added."""
-    config, model, chance = Config(), Model(ModelSpec()), random.Random(0)
+    mail_filter, chance = Filter(0), random.Random(0)
     mail, held_out = hold_out(index)
     misses, forms = defaultdict(list), {}
     for position, (label, content) in enumerate(mail):
         if position >= UNCOUNTED and label == SPAM:
             forms = padded_forms(content, *draw_padding(held_out, characters, chance))
             for name, (padded, _) in forms.items():
-                points = model.points(prepare(extract_of(padded), config.model))
-                misses[name].append(points < config.policy.spam_score)
-        report = ReturnedMail(content, b"").report(label, "train")
-        model.learn(report, prepare(report.extract, config.model))
+                misses[name].append(mail_filter.decide(padded).verdict != SPAM)
+        mail_filter.teach(label, content)
     missed = {name: 100 * sum(found) / len(found) for name, found in misses.items()}
     return {name: (missed[name], missed[name] - missed[forms[name][1]]) for name in forms}
 

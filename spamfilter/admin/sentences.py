@@ -13,7 +13,7 @@ from spamfilter.checks.senders import (
     REPORTED_HAM,
     REPORTED_SPAM,
 )
-from spamfilter.classifier.explanation import HEADINGS
+from spamfilter.classifier.explanation import HEADINGS, UNFAMILIAR
 from spamfilter.classifier.reports import CHECK, HAM, SPAM
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
@@ -123,6 +123,8 @@ def _score(row: HistoryRow) -> str:
     score = f"Its score is {row.score:.1f}, and mail is spam from {row.threshold:.1f}."
     if row.missing:
         return f"{score} The filter had learned too little to judge the text, so only tests count."
+    if dict(parts_of(row)).get(UNFAMILIAR):
+        return f"{score} The filter has seen little mail like this, so it went mostly by its tests."
     return score
 
 

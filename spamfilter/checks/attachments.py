@@ -20,7 +20,9 @@ DANGEROUS_ATTACHMENT = Test(
     "A program, script, shortcut or disk image is attached, or is inside an attached file.",
     _POINTS,
     Kind.DANGER,
+    is_payload=True,
 )
+# No payload, since some banks send their mail as such a page.
 PASSWORD_PAGE = Test("PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, Kind.DANGER)
 
 
@@ -83,8 +85,7 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
 
 
 def _is_expected(mail: Evidence, recipient: Recipient) -> bool:
-    assert senders.CHECK.find_for
-    return mail.is_known or senders.REPLY in senders.CHECK.find_for(mail, recipient)
+    return mail.is_known or senders.is_reply(mail, recipient)
 
 
 @lru_cache(maxsize=1)

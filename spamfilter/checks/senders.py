@@ -53,15 +53,21 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     if recipient.override:
         yield REPORTED_HAM if recipient.override.label == HAM else REPORTED_SPAM
     sender, correspondents = mail.sender, mail.model.correspondents
-    # Whoever reads a list's archive knows an id and an address to go with it, so From needs proof.
-    if not sender.is_authenticated or not correspondents.is_written_to(sender.address):
-        return
+    if sender.is_authenticated and correspondents.is_written_to(sender.address):
+        if is_reply(mail, recipient):
+            yield REPLY
+        elif correspondents.wrote_to(recipient.users, sender.address):
+            yield CORRESPONDENT
+
+
+def is_reply(mail: Evidence, recipient: Recipient) -> bool:
+    """Whoever reads a list's archive knows an id and an address for it, so From needs proof."""
+    sender, is_answered = mail.sender, mail.model.correspondents.is_answered
     thread = (mail.fields.get(name, "") for name in ("references", "in-reply-to"))
     ids = MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
-    if any(correspondents.is_answered(recipient.users, sender.address, id) for id in ids):
-        yield REPLY
-    elif correspondents.wrote_to(recipient.users, sender.address):
-        yield CORRESPONDENT
+    return sender.is_authenticated and any(
+        is_answered(recipient.users, sender.address, id) for id in ids
+    )
 
 
 def _allowed_or_denied(mail: Evidence) -> Iterator[Test]:

@@ -131,7 +131,7 @@ class Classifier:
     ) -> None:
         """A report of spam or ham, which has been counted."""
         is_spam, weighing = report.label == SPAM, opinion.weighing
-        if importance > _CALIBRATE_ABOVE and not _may_be_missed_spam(report, is_spam, opinion):
+        if importance > _CALIBRATE_ABOVE and not self._may_be_missed_spam(report, is_spam, opinion):
             self._calibrate(features, weighing, is_spam)
         is_correction = not report.inferred and report.verdict == (HAM if is_spam else SPAM)
         repeats = CORRECTION_REPEATS if is_correction else 1.0
@@ -149,11 +149,21 @@ class Classifier:
         """Mail that we marked is never guessed to be ham: only a person can say so."""
         opinion, was_marked = self.opinion(features), sample.verdict == SPAM
         points, weighing = opinion
-        if not _may_be_missed_spam(sample, was_marked, opinion):
+        if not self._may_be_missed_spam(sample, was_marked, opinion):
             self._calibrate(features, weighing, was_marked)
         is_spam = points >= (SPAM_FROM if self._stated_count.item() else SPAM_FROM_UNCHECKED)
         if is_spam or (points <= HAM_UP_TO and not was_marked):
             self.learner.learn(features, weighing, is_spam, SAMPLE_IMPORTANCE[CLASSES[is_spam]])
+
+    def _may_be_missed_spam(self, mail: Report | Sample, is_spam: bool, opinion: Opinion) -> bool:
+        """Half of the spam that passes is never reported, and some of it is even read and kept.
+
+        If its scores counted as those of good mail, the threshold would rise, and more would pass.
+        They do count where nobody gives labels, since nobody would rescue good mail there either.
+        """
+        return (
+            mail.inferred and not is_spam and opinion.points > 0 and self._stated_count.any().item()
+        )
 
     def _calibrate(self, features: Features, weighing: Weighing, is_spam: bool) -> None:
         if self._learned[: len(CLASSES)].min() >= _CALIBRATE_FROM:
@@ -162,11 +172,3 @@ class Classifier:
 
     def _is_sorted(self, report: Report) -> bool:
         return bool(report.category or self._labels_given.get(b"a category\0" + report.message))
-
-
-def _may_be_missed_spam(mail: Report | Sample, is_spam: bool, opinion: Opinion) -> bool:
-    """Half of the spam that passes is never reported, and some of it is even read and kept.
-
-    If its scores counted as those of good mail, the threshold would rise, and more would pass.
-    """
-    return mail.inferred and not is_spam and opinion.points > 0

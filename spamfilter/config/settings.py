@@ -113,7 +113,9 @@ MAX_CATEGORIES = 32
 CATEGORY_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 _DANGEROUS = """
     exe com scr pif cpl msi msp msix appx xll elf jar bat cmd ps1 vbs vbe js jse wsf wsh hta reg chm
-    lnk scf iso img vhd vhdx password-page
+    lnk scf iso img vhd vhdx one onepkg url website rdp msc mst msu appinstaller appxbundle
+    msixbundle application appref-ms jnlp gadget diagcab iqy slk settingcontent-ms library-ms
+    search-ms searchconnector-ms wsc sct psm1 apk password-page
 """
 
 LearnerName = Literal["combined", "bayes", "perceptron", "margin-perceptron", "logistic", "svm"]
@@ -238,7 +240,8 @@ class Policy(Section, frozen=True):
     dangerous_attachments: Annotated[
         Strings,
         about(
-            'Endings of files that are spam, also inside a zip. "password-page" is an attached '
+            'Endings of files that are spam, also inside other files. "password-page" is an '
+            "attached "
             "page with a password field."
         ),
     ] = tuple(_DANGEROUS.split())

@@ -123,9 +123,12 @@ class Model:
         self._learn_of_sender(report, example, points)
         if not self.classifier.count(report, report.label):
             return None
-        importance = self._importance(report, example, weighing, given.overturns(earlier))
+        sender = example.sender
+        is_known = sender.is_authenticated and self.senders.knows(sender.address)
+        importance = self._importance(report, example, weighing, given.overturns(earlier), is_known)
         self.weights.learn(report, report.label == SPAM, importance)
-        if not self.classifier.missing and self.influence.is_narrow(report, example.sender, points):
+        is_narrow = self.influence.is_narrow(report, sender, points, is_known)
+        if is_narrow and not self.classifier.missing:
             self.classifier.learn_narrowly(example.features, weighing, importance)
         else:
             self.classifier.learn(report, example.features, opinion, importance)
@@ -138,7 +141,12 @@ class Model:
             self.correspondents.learn_rescued_bounce(report)
 
     def _importance(
-        self, report: Report, example: Example, weighing: Weighing, overturns_guess: bool
+        self,
+        report: Report,
+        example: Example,
+        weighing: Weighing,
+        overturns_guess: bool,
+        is_known: bool,
     ) -> float:
         is_spam = report.label == SPAM
         margin = 0.0 if self.classifier.missing else weighing.score if is_spam else -weighing.score
@@ -147,13 +155,17 @@ class Model:
         is_disputed = report.user != EVERYONE and self.overrides.is_disputed(
             report.extract, example
         )
-        is_rescue = not is_spam and not report.inferred and report.verdict == SPAM
+        stays_personal = is_disputed and is_spam and not overturns_guess
+        if is_spam and is_known:
+            # If others keep its near-copies, this is a good sender's usual mail. If not, it may be
+            # a scam that was sent through that sender, which others must be spared.
+            stays_personal, is_disputed, overturns_guess = overturns_guess, False, False
         return self.influence.charge(
             report,
             margin,
             is_expected=overturns_guess or is_disputed,
-            is_rescue=is_rescue,
-            stays_personal=is_disputed and is_spam and not overturns_guess,
+            is_rescue=not is_spam and not report.inferred and report.verdict == SPAM,
+            stays_personal=stays_personal,
         )
 
     def _learn_sample(self, sample: Sample, example: Example) -> None:

@@ -13,8 +13,6 @@ from spamfilter.mail.domains import canonical, domain_name
 from spamfilter.mail.message import Message, without_comments
 from spamfilter.mail.sender import ADDRESS_CHARACTERS, split_mailbox, without_prose
 
-AUTHOR_ADDRESSES = 20  # in all From fields; with more, the sender cannot be checked
-
 _FROM_FIELD = re.compile(rb"\n[Ff][Rr][Oo][Mm]\s*+:(.*+(?:\n[ \t].*+)*+)")
 # Nearly all mail: one plain address, alone or behind a name that holds no syntax.
 _USUAL = re.compile(
@@ -55,11 +53,11 @@ def read_authors(message: Message) -> Authors:
     if usual and len(usual["address"]) <= ADDRESS_CHARACTERS:
         return Authors((usual["address"].lower(),), is_sole=True)
     claims = dict.fromkeys(claim for text in texts for claim in _claims(text))
-    cleaned = (_address(*claim) for claim in islice(claims, AUTHOR_ADDRESSES))
+    cleaned = (_address(*claim) for claim in islice(claims, budgets.AUTHOR_ADDRESSES))
     authors = Authors(tuple(dict.fromkeys(filter(None, cleaned))))
     return authors._replace(
         is_sole=is_one_field and _is_sole(texts[0], authors.addresses),
-        is_complete=len(claims) <= AUTHOR_ADDRESSES
+        is_complete=len(claims) <= budgets.AUTHOR_ADDRESSES
         and max(len(values), len(authors.domains)) <= budgets.AUTHORS
         and all(len(value) <= budgets.FROM_BYTES for value in values),
     )

@@ -12,6 +12,7 @@ MIME_FIELD_BYTES = 100 * 1024  # of a MIME field in a longer one; Postfix's head
 HEADER_FIELDS = 200  # kept from the message's own header
 FIELD_CHARACTERS = 1000  # kept from one field's value
 AUTHORS = 3  # From fields, and domains in them; with more, the sender cannot be checked
+AUTHOR_ADDRESSES = 20  # in all From fields, likewise
 FROM_BYTES = 8000  # of one From field, likewise
 PARTS = 1000  # at any depth; what follows them is read as plain text
 PART_HEADER_BYTES = 256 * 1024  # of all parts together; the rest is read as plain text

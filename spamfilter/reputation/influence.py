@@ -15,8 +15,9 @@ rescue is damped only by as much as its score is above SURE_OF_SPAM.
 
 Some spam is real mail that was turned against one person: a scam in a payment service's notice, or
 a flood of real shops' confirmations. What it shares with other people's mail must not be learned.
-So a user's report teaches *narrowly* if the sender may be real, no test spoke against the message,
-and either it scored as good mail or the report is part of a burst.
+So a user's report teaches *narrowly* if its sender is known. It also does if the sender may be
+real, no test spoke against the message, and it scored as good mail or the report is part of a
+burst.
 """
 
 import numpy as np
@@ -81,12 +82,14 @@ class Influence:
         self._taught_by_all += importance
         return importance
 
-    def is_narrow(self, report: Report, sender: Sender, points: float) -> bool:
+    def is_narrow(self, report: Report, sender: Sender, points: float, is_known: bool) -> bool:
         """Counts the report towards its user's burst. `points` are the classifier's."""
         user, hours = report.user, report.time / 3600
         is_users = user != EVERYONE and report.source not in OPERATOR_SOURCES
         if not is_users or report.label != SPAM or report.inferred or self._is_owner(user):
             return False
+        if is_known:
+            return True
         may_be_real = sender.is_authenticated or (
             sender.address and report.authentication == UNCHECKED
         )

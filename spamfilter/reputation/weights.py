@@ -11,7 +11,9 @@ from spamfilter.classifier.reports import SPAM, Report, Sample
 
 STEP = 0.5  # points
 RECOVERY = 0.05  # points
-MOST_GAIN = 2.0  # times the starting weight; a weight never changes its sign
+# Times the starting weight. Most corrections are of missed spam, so with more room the signs that
+# good mail often has would soon junk it. A weight never changes its sign.
+MOST_GAIN = 1.2
 _UNIT = 1000  # the table holds whole numbers, so weights are stored in thousandths
 _ZERO = 1 << 31
 

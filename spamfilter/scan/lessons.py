@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from spamfilter.checks import signs
 from spamfilter.checks.senders import ALLOW_LIST
 from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
 from spamfilter.config import Config
@@ -13,6 +14,8 @@ from spamfilter.reputation.aliases import recipient_ids
 from spamfilter.reputation.correspondents import SentMail, sent_mail
 from spamfilter.scan.stages import Scan
 
+SURE_SIGNS = 6.0  # points of the signs of spam, from which they label a message
+_SIGNS = frozenset(signs.CHECK.tests)
 _THREAD_FIELDS = ("in-reply-to", "references")
 
 
@@ -45,7 +48,7 @@ def lesson(scan: Scan, key: bytes) -> Report | SentMail | None:
 
 
 def _inferred_label(scan: Scan) -> str | None:
-    """Only from evidence that does not depend on the text, and only if nothing speaks against it.
+    """Only from evidence that does not depend on the classifier, and only if nothing speaks against it.
 
     Forgeries and dangerous attachments give no label: their text is often copied from good mail.
     """
@@ -54,6 +57,8 @@ def _inferred_label(scan: Scan) -> str | None:
         return None
     if any(test.teaches == HAM for test in decision.tests):
         return None if decision.verdict == SPAM or decision.warning else HAM
+    if sum(weight_of(test, scan.model) for test in decision.tests if test in _SIGNS) >= SURE_SIGNS:
+        return SPAM if decision.verdict == SPAM else None
     against = [test for test in decision.tests if test.teaches == SPAM]
     # A test without points, such as a trap, is not weighed.
     is_enough = sum(weight_of(test, scan.model) for test in against) >= decision.threshold

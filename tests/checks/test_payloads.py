@@ -23,7 +23,6 @@ ALLOWED = {"allow": ("shop.example",)}
 FILES = {
     "invoice.exe": b"a harmless stand-in",
     "build.js": b"console.log(1)",
-    "login.html": b"<html><form><input type=password></form>",
 }
 
 

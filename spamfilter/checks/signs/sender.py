@@ -1,9 +1,9 @@
 """Signs in who a message says it is from. Each function gives the strongest sign of one cause."""
 
-from spamfilter.checks.impersonation import has_borrowed_name
 import re
 
 from spamfilter.checks.base import Test
+from spamfilter.checks.impersonation import has_borrowed_name
 from spamfilter.checks.signs.lists import CHEAP_ENDINGS, MAILING_SERVICES, TENANT_DOMAINS, label_of
 from spamfilter.checks.signs.names import brand_in, has_word_of, is_latin
 from spamfilter.checks.signs.view import READ_CHARACTERS, View
