@@ -42,6 +42,7 @@ SPAM_FROM, HAM_UP_TO = 5.0, -2.0  # points
 SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
 SAMPLE_IMPORTANCE = {HAM: 0.3, SPAM: 0.45}  # good mail is also learned when it is kept
 NARROW_POINTS = 7.0  # that a narrow lesson lifts its message to; enough for its copies to be spam
+NARROW_MOST = 18.0  # points of that lift, so that a slip on clearly good mail junks no reply to it
 
 
 class Opinion(NamedTuple):
@@ -139,11 +140,13 @@ class Classifier:
         if self.categories.learners and not is_spam and not self._is_sorted(report):
             self.categories.learn(features, NO_CATEGORY, importance * _UNSORTED_IMPORTANCE)
 
-    def learn_narrowly(self, features: Features, weighing: Weighing, importance: float) -> None:
+    def learn_narrowly(
+        self, features: Features, weighing: Weighing, importance: float, by_text: bool
+    ) -> None:
         """A report of spam that should reach the copies of its message, and no other mail."""
-        missing = max(NARROW_POINTS - self.points_of(weighing.score), 0.0)
-        gain = min(2 * importance, 1.0) * missing / self.calibration.points_per_score
-        self.learner.learn_narrowly(features, weighing, gain)
+        missing = NARROW_POINTS - self.points_of(weighing.score)
+        gain = importance * min(max(missing, 0.0), NARROW_MOST) / self.calibration.points_per_score
+        self.learner.learn_narrowly(features, weighing, gain, by_text)
 
     def learn_sample(self, sample: Sample, features: Features) -> None:
         """Mail that we marked is never guessed to be ham: only a person can say so."""

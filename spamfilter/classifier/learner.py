@@ -114,7 +114,8 @@ FULL_FEATURES = 600  # an example with more features counts for less in Bayes
 
 # For `learn_narrowly`. Round numbers.
 TRACE = 0.004  # of a count; too little for Bayes to form an opinion
-MOST_NARROW_SHARE = 0.1  # of the gain, for one feature
+MOST_NARROW_SHARE = 0.3  # of the gain, for one feature
+SENDER_EMPHASIS = 3  # of its few features and of link hosts, as many senders use one form of words
 
 # For `padding_gain`. Chosen from a few values each, by `benchmarks.padding` and the accuracy on
 # clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
@@ -251,20 +252,25 @@ class Learner:
         self._totals[int(is_positive)] += (importance * size, importance)
         self._write(features, rows)
 
-    def learn_narrowly(self, features: Features, weighing: Weighing, gain: float) -> None:
+    def learn_narrowly(
+        self, features: Features, weighing: Weighing, gain: float, by_text: bool
+    ) -> None:
         """Raises the score of this example and its copies by `gain`, and little else.
 
         The gain goes to the features of its sender and body that were met least, so what it shares
-        with other mail stays as it is. Each feature also gets a trace of a count. A second example
+        with other mail stays as it is. Each new feature gets a trace of a count. A second example
         of the same form is then told by what is new in it, and the gains do not add up.
+        Unless `by_text` is set, only the sender and the hosts of links take part.
         """
         rows, groups = weighing.rows, features.bands.clip(max=_TEXT)
         met = rows[:, _NEGATIVE_COUNT] + rows[:, _POSITIVE_COUNT]
-        rarities = (groups >= Group.SENDER) / np.square(met + TRACE / 4)
+        by_group = np.zeros(len(Group))
+        by_group[Group.SENDER :] = SENDER_EMPHASIS, SENDER_EMPHASIS, by_text, by_text
+        rarities = by_group.take(groups) / np.square(met + TRACE / 4)
         shares = np.minimum(rarities / (rarities.sum() or 1.0), MOST_NARROW_SHARE)
         values = weighing.values * weighing.linear_scales.take(groups)
         rows[:, _WEIGHT] += gain * shares / values
-        rows[:, _POSITIVE_COUNT] += TRACE
+        rows[:, _POSITIVE_COUNT] = rows[:, _POSITIVE_COUNT].clip(TRACE)
         self._write(features, rows)
 
     def _write(self, features: Features, rows: Floats) -> None:

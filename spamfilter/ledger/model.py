@@ -12,10 +12,9 @@ import numpy as np
 from msgspec import Struct
 
 from spamfilter.classifier import classifier
-from spamfilter.classifier.classifier import Classifier
+from spamfilter.classifier.classifier import Classifier, Opinion
 from spamfilter.classifier.features import Example, example_of
 from spamfilter.classifier.hash_table import HashTable, table_of
-from spamfilter.classifier.learner import Weighing
 from spamfilter.classifier.likeness import Given
 from spamfilter.classifier.reports import (
     CHECK,
@@ -33,7 +32,7 @@ from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import Sender
 from spamfilter.reputation.aliases import Alias, Aliases
 from spamfilter.reputation.correspondents import Correspondents, SentMail
-from spamfilter.reputation.influence import Influence
+from spamfilter.reputation.influence import Influence, Reach
 from spamfilter.reputation.overrides import Overrides, is_bounce
 from spamfilter.reputation.quotas import Quotas
 from spamfilter.reputation.senders import Senders
@@ -119,20 +118,18 @@ class Model:
         earlier = self.classifier.note_on_near_copies(report, example, given)
         if report.inferred and earlier & (given | Given.STATED):
             return None  # a guess adds nothing to the same guess, or to a person's word
-        points, weighing = opinion = self.classifier.opinion(example.features)
-        self._learn_of_sender(report, example, points)
+        opinion = self.classifier.opinion(example.features)
+        self._learn_of_sender(report, example, opinion.points)
         if not self.classifier.count(report, report.label):
             return None
-        sender = example.sender
-        is_known = sender.is_authenticated and self.senders.knows(sender.address)
-        importance = self._importance(report, example, weighing, given.overturns(earlier), is_known)
+        importance, reach = self._importance(report, example, opinion, given.overturns(earlier))
         self.weights.learn(report, report.label == SPAM, importance)
-        is_narrow = self.influence.is_narrow(report, sender, points, is_known)
-        if is_narrow and not self.classifier.missing:
-            self.classifier.learn_narrowly(example.features, weighing, importance)
-        else:
+        if reach is Reach.ALL:
             self.classifier.learn(report, example.features, opinion, importance)
-        return points
+        else:
+            by_text = reach is Reach.COPIES
+            self.classifier.learn_narrowly(example.features, opinion.weighing, importance, by_text)
+        return opinion.points
 
     def _learn_of_sender(self, report: Report, example: Example, points: float) -> None:
         self.overrides.learn(report, example, points)
@@ -141,32 +138,32 @@ class Model:
             self.correspondents.learn_rescued_bounce(report)
 
     def _importance(
-        self,
-        report: Report,
-        example: Example,
-        weighing: Weighing,
-        overturns_guess: bool,
-        is_known: bool,
-    ) -> float:
-        is_spam = report.label == SPAM
-        margin = 0.0 if self.classifier.missing else weighing.score if is_spam else -weighing.score
-        # Where users dispute a sender, the shared model sides with those who want the mail, and
-        # the overrides serve the others.
+        self, report: Report, example: Example, opinion: Opinion, overturns_guess: bool
+    ) -> tuple[float, Reach]:
+        is_spam, sender, reach = report.label == SPAM, example.sender, Reach.ALL
         is_disputed = report.user != EVERYONE and self.overrides.is_disputed(
             report.extract, example
         )
-        stays_personal = is_disputed and is_spam and not overturns_guess
-        if is_spam and is_known:
-            # If others keep its near-copies, this is a good sender's usual mail. If not, it may be
-            # a scam that was sent through that sender, which others must be spared.
-            stays_personal, is_disputed, overturns_guess = overturns_guess, False, False
-        return self.influence.charge(
+        # Where users dispute a sender, the shared model sides with those who want the mail, and
+        # the overrides serve the others.
+        stays_personal = is_spam and is_disputed and not overturns_guess
+        is_known = sender.is_authenticated and self.senders.knows(sender.address)
+        if is_good_sender := is_known or (stays_personal and sender.is_authenticated):
+            # If its near-copies were kept, this is that sender's usual mail. If not, it may be a
+            # scam that was sent through that sender, which others must be spared.
+            stays_personal = is_spam and overturns_guess
+        margin = 0.0
+        if not self.classifier.missing:
+            margin = opinion.weighing.score if is_spam else -opinion.weighing.score
+            reach = self.influence.reach(report, sender, opinion.points, is_good_sender)
+        importance = self.influence.charge(
             report,
             margin,
-            is_expected=overturns_guess or is_disputed,
+            is_expected=overturns_guess or is_disputed or reach is not Reach.ALL,
             is_rescue=not is_spam and not report.inferred and report.verdict == SPAM,
             stays_personal=stays_personal,
         )
+        return importance, reach
 
     def _learn_sample(self, sample: Sample, example: Example) -> None:
         if self.classifier.missing or not self._quotas.admit(sample, example.sender):

@@ -15,10 +15,12 @@ rescue is damped only by as much as its score is above SURE_OF_SPAM.
 
 Some spam is real mail that was turned against one person: a scam in a payment service's notice, or
 a flood of real shops' confirmations. What it shares with other people's mail must not be learned.
-So a user's report teaches *narrowly* if its sender is known. It also does if the sender may be
-real, no test spoke against the message, and it scored as good mail or the report is part of a
-burst.
+So a user's report of a good sender reaches only the message's copies. The same holds if the sender
+may be real, no test spoke against the message, and it did not look like spam. In a burst of reports
+on such senders, each reaches only its own sender.
 """
+
+from enum import Enum
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,11 +41,19 @@ DEBT_STEEPNESS = 4
 DEBT_HALF_LIFE_HOURS = 7 * 24
 SURPRISE = 0.2  # a report that contradicts the model by this much counts half
 OWNER_SHARE = 0.9  # someone who taught this much of the model is not spoiling it for others
-NARROW_BELOW = 0.0  # points
+NARROW_BELOW = {True: 2.0, False: 0.0}  # points, by whether the sender is authenticated
 NARROW_TESTS_BELOW = 2.0  # points, of all tests against the message
-BURST_REPORTS, BURST_PAUSE_HOURS = 3, 1.0  # after so many with no such pause, the rest are narrow
+BURST_REPORTS, BURST_PAUSE_HOURS = 3, 1.0  # after so many with no such pause, the rest are a burst
 _UNIT = 1000  # the table holds whole numbers, so values are stored in thousandths
 _MOST = (1 << 32) - 1
+
+
+class Reach(Enum):
+    """Which of other users' mail a report is to affect."""
+
+    ALL = "mail like it"
+    COPIES = "its copies"
+    SENDER = "mail with its sender and links"
 
 
 class Influence:
@@ -82,29 +92,27 @@ class Influence:
         self._taught_by_all += importance
         return importance
 
-    def is_narrow(self, report: Report, sender: Sender, points: float, is_known: bool) -> bool:
+    def reach(self, report: Report, sender: Sender, points: float, is_good_sender: bool) -> Reach:
         """Counts the report towards its user's burst. `points` are the classifier's."""
         user, hours = report.user, report.time / 3600
         is_users = user != EVERYONE and report.source not in OPERATOR_SOURCES
         if not is_users or report.label != SPAM or report.inferred or self._is_owner(user):
-            return False
-        if is_known:
-            return True
-        may_be_real = sender.is_authenticated or (
-            sender.address and report.authentication == UNCHECKED
-        )
-        if (
-            not may_be_real
-            or sum(max(weight, 0.0) for _, weight in report.tests) >= NARROW_TESTS_BELOW
-        ):
-            return False
+            return Reach.ALL
+        if is_good_sender:
+            return Reach.COPIES
+        is_unchecked = sender.address and report.authentication == UNCHECKED
+        against = sum(max(weight, 0.0) for _, weight in report.tests)
+        if not (sender.is_authenticated or is_unchecked) or against >= NARROW_TESTS_BELOW:
+            return Reach.ALL
         has_paused = hours - self._read("burst hours", user) > BURST_PAUSE_HOURS
         earlier = 0.0 if has_paused else self._read("burst", user)
-        is_narrow = points < NARROW_BELOW or earlier >= BURST_REPORTS
-        # A narrow lesson raises the scores of the burst's other mail, which must stay narrow.
+        is_narrow = points < NARROW_BELOW[sender.is_authenticated]
+        # The lesson will raise the scores of like mail, so a burst begins with it.
         self._write("burst", user, BURST_REPORTS if is_narrow else earlier + 1)
         self._write("burst hours", user, hours)
-        return is_narrow
+        if earlier >= BURST_REPORTS:
+            return Reach.SENDER
+        return Reach.COPIES if is_narrow else Reach.ALL
 
     def weight_of(self, user: str, time: float) -> float:
         """The most that the user's next report could count for."""

@@ -48,7 +48,7 @@ def lesson(scan: Scan, key: bytes) -> Report | SentMail | None:
 
 
 def _inferred_label(scan: Scan) -> str | None:
-    """Only from evidence that does not depend on the classifier, and only if nothing speaks against it.
+    """Only from evidence other than the classifier, and only if nothing speaks against it.
 
     Forgeries and dangerous attachments give no label: their text is often copied from good mail.
     """

@@ -28,10 +28,10 @@ BAD_UNSHOWN = {
 PADDING = " ".join(extract_of(ham(number)).text for number in range(200, 208))
 
 
-def trained(learner="combined"):
+def trained(learner="combined", count=40):
     options = ModelOptions(learner=learner)
     model = Model(ModelSpec(options))
-    for number in range(40):
+    for number in range(count):
         good = replace(extract_of(ham(number, headers=GOOD_FIELDS)), **GOOD_UNSHOWN)
         bad = replace(extract_of(spam(number)), **BAD_UNSHOWN)
         for label, found in (("ham", good), ("spam", bad)):
@@ -87,6 +87,14 @@ def test_padding_is_ignored_wherever_it_is(form):
     assert model.classifier.points(prepare(padded, ModelOptions())) > 5
 
 
+def test_behind_a_header_of_spam_a_long_text_cannot_speak_for_one_short_line():
+    padded = extract_of(spam(999, body=f"{PADDING} {PADDING[::-1]} Write back."))
+    young, experienced = (weighed(trained(count=count), padded) for count in (20, 300))
+    in_header = sum(experienced.parts[Group.ROUTE : Group.SENDER + 1])
+    assert experienced.score < in_header <= experienced.unpadded + 0.05
+    assert young.unpadded < experienced.unpadded - 0.2
+
+
 def test_long_good_mail_has_no_padding():
     weighing = weighed(trained(), extract_of(ham(99, body=PADDING)))
     assert weighing.unpadded == weighing.score < 0
@@ -106,7 +114,7 @@ def test_each_cut_is_doubted(before, after, expected):
     # A stretch scores the mean of its bands: 1 for the spam alone, and -0.5 with 18 good bands.
     bands = np.array([-1.0] * before + [1.0] * 6 + [-1.0] * after)
     sums = np.array([bands, np.ones_like(bands)])
-    assert padding_gain(sums, lambda sums: sums[0] / sums[1]) == pytest.approx(expected)
+    assert padding_gain(sums, lambda sums: sums[0] / sums[1], 0, 0) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("unshown", [GOOD_UNSHOWN, BAD_UNSHOWN, {"markup": "blink1 preheader"}])
