@@ -115,7 +115,6 @@ FULL_FEATURES = 600  # an example with more features counts for less in Bayes
 # For `learn_narrowly`. Round numbers.
 TRACE = 0.004  # of a count; too little for Bayes to form an opinion
 MOST_NARROW_SHARE = 0.3  # of the gain, for one feature
-SENDER_EMPHASIS = 3  # of its few features and of link hosts, as many senders use one form of words
 
 # For `padding_gain`. Chosen from a few values each, by `benchmarks.padding` and the accuracy on
 # clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
@@ -260,13 +259,16 @@ class Learner:
         The gain goes to the features of its sender and body that were met least, so what it shares
         with other mail stays as it is. Each new feature gets a trace of a count. A second example
         of the same form is then told by what is new in it, and the gains do not add up.
-        Unless `by_text` is set, only the sender and the hosts of links take part.
+
+        Without `by_text`, only the sender and the hosts of links take part. Many senders use this
+        text, so whatever earlier narrow lessons made of it is taken back.
         """
         rows, groups = weighing.rows, features.bands.clip(max=_TEXT)
         met = rows[:, _NEGATIVE_COUNT] + rows[:, _POSITIVE_COUNT]
-        by_group = np.zeros(len(Group))
-        by_group[Group.SENDER :] = SENDER_EMPHASIS, SENDER_EMPHASIS, by_text, by_text
-        rarities = by_group.take(groups) / np.square(met + TRACE / 4)
+        if not by_text:
+            rows[(groups >= Group.OUTLINE) & (met <= np.float32(TRACE)), _WEIGHT] = 0
+        takes_part = (groups >= Group.SENDER) & (by_text | (groups < Group.OUTLINE))
+        rarities = takes_part / np.square(met + TRACE / 100)
         shares = np.minimum(rarities / (rarities.sum() or 1.0), MOST_NARROW_SHARE)
         values = weighing.values * weighing.linear_scales.take(groups)
         rows[:, _WEIGHT] += gain * shares / values

@@ -4,7 +4,7 @@ Mail programs differ in which one they show, so a check for forgery or a deny en
 """
 
 import re
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from spamfilter.mail import budgets
@@ -13,7 +13,8 @@ from spamfilter.mail.domains import canonical, domain_name
 from spamfilter.mail.message import Message, without_comments
 from spamfilter.mail.sender import ADDRESS_CHARACTERS, split_mailbox, without_prose
 
-_FROM_FIELD = re.compile(rb"\n[Ff][Rr][Oo][Mm]\s*+:(.*+(?:\n[ \t].*+)*+)")
+_FROM_FIELD = re.compile(rb"[Ff][Rr][Oo][Mm]\s*+:(.*+(?:\n[ \t].*+)*+)")
+_LATER_FROM_FIELD = re.compile(b"\n" + _FROM_FIELD.pattern)
 # Nearly all mail: one plain address, alone or behind a name that holds no syntax.
 _USUAL = re.compile(
     r'(?P<name>(?:"[^"\\@]*+"|[^"\\@<>()]*+) ?<)?'
@@ -39,8 +40,9 @@ class Authors(NamedTuple):
 
 def read_authors(message: Message) -> Authors:
     """From the header's own bytes, since the parsed fields of a long header are only a part."""
-    end = message.header.end
-    matches = islice(_FROM_FIELD.finditer(b"\n" + message.data[:end]), budgets.AUTHORS + 1)
+    data, end = message.data, message.header.end
+    fields = chain([_FROM_FIELD.match(data, 0, end)], _LATER_FROM_FIELD.finditer(data, 0, end))
+    matches = islice(filter(None, fields), budgets.AUTHORS + 1)
     values = [b" ".join(budgets.both_ends(match[1], budgets.FROM_BYTES)) for match in matches]
     texts = [" ".join(value.decode(errors="surrogateescape").split()) for value in values]
     is_one_field = (

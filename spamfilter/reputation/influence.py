@@ -106,10 +106,11 @@ class Influence:
             return Reach.ALL
         has_paused = hours - self._read("burst hours", user) > BURST_PAUSE_HOURS
         earlier = 0.0 if has_paused else self._read("burst", user)
-        is_narrow = points < NARROW_BELOW[sender.is_authenticated]
-        # The lesson will raise the scores of like mail, so a burst begins with it.
-        self._write("burst", user, BURST_REPORTS if is_narrow else earlier + 1)
-        self._write("burst hours", user, hours)
+        # A narrow lesson raises the scores of like mail, so those after it are narrow too.
+        was_narrow = earlier and self._read("narrow", user)
+        is_narrow = bool(was_narrow) or points < NARROW_BELOW[sender.is_authenticated]
+        for item, value in (("burst", earlier + 1), ("burst hours", hours), ("narrow", is_narrow)):
+            self._write(item, user, value)
         if earlier >= BURST_REPORTS:
             return Reach.SENDER
         return Reach.COPIES if is_narrow else Reach.ALL

@@ -94,7 +94,7 @@ def draft_row(scan: Scan) -> DraftRow:
     row.other_verdict, row.override = _other_verdict(scan), scan.recipient.override
     if not decision.missing and decision.reason in _SCORED_REASONS:
         row.reasons = Reasons(parts_of_score(scan.model.classifier, scan.weighing, scan.points))
-    row.warning = decision.warning
+    row.warning, row.virus = decision.warning, decision.virus
     row.tests = [_test_result(test, scan) for test in decision.tests]
     return DraftRow(row, (scan.example, scan.weighing), scan.extract)
 

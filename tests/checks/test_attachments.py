@@ -383,8 +383,7 @@ def test_an_expected_sender_is_excused_source_code_but_no_program(monkeypatch, r
     if reason == "known":
         monkeypatch.setattr(Evidence, "is_known", True)
     else:
-        replying = senders.CHECK._replace(find_for=lambda *_: [senders.REPLY])
-        monkeypatch.setattr(senders, "CHECK", replying)
+        monkeypatch.setattr(senders, "is_reply", lambda *_: True)
     assert findings_of(source) == {"ARCHIVED_SCRIPT"}
     assert findings("a.zip", zip_of({"login.html": FIELD})) == {"ARCHIVED_SCRIPT"}
     assert findings("a.zip", encrypted_zip("a.pdf")) == set()

@@ -28,6 +28,7 @@ from tests.support.system import eventually, free_port
 
 VERA, BOB, PARTNER = "vera@example.org", "bob@example.org", "pat@partner.example"
 WORD = "xylophone"
+PROVEN = "Authentication-Results: mx.example.org; dkim=pass header.d=partner.example\n"
 
 
 def files_with(text, *folders):
@@ -55,6 +56,7 @@ class Office:
         site.start(
             {
                 "site.domains": ["example.org"],
+                "model.trusted_servers": ["mx.example.org"],
                 "history.days": 30,
                 "spamd.listen": f"127.0.0.1:{self._spamd}",
                 "spamd.allow_tell": True,
@@ -79,7 +81,7 @@ class Office:
         eventually(lambda: self._sent_entries() > count and self.site.status()["model_is_current"])
         thread = f"In-Reply-To: <ham.{self._number}@mail.example>\n"
         # She is in Bcc, so only the envelope shows that it is hers.
-        self.site.send(self._mail(sender=PARTNER, headers=thread, to=BOB), [VERA])
+        self.site.send(self._mail(sender=PARTNER, headers=PROVEN + thread, to=BOB), [VERA])
         self._await_report()
 
     def caught_by_a_trap(self):

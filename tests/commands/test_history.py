@@ -55,7 +55,9 @@ def test_nothing_is_kept_unless_history_is_on(trained):
 def test_a_row_has_the_envelope_the_verdict_and_the_reply_but_no_text(trained, hop):
     trained.start(ON | {"smtp.next_hop": hop.url})
     text = "Content-Type: text/plain\n\nsee https://a.b.shop.example/x about zebra42crossing"
-    content = b"From: Ann <ann@x.example>\r\nSubject: Hi\r\nMessage-ID: <1@x>\r\n"
+    content = (
+        b"From: Ann <ann@x.example>\r\nTo: a@example.org\r\nSubject: Hi\r\nMessage-ID: <1@x>\r\n"
+    )
     content += mixed(text, attachment(b"MZ" + bytes(99), "run.exe")).replace("\n", "\r\n").encode()
     client = Client(trained.port)
     client.ask(b"XFORWARD ADDR=192.0.2.7 HELO=x.example IDENT=4A1B2")

@@ -66,7 +66,7 @@ def test_checks_mark_spam_before_the_model_is_ready(mail):
             assert (given, name in tests) == ("spam", True), (name, tests)
     for arguments in (
         (ham(10),),
-        (attaching("scans.zip", zipped("scans/one.pdf")),),
+        (attaching("scans.zip", zipped("scans/one.txt")),),
         (attaching("report.html", b"<p>Your password was changed.</p>"),),
     ):
         assert mail.deliver(*arguments) == ("unsure", set())
@@ -133,7 +133,7 @@ def test_only_what_a_user_wrote_earns_trust(trained, mail):
     assert mail.deliver(signed(answer(102, "away@other.example"), "other.example"))[1] == verified
     assert "REPLY" not in mail.deliver(answer(101, BANK), STRANGER, BANK)[1]
 
-    assert mail.deliver(ham(104, sender="Alice Moreau <a@x.example>")) == ("ham", {"BORROWED_NAME"})
+    assert mail.deliver(ham(104, sender="Alice Moreau <a@x.example>")) == ("ham", set())  # her own
     assert mail.deliver(ham(105, sender="pat@partrier.example")) == ("ham", set())
     assert mail.deliver(
         ham(106, sender="pat@" + "p\u0430rtner.example".encode("idna").decode())
