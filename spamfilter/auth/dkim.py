@@ -33,7 +33,7 @@ from spamfilter.mail.sender import Result
 Field = tuple[bytes, bytes]  # the name, and all that follows the colon, as they were sent
 Key = rsa.RSAPublicKey | ed25519.Ed25519PublicKey  # RFC 6376, section 3.6.1, and RFC 8463
 
-_FIELD = re.compile(rb"([^:]*+):(.*+\n?(?:[ \t].*+\n?)*+)")
+_FIELD = re.compile(rb"([^:]*+):(.*+\n?(?>[ \t].*+\n?)*+)")
 _VALUE_OF_B = re.compile(rb"((?:\A|;)\s*+b\s*+=)[^;]*+")
 # dkimpy's patterns take quadratic time over white space. No signer indents this far.
 _LONG_SPACE = re.compile(rb"(?<!\s)\s{80}")

@@ -30,11 +30,11 @@ VIRUS_SCAN_FAILED = Test(
 
 TEXT_ONLY_BYTES = 256 * 1024  # a larger message is sent to clamd without a look at it
 _MIME_FIELD = re.compile(
-    rb"\ncontent-(?:type|disposition|transfer-encoding)[ \t]*+:(.*+(?:\n[ \t].*+)*+)"
+    rb"\ncontent-(?:type|disposition|transfer-encoding)[ \t]*+:(.*+(?>\n[ \t].*+)*+)"
 )
 _OF_TEXT = re.compile(
     rb"\s*+(?:text/plain|text/html|multipart/alternative|inline|[78]bit|quoted-printable)"
-    rb'(?:\s*+;\s*+(?:boundary|charset|delsp|format|reply-type)=(?:"[^";]*+"|[^\s";]++))*+[\s;]*+'
+    rb'(?>\s*+;\s*+(?:boundary|charset|delsp|format|reply-type)=(?:"[^";]*+"|[^\s";]++))*+[\s;]*+'
 )
 # Mail programs make a file of uuencode, yEnc and BinHex in the middle of a text.
 _FILE_IN_TEXT = re.compile(rb"\n(?:begin(?:-base64)? +\d|=ybegin |\(this file must be converted)")

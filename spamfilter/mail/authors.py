@@ -13,12 +13,12 @@ from spamfilter.mail.domains import canonical, domain_name
 from spamfilter.mail.message import Message, without_comments
 from spamfilter.mail.sender import ADDRESS_CHARACTERS, split_mailbox, without_prose
 
-_FROM_FIELD = re.compile(rb"[Ff][Rr][Oo][Mm]\s*+:(.*+(?:\n[ \t].*+)*+)")
+_FROM_FIELD = re.compile(rb"[Ff][Rr][Oo][Mm]\s*+:(.*+(?>\n[ \t].*+)*+)")
 _LATER_FROM_FIELD = re.compile(b"\n" + _FROM_FIELD.pattern)
 # Nearly all mail: one plain address, alone or behind a name that holds no syntax.
 _USUAL = re.compile(
     r'(?P<name>(?:"[^"\\@]*+"|[^"\\@<>()]*+) ?<)?'
-    r"(?P<address>[\w.+=-]{1,64}+@[\w-]{1,63}+(?:\.[\w-]{1,63}+)*+)(?(name)>)",
+    r"(?P<address>[\w.+=-]{1,64}+@[\w-]{1,63}+(?>\.[\w-]{1,63}+)*+)(?(name)>)",
     re.ASCII,
 )
 _QUOTED_PART = re.compile(r'(?<![^\s<,])"([\w.+-]++)"(?=@)|(?<=@)["\[]([\w.-]++)["\]]')

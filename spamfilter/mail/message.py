@@ -46,7 +46,7 @@ _ESSENTIAL = {
     b"content-transfer-encoding": budgets.MIME_FIELD_BYTES,
     b"content-disposition": budgets.MIME_FIELD_BYTES,
 }
-_QUOTED = r'"(?:[^"\\]++|\\.)*+"?'
+_QUOTED = r'"(?>[^"\\]++|\\.)*+"?'
 _COMMENT_SYNTAX = re.compile(r'(\\.|["()])')
 _PARAMETER = re.compile(rf';\s*+([^\s=;*"]++)(\*\d{{0,9}}\*?)?\s*+=\s*+({_QUOTED}|[^;]*)')
 _ESCAPED = re.compile(r"\\(.)")

@@ -17,7 +17,7 @@ ADDRESS_CHARACTERS = 256  # RFC 5321, section 4.5.3.1.3
 _ANGLE_ADDRESS = re.compile(r"<([^<>]*)>[^<>]*$")
 _BARE_ADDRESS = re.compile(r'(?<![^\s<>(),;:"])[^\s<>(),;:"@]+@[^\s<>(),;:"]+')
 _COMMENT_OR_QUOTED = re.compile(r'\((?:[^()\\]|\\.)*\)|"(?:[^"\\]|\\.)*"')
-_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*+("?)')
+_QUOTED = re.compile(r'"(?>[^"\\]|\\.)*+("?)')
 _RESULT = re.compile(r"\s*([a-z-]+)\s*=\s*([a-z]+)")
 _VOUCHED_FOR = {
     "dkim": re.compile(r"\sheader\.[di]=(\S+)"),

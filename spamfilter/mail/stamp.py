@@ -22,7 +22,7 @@ from spamfilter.mail.message import CHANGED_IN_DELIVERY, Fields, Header, Message
 from spamfilter.mail.sender import UNCHECKED, Authentication
 
 _HEADING_FIELDS = ("message-id", "date", "from", "to")
-_STAMP_FIELD = re.compile(rb"^X-Spam-Stamp:((?:.*+\n)(?:[ \t].*+\n)*+)", re.I | re.M)
+_STAMP_FIELD = re.compile(rb"^X-Spam-Stamp:((?:.*+\n)(?>[ \t].*+\n)*+)", re.I | re.M)
 _STAMP = re.compile(
     rb"(v=1 verdict=([a-z]+) score=(-?\d{1,4}\.\d) time=(\d{1,12})"
     rb" category=([\w.-]{0,64}) tag=(\d\d?) pass=(\d\d?) id=([0-9a-f]{32})(?: to=([0-9a-f]{16}))?"
@@ -223,7 +223,7 @@ OUR_HEADERS = (
 )
 _BLOCK_BYTES = 1 << 16
 _SUBJECT = re.compile(rb"^subject[ \t]*:[ \t]?", re.I | re.M)
-_REST_OF_FIELD = rb":.*+\n(?:[ \t].*+\n)*+"
+_REST_OF_FIELD = rb":.*+\n(?>[ \t].*+\n)*+"
 _RECEIVED = re.compile(rb"^received[ \t]*%b" % _REST_OF_FIELD, re.I | re.M)
 # Not Subject, which we add to spam that has none.
 _AUTHORS_FIELD = re.compile(rb"^(?:from|to|date|message-id|content-type):", re.I | re.M)

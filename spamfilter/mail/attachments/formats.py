@@ -57,7 +57,7 @@ _SIGNATURES = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
-    SVG: _TEXT_START + rb"(?:<[?!][^<]*+){0,9}+(?i:<svg)\b",
+    SVG: _TEXT_START + rb"(?><[?!][^<]*+){0,9}+(?i:<svg)\b",
     HTML: _TEXT_START + rb"(?:<!--|(?:<[^<]*+){0,9}?<(?i:%b)[\s>])" % _HTML_TAGS,
 }
 _CMS = rb"\x06\x09\x2a\x86\x48\x86\xf7\x0d\x01\x07"  # the start of its object identifiers
@@ -81,7 +81,7 @@ _DISK_IMAGE = "application/x-iso9660-image"
 _DISK_MARKS, _DISK_MARK_AT = (b"CD001", b"BEA01"), 0x8001  # of ISO 9660 and of UDF
 # A .url file that names only web pages. Others start a program, or log in to a file server.
 _BOOKMARK = re.compile(
-    rb"(?:(?:\[(?:InternetShortcut|DEFAULT)\]|(?:BASE)?URL=https?://[!-~]++|Modified=\w++)\s*+)++"
+    rb"(?>(?:\[(?:InternetShortcut|DEFAULT)\]|(?:BASE)?URL=https?://[!-~]++|Modified=\w++)\s*+)++"
 )
 _END_OF_ZIP = b"PK\x05\x06\0\0\0\0"
 _NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1a]")

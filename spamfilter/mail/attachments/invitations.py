@@ -9,7 +9,7 @@ from spamfilter.mail.text import HtmlReader, plain_page, tidied
 _FOLD = re.compile(rb"\r?\n[ \t]")
 _SHOWN = re.compile(
     r"^(SUMMARY|DESCRIPTION|X-ALT-DESC|LOCATION|COMMENT|URL|ATTACH|CONFERENCE)"
-    r'(?:;(?:[^":\n]++|"[^"\n]*+")*+)?:(.*)',
+    r'(?:;(?>[^":\n]++|"[^"\n]*+")*+)?:(.*)',
     re.I | re.M,
 )
 _ESCAPED = re.compile(r"\\([\\,;nN])")

@@ -16,7 +16,7 @@ EFFECTS = frozenset(
     ("opacity", "filter", "transform", "scale", "zoom", "clip", "clip-path", "overflow-x",
      "overflow-y", "content-visibility")
 )  # fmt: skip
-_FUNCTION = re.compile(r"(?<![\w-])([\w-]++)\(((?:[^()]++|\([^()]*+\))*+)\)")
+_FUNCTION = re.compile(r"(?<![\w-])([\w-]++)\(((?>[^()]++|\([^()]*+\))*+)\)")
 _DEGREES = re.compile(rf"({NUMBER})deg", re.A)
 _CUTTING = ("hidden", "clip", "scroll", "auto")
 _SIZES = ("width", "height", "max-width", "max-height")

@@ -32,7 +32,7 @@ _STEPS_PER_MATCH = 1
 _FEW_BLOCKS = 20  # thousands on one element would push each other out of the cache
 _VARIABLE_DEPTH = 16  # of variables that name other variables; it also ends a cycle
 
-_VARIABLE = re.compile(r"var\( ?(--[\w-]*+) ?(?:,((?:[^()]++|\([^()]*+\))*+))?\)")
+_VARIABLE = re.compile(r"var\( ?(--[\w-]*+) ?(?:,((?>[^()]++|\([^()]*+\))*+))?\)")
 _ARGUMENTS = re.compile(r"\((?<!url\()[^)]*+")
 
 _UNSHOWN = ("head", "title", "style", "script", "template", "datalist", "noembed", "noframes", "rp")

@@ -139,16 +139,16 @@ def legacy_color(text: str) -> str | None:
 
 # Declarations: of a block, only the longhands that bear on what can be seen are kept.
 
-STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+STRING = r""""(?>[^"\\\n]++|\\.)*+"?|'(?>[^'\\\n]++|\\.)*+'?"""
 _PARENTHESES = r"\([^()]*+\)?"
 for _ in range(4):  # deeper ones end early, which spoils only a value that is not understood
-    _PARENTHESES = rf"""\((?:[^()"']++|{STRING}|{_PARENTHESES})*+\)?"""
-GROUP = rf"""\\.?|{STRING}|{_PARENTHESES}|\[(?:[^\]"']++|{STRING})*+\]?"""  # holds no separator
+    _PARENTHESES = rf"""\((?>[^()"']++|{STRING}|{_PARENTHESES})*+\)?"""
+GROUP = rf"""\\.?|{STRING}|{_PARENTHESES}|\[(?>[^\]"']++|{STRING})*+\]?"""  # holds no separator
 
-_DECLARATION = re.compile(rf"""(?:[^;"'(\[{{\\]++|{GROUP}|\{{[^}}]*+\}}?)++""", re.S)
-_WORD = re.compile(rf"""(?:[^ ,/"'(\[\\]++|{GROUP})++""", re.S)
+_DECLARATION = re.compile(rf"""(?>[^;"'(\[{{\\]++|{GROUP}|\{{[^}}]*+\}}?)++""", re.S)
+_WORD = re.compile(rf"""(?>[^ ,/"'(\[\\]++|{GROUP})++""", re.S)
 _COMMENT = re.compile(
-    rf"""(\\.|{STRING}|url\([^"')]*+)|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?""", re.S | re.I
+    rf"""(\\.|{STRING}|url\([^"')]*+)|/\*(?>[^*]++|\*(?!/))*+(?:\*/)?""", re.S | re.I
 )
 _ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})\s?|(.))", re.S)
 _BARE_NUMBER = re.compile(NUMBER)
@@ -350,11 +350,11 @@ _SHORTHANDS: dict[str, Callable[[str], dict[str, str]]] = {
 _STEPS_PER_BRACE = 1.5
 _STEPS_PER_CONDITION_CHARACTER = 1
 
-_UP_TO_BRACE = re.compile(rf"""((?:[^{{}}"'(\[\\]++|{GROUP})*+)([{{}}]|\Z)""", re.S)
-_SELECTOR = re.compile(rf"""(?:[^,"'(\[\\]++|{GROUP})++""", re.S)
-_STATEMENTS = re.compile(rf"""(?:\s++|<!--|-->|@(?:[^;"'(\[\\]++|{GROUP})*+;)*+""", re.S)
+_UP_TO_BRACE = re.compile(rf"""((?>[^{{}}"'(\[\\]++|{GROUP})*+)([{{}}]|\Z)""", re.S)
+_SELECTOR = re.compile(rf"""(?>[^,"'(\[\\]++|{GROUP})++""", re.S)
+_STATEMENTS = re.compile(rf"""(?>\s++|<!--|-->|@(?>[^;"'(\[\\]++|{GROUP})*+;)*+""", re.S)
 _AT_RULE = re.compile(r"@([\w-]*)(.*)", re.S)
-_CONDITION_TOKEN = re.compile(r"\(([^():<>=]++[:<>=](?:[^()]++|\([^()]*+\))*+)\)|([()]|[^\s()]+)")
+_CONDITION_TOKEN = re.compile(r"\(([^():<>=]++[:<>=](?>[^()]++|\([^()]*+\))*+)\)|([()]|[^\s()]+)")
 _COMPARISON = re.compile(r"([<>]=?|=)")
 _COMPARE = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
             "=": operator.eq}  # fmt: skip

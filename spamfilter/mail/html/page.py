@@ -27,7 +27,7 @@ _SPECIAL = frozenset(
     (*_SOURCE_CODE, *_REPLACED, "a", "area", "br", "button", "details", "form", "image", "img",
      "input", "select", "svg", "template", "text")
 )  # fmt: skip
-_REFRESH = re.compile(r"""[\d.]++[\s;,]++(?:url\s*+=)?+[\s"']*+([^"']+)""", re.I)
+_REFRESH = re.compile(r"""[\d.]++[\s;,]++(?>url\s*+=)?+[\s"']*+([^"']+)""", re.I)
 _URL_BLANKS = dict.fromkeys(map(ord, "\t\n\r"))
 
 

@@ -22,7 +22,7 @@ _STEPS_PER_CHARACTER = 0.001  # of the attributes that native code searches
 _STEPS_PER_VISIT = 0.3  # of one element, in Python
 
 _COMPOUND = re.compile(
-    rf"""\s*+([>+~]?)\s*+((?:[^\s>+~"'(\[\\]++|\\[0-9a-fA-F]{{1,6}}\s?|{GROUP})*+)""", re.S
+    rf"""\s*+([>+~]?)\s*+((?>[^\s>+~"'(\[\\]++|\\[0-9a-fA-F]{{1,6}}\s?|{GROUP})*+)""", re.S
 )
 _LEADING_NAME = re.compile(r"[\w\s>+~*-]*+([.#][\w-]++)(?!\\)")
 _PSEUDO_ELEMENT = re.compile(
@@ -32,7 +32,7 @@ _PSEUDO_ELEMENT = re.compile(
 )
 # turbohtml accepts a name that starts with a digit, and an undeclared namespace. Browsers do not.
 _INVALID = re.compile(r"[.#]-?\d|\w\|")
-_LITERAL = re.compile(rf"""\\.|\[(?:[^\]"']++|{STRING})*+\]?|\([\dn\s+-]*+\)""", re.S)
+_LITERAL = re.compile(rf"""\\.|\[(?>[^\]"']++|{STRING})*+\]?|\([\dn\s+-]*+\)""", re.S)
 _SIMPLE_SELECTOR = re.compile(r"[.#:\[,(]")
 # Each of these makes the matcher look at other elements, at worst at all of them.
 _INNER_COMBINATOR = re.compile(r"(?<![\s>+~,(])[\s>+~]++(?![,)])|:has|\(\s*[>+~]", re.I)

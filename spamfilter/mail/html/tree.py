@@ -36,12 +36,12 @@ BLOCKS = frozenset(
 )  # fmt: skip
 
 # What follows a tag's name, as the WHATWG tokenizer reads it, up to the ">" or the source's end.
-_ATTRIBUTES = r"""(?:[\s/]++|[^\s/>][^\s/>=]*+(?:\s*+=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+))?+)*+"""
+_ATTRIBUTES = r"""(?>[\s/]++|[^\s/>][^\s/>=]*+(?>\s*+=\s*+(?:"[^"]*+"?|'[^']*+'?|[^\s>]*+))?+)*+"""
 
-_COMMENT = r"!--(?:-?>|(?:[^-]++|-(?!-!?>))*+(?:--!?>)?)"
+_COMMENT = r"!--(?:-?>|(?>[^-]++|-(?!-!?>))*+(?:--!?>)?)"
 _UNSHOWN = "(?=[st])(?:{})".format(
     "|".join(
-        rf"{name}(?=[\s/>]){_ATTRIBUTES}(?:[^<]++|<(?!/{name}[\s/>]))*+"
+        rf"{name}(?=[\s/>]){_ATTRIBUTES}(?>[^<]++|<(?!/{name}[\s/>]))*+"
         for name in ("style", "script", "title")
     )
 )
