@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 DEMO = --config docs/samples/demo.toml
 
-.PHONY: run samples test lint reference
+.PHONY: run samples test test-reading lint reference
 
 run: $(VENV)/.installed
 	@mkdir -p demo/teach-spam demo/teach-ham demo/mail/cur demo/mail/new
@@ -25,6 +25,11 @@ samples:
 # Most tests wait for a server, so more of them run at once than there are cores.
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 12
+
+# Debian 12's own Python 3.11.2 has faults that later ones lack. It can use the wheels of any 3.11.
+test-reading: $(VENV)/.installed-dev
+	PYTHONPATH=$(CURDIR):$(abspath $(VENV))/lib/python3.11/site-packages /usr/bin/python3 -m pytest -q \
+		$(patsubst %,tests/mail/test_%.py,alternatives decoding extract html links marking)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
