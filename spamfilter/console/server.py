@@ -1,10 +1,14 @@
 """The console's process. No fault of it, not even a port that is taken, touches the mail."""
 
 import os
+import socket
+import ssl
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from cheroot import wsgi
+from cheroot.server import HTTPConnection
 from cheroot.ssl.builtin import BuiltinSSLAdapter
 
 from spamfilter.config import Config, parse_address
@@ -14,10 +18,30 @@ from spamfilter.logs import log
 
 THREADS = 8
 HEADER_BYTES = 64 * 1024
+SILENT_SECONDS = 600  # until the kernel hands us a connection that has sent nothing
 _NICENESS = 10  # mail comes first
 
 
+class _Tls(BuiltinSSLAdapter):
+    """Leaves the handshake to `_Connection`. cheroot would do it in the one thread that accepts."""
+
+    def wrap(self, sock: socket.socket) -> tuple[ssl.SSLSocket, dict[str, Any]]:
+        secure = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
+        return secure, {"wsgi.url_scheme": "https", "HTTPS": "on"}
+
+
+class _Connection(HTTPConnection):
+    def communicate(self) -> bool:
+        if isinstance(self.socket, ssl.SSLSocket):
+            try:
+                self.socket.do_handshake()
+            except OSError:
+                return False
+        return bool(super().communicate())  # type: ignore[no-untyped-call]
+
+
 class _Server(wsgi.Server):
+    ConnectionClass = _Connection
     max_request_header_size = HEADER_BYTES
     # To keep a connection open, the server would read a refused request's body into memory.
     keep_alive_conn_limit = 0
@@ -54,9 +78,11 @@ def _start(config: Config, flags: str) -> _Server:
     if options.tls_certificate:
         key = options.tls_key or options.tls_certificate
         try:
-            server.ssl_adapter = BuiltinSSLAdapter(options.tls_certificate, key)
+            server.ssl_adapter = _Tls(options.tls_certificate, key)
         except OSError as error:
             raise OSError(f"cannot use {options.tls_certificate} with its key: {error}") from None
     server.prepare()
+    # Browsers open connections ahead of need, and each would hold one of the threads.
+    server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, SILENT_SECONDS)
     threading.Thread(target=server.serve, daemon=True).start()
     return server

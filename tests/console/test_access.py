@@ -1,12 +1,15 @@
 """Who gets what from the console, and that nothing in it can stop mail."""
 
 import os
+import select
 import socket
+from contextlib import ExitStack
 
 import pytest
 
 from spamfilter.config import Config, load
 from spamfilter.console.app import create_app
+from spamfilter.console.server import THREADS
 from spamfilter.errors import ConfigProblem
 from tests.support.console import Console
 from tests.support.mail import ham
@@ -115,6 +118,13 @@ def test_it_serves_tls_or_one_stated_proxy(trained, console, scratch):
     trained.start({"console.tls_certificate": certificates.pem})
     secure = Console(trained, certificates.client).sign_in()
     assert secure.link().startswith("https://127.0.0.1:") and "Secure" in secure.cookie
+    with ExitStack() as stack:
+        address = ("127.0.0.1", secure.port)
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(THREADS + 1)]
+        idle[0].sendall(b"\x16\x03")  # the start of a handshake
+        assert secure.get("/try").status == 200
+        # The page did not have to wait until the server gave up on one of them.
+        assert select.select(idle, [], [], 0)[0] == []
     behind = {"console.proxy": "127.0.0.9", "console.url": "https://filter.example.org"}
     trained.reload(behind | {"console.tls_certificate": ""})
     proxy = Console(trained, source="127.0.0.9").sign_in()
