@@ -203,6 +203,11 @@ def test_the_dashboards_panels_are_distinct_and_do_not_overlap():
     ]
 
 
+def test_the_heatmap_shows_our_buckets_as_they_are():
+    heatmaps = [panel for panel in DASHBOARD["panels"] if panel["type"] == "heatmap"]
+    assert [panel["options"]["calculate"] for panel in heatmaps] == [False]
+
+
 def test_the_manual_covers_every_metric_and_alert():
     page = (ROOT / "docs/monitoring.md").read_text()
     names = [f"`{metric.name.removeprefix('spamfilter_')}`" for metric in registered]
