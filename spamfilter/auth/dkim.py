@@ -157,8 +157,10 @@ def _is_sound(signature: Signature, required_tags: Sequence[bytes]) -> bool:
     if _LONG_SPACE.search(signature.field[1]):
         return False
     is_arc = signature.field[0].lower().startswith(b"arc-")
+    # dkimpy knows only RSA for ARC. `key_name` checks the algorithm for both kinds of field.
+    tags = signature.tags | {b"a": b"rsa-sha256"}
     try:
-        dkim.validate_signature_fields(signature.tags, required_tags, is_arc)
+        dkim.validate_signature_fields(tags, required_tags, is_arc)
     except (dkim.DKIMException, ValueError, IndexError):
         return False
     return len(b"".join(signature.tags[b"b"].split())) <= limits.RSA_BITS[-1] // 6 + 4  # base64

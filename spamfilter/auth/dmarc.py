@@ -9,6 +9,7 @@ from spamfilter.auth.results import DmarcPolicy
 from spamfilter.mail.domains import registered_domain
 
 _VERSION = re.compile(r"[vV][ \t]*=[ \t]*DMARC1[ \t]*(;|\Z)")
+_PLAIN_TAG = re.compile(r"\s*+[a-z]++\s*+=\s*+\w++\s*+", re.I | re.A)  # as all that we use are
 _MILDER = {"reject": "quarantine", "quarantine": "none", "none": "none"}
 
 
@@ -23,8 +24,8 @@ async def find_policy(queries: Queries, domain: str) -> DmarcPolicy:
 
 
 def _read(text: str, domain: str, owner: str) -> DmarcPolicy:
-    # The library refuses a whole record for one piece that is no tag, which the RFC ignores.
-    tags = ";".join(piece for piece in text.split(";") if piece.find("=") > 0)
+    # The library refuses a whole record for one malformed tag, which the RFC ignores.
+    tags = ";".join(filter(_PLAIN_TAG.fullmatch, text.split(";")))
     try:
         record = DMARC().parse_record(tags, domain, strict=False)
     except RecordSyntaxError:

@@ -8,6 +8,7 @@ CACHE_BYTES = 4 * 1024 * 1024  # in one worker; about 10,000 answers
 CACHE_SECONDS = 3600  # whatever the TTL, so that a revoked key or a delisting shows within an hour
 OPEN_QUERIES = 1000  # in one worker, each with a socket; client lists are asked even past it
 RESEND_SECONDS = 1.0  # doubled each time; the first retransmission timeout of TCP (RFC 6298)
+RESOLVER_SECONDS = 5  # until resolv.conf is read again, or the resolver's name is looked up again
 ANSWER_BYTES = 16 * 1024  # several times the TXT records of a domain with many services
 ANSWER_RECORDS = 50  # in all sections, at 40 microseconds each; 13 name servers with glue are 39
 TEXT_RECORDS = 200  # in its place for TXT other than keys: SPF shares its name with many services

@@ -10,14 +10,14 @@ message that needs a pair waits for it. Later checks of it run in the background
 import asyncio
 import time
 from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv4Network, IPv6Address
 from typing import Literal, NamedTuple
 
 from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries, Resolver, together
-from spamfilter.config.dns import RETURN_CODES, DnsList
+from spamfilter.config.dns import RETURN_CODES, DnsList, ip_of, parse_code
 from spamfilter.logs import log
-from spamfilter.mail.domains import domain_name, is_ip_address, registered_domain
+from spamfilter.mail.domains import NAME_CHARACTERS, domain_name, is_ip_address, registered_domain
 from spamfilter.mail.extract import Extract
 from spamfilter.metrics import LIST_UNUSABLE
 
@@ -51,29 +51,31 @@ _TEST_ENTRIES: dict[Kind, list[str]] = {
 }
 
 
-def _link_entries(hosts: Iterable[str]) -> list[Entry]:
+def _named_entry(text: str) -> Entry:
+    address = ip_of(text)
+    return Entry.of(address) if address else Entry("domains", text.removesuffix("."))
+
+
+def _link_entries(hosts: Iterable[str], room: int) -> list[Entry]:
     """Past the limit, those at both ends of the message, so that padding must be on both sides."""
-    entries = list(dict.fromkeys(filter(None, map(_link_entry, hosts))))
+    entries = list(dict.fromkeys(filter(None, (_link_entry(host, room) for host in hosts))))
     half = limits.LINK_DOMAINS // 2
     return entries[:half] + entries[half:][-half:]
 
 
-def _link_entry(host: str) -> Entry | None:
+def _link_entry(host: str, room: int) -> Entry | None:
+    """A host name is given whole if it has at most `room` characters, or else its domain."""
     if not is_ip_address(host):
         domain = domain_name(registered_domain(host))
-        return Entry("domains", domain) if "." in domain else None
-    address = _address(host.strip("[]"))
+        # A subdomain that no query can hold must not hide its domain.
+        whole = domain_name(host) if len(host) <= room else ""
+        return (
+            Entry("domains", whole if 0 < len(whole) <= room else domain) if "." in domain else None
+        )
+    address = ip_of(host.strip("[]"))
     if address is None or any(address in network for network in _LOCAL):
         return None
     return Entry.of(address)
-
-
-def _address(text: str) -> IPv4Address | IPv6Address | None:
-    try:
-        address = ip_address(text)
-    except ValueError:
-        return None
-    return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
 
 
 def _listings(records: Iterable[str]) -> list[IPv4Address]:
@@ -87,12 +89,23 @@ def _listings(records: Iterable[str]) -> list[IPv4Address]:
 class BlockList:
     def __init__(self, settings: DnsList, resolver: Resolver) -> None:
         self.settings = settings
-        self.main_kind: Kind = "IPv4 addresses" if settings.of == "client" else "domains"
+        addresses: list[Kind] = ["IPv4 addresses", "IPv6 addresses"]
+        self.kinds: list[Kind] = addresses if settings.of == "client" else ["domains", *addresses]
+        # The list does its job if it is right for one of these.
+        self.main_kinds: list[Kind] = addresses if settings.of == "client" else ["domains"]
+        self._test_entries = dict(_TEST_ENTRIES)
+        if settings.test_entry:
+            kind, name = _named_entry(settings.test_entry)
+            self._test_entries[kind] = [name, _TEST_ENTRIES[kind][1]]
+            self.main_kinds = [kind]
+        # What the zone leaves of a query's name for a whole host.
+        self.room = NAME_CHARACTERS - len(settings.zone) - 1 if settings.whole_hosts else 0
         self._resolver = resolver
-        self._codes = [IPv4Network(code) for code in settings.codes] or [RETURN_CODES]
+        self._codes = list(map(parse_code, settings.codes or [str(RETURN_CODES)]))
         self._faults: dict[Kind, str] = {}  # of the kinds whose test entries have been answered
+        self._logged_fault = ""
         self._due: dict[Kind, float] = {}
-        self._checks: dict[Kind, asyncio.Task[str]] = {}
+        self._checks: dict[Kind, asyncio.Task[None]] = {}
 
     async def holds_any(self, entries: Iterable[Entry]) -> bool:
         queries = Queries(self._resolver)
@@ -104,23 +117,34 @@ class BlockList:
         # Silence says nothing about the list, so its last answers stand, and it is asked again.
         if fault != _NO_ANSWER:
             self._due[kind] = time.monotonic() + limits.LIST_TEST_SECONDS
-            if kind == self.main_kind and fault and fault != self._faults.get(kind):
-                log.warning("dns list left out", list=self.settings.label, cause=fault)
             self._faults[kind] = fault
-        if kind == self.main_kind and LIST_UNUSABLE.is_declared(self.settings.label):
-            LIST_UNUSABLE.set(self.settings.label, to=self._faults.get(kind) != "")
         return fault
+
+    async def _check_and_report(self, kind: Kind) -> None:
+        fault = await self.check(kind)
+        if kind not in self.main_kinds:
+            return
+        if fault:  # a list of IPv6 addresses alone is sound, as is one of IPv4 addresses
+            await together(self.check(other) for other in self.main_kinds if other != kind)
+        faults = [self._faults.get(main) for main in self.main_kinds]
+        is_unusable = "" not in faults
+        cause = next(filter(None, faults), "") if is_unusable else ""
+        if cause and cause != self._logged_fault:
+            log.warning("dns list left out", list=self.settings.label, cause=cause)
+        self._logged_fault = cause
+        if LIST_UNUSABLE.is_declared(self.settings.label):
+            LIST_UNUSABLE.set(self.settings.label, to=is_unusable)
 
     async def _holds(self, queries: Queries, entry: Entry) -> bool:
         if not await self._is_usable(queries, entry.kind):
             return False
         codes = _listings(await self._lookup(queries, entry.name) or ())
-        return any(code in network for code in codes for network in self._codes)
+        return any(counts(code) for code in codes for counts in self._codes)
 
     async def _is_usable(self, queries: Queries, kind: Kind) -> bool:
         check = self._checks.get(kind)
         if check is None or (check.done() and time.monotonic() >= self._due.get(kind, 0)):
-            check = self._checks[kind] = asyncio.create_task(self.check(kind))
+            check = self._checks[kind] = asyncio.create_task(self._check_and_report(kind))
         if kind not in self._faults:
             await asyncio.wait([check], timeout=max(queries.seconds_left, 0))
         return self._faults.get(kind) == ""
@@ -128,14 +152,14 @@ class BlockList:
     async def _find_fault(self, kind: Kind) -> str:
         queries = Queries(self._resolver)
         present, absent = await asyncio.gather(
-            *(self._lookup(queries, name) for name in _TEST_ENTRIES[kind])
+            *(self._lookup(queries, name) for name in self._test_entries[kind])
         )
         if present is None or absent is None:
             return _NO_ANSWER
         if not _listings(present):
             if present:
                 return f"it refuses this resolver, with the answer {present[0]}"
-            return "it lacks the test entry that every list must hold"
+            return "it lacks the test entry that it must hold"
         return "it holds the test entry that no list may hold" if _listings(absent) else ""
 
     async def _lookup(self, queries: Queries, name: str) -> tuple[str, ...] | None:
@@ -145,9 +169,11 @@ class BlockList:
 
 async def lists_that_hold(lists: list[BlockList], client: str, extract: Extract) -> list[DnsList]:
     """The settings of each list that has the client, or the host of a link."""
-    address = _address(client)
-    entries = {"client": [Entry.of(address)] if address else []}
-    if any(dnsbl.settings.of == "link" for dnsbl in lists):
-        entries["link"] = _link_entries(extract.link_hosts)
-    hits = await together(dnsbl.holds_any(entries[dnsbl.settings.of]) for dnsbl in lists)
+    clients = [Entry.of(address)] if (address := ip_of(client)) else []
+    rooms = {dnsbl.room for dnsbl in lists if dnsbl.settings.of == "link"}
+    links = {room: _link_entries(extract.link_hosts, room) for room in rooms}
+    hits = await together(
+        dnsbl.holds_any(links[dnsbl.room] if dnsbl.settings.of == "link" else clients)
+        for dnsbl in lists
+    )
     return [dnsbl.settings for dnsbl, is_hit in zip(lists, hits, strict=True) if is_hit]

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Iterable
 from typing import NamedTuple, TypeVar
 
 from spamfilter.auth import limits, transport
+from spamfilter.auth.name_servers import NameServers
 from spamfilter.config.dns import Dns
 from spamfilter.metrics import QUERIES
 
@@ -59,7 +60,7 @@ class Cache:
 class Resolver:
     def __init__(self, settings: Dns) -> None:
         self.seconds = settings.seconds
-        self.servers = transport.servers_of(settings.resolver)
+        self.servers = NameServers(settings.resolver)
         self._cache = Cache()
         self._open: dict[Question, asyncio.Task[Records]] = {}
 
@@ -78,7 +79,8 @@ class Resolver:
         return task.result() if task.done() else None
 
     async def _ask(self, question: Question) -> Records:
-        answer = await transport.ask(self.servers, *question, self.seconds)
+        servers = await self.servers.current(self.seconds)
+        answer = await transport.ask(servers, *question, self.seconds)
         QUERIES.add("answered" if answer else "failed")
         if answer is None:
             return None

@@ -1,9 +1,12 @@
 """SPF (RFC 7208), evaluated by spftrace over our resolver."""
 
 import re
+from contextlib import nullcontext
 from itertools import takewhile
 
 from spftrace import BaseResolver, Evaluator, Limits, SpfPermError
+from spftrace.macros import MacroContext
+from spftrace.parser import Term
 
 from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries
@@ -37,7 +40,7 @@ async def evaluate(queries: Queries, envelope: Envelope) -> tuple[str, str]:
     """The domain that was checked, and one of the results in RFC 7208, section 2.6."""
     local_part, _, domain = (envelope.mail_from or envelope.helo).rpartition("@")
     domain = domain_name(domain)
-    evaluator = Evaluator(_Source(queries), Limits(time_limit=_LIBRARY_SECONDS, max_queries=None))
+    evaluator = _Evaluator(_Source(queries), Limits(time_limit=_LIBRARY_SECONDS, max_queries=None))
     sender, helo = f"{local_part[:NAME_CHARACTERS]}@{domain}", envelope.helo[:NAME_CHARACTERS]
     return domain, (await evaluator.evaluate(envelope.client, sender, helo)).verdict
 
@@ -50,6 +53,19 @@ def _recorded_sender(message: Message) -> str | None:
             if name in _SENDER_FIELDS:
                 return value.removeprefix("<").removesuffix(">")
     return None
+
+
+class _Evaluator(Evaluator):
+    """A host without an address of the client's family is no void lookup.
+
+    RFC 7208, section 4.6.4, allows two terms that find nothing. The library counts every empty
+    answer, so three hosts without AAAA would make a sound record an error for all IPv6 clients.
+    """
+
+    async def _eval_mechanism(self, term: Term, ctx: MacroContext) -> bool:
+        is_exempt = term.name == "mx" or (term.name in ("a", "ptr") and not ctx.is_v4)
+        with self.session.void_exempt() if is_exempt else nullcontext():
+            return await super()._eval_mechanism(term, ctx)
 
 
 class _Source(BaseResolver):

@@ -18,11 +18,9 @@ import dns.message
 import dns.name
 import dns.rcode
 import dns.rdatatype
-import dns.resolver
 from dns.exception import DNSException
 
 from spamfilter.auth import limits
-from spamfilter.config.dns import SYSTEM, parse_resolver
 
 Server = tuple[str, int]
 _UDP_BYTES = 1232  # the most that is never fragmented (DNS Flag Day 2020)
@@ -32,16 +30,6 @@ _HEADER = struct.Struct("!6H")  # id, flags, and the records in each of four sec
 class Answer(NamedTuple):
     records: tuple[str, ...]  # none if the name or the type does not exist
     ttl: int
-
-
-def servers_of(resolver: str) -> list[Server]:
-    """`resolver` is the value of the setting `dns.resolver`."""
-    if resolver != SYSTEM:
-        return [parse_resolver(resolver)]
-    try:
-        return [(str(address), 53) for address in dns.resolver.Resolver().nameservers]
-    except (DNSException, ValueError):
-        return [("127.0.0.1", 53)]  # as the C library does, if resolv.conf names none
 
 
 async def ask(servers: Sequence[Server], name: str, kind: str, seconds: float) -> Answer | None:
@@ -95,7 +83,7 @@ async def _over_udp(server: Server, question: bytes) -> bytes:
     family = socket.AF_INET6 if ":" in server[0] else socket.AF_INET
     with socket.socket(family, socket.SOCK_DGRAM) as udp:
         udp.setblocking(False)
-        udp.connect(server)
+        udp.connect(_with_scope(server) if "%" in server[0] else server)
         for attempt in count():
             udp.send(question)
             with suppress(TimeoutError):
@@ -104,6 +92,11 @@ async def _over_udp(server: Server, question: bytes) -> bytes:
                         pass  # it has another query's id
                     break
     return reply
+
+
+def _with_scope(server: Server) -> tuple[Any, ...]:
+    """`connect` drops the interface of a link-local address, as in fe80::1%eth0, given as text."""
+    return socket.getaddrinfo(*server, flags=socket.AI_NUMERICHOST)[0][4]
 
 
 async def _over_tcp(server: Server, question: bytes) -> bytes:

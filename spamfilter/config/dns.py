@@ -2,7 +2,8 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -18,6 +19,9 @@ LINK_POINTS = 4.0  # below it: good mail also quotes bad links, as in a warning 
 # An IPv6 address takes 64 of a name's 253 characters.
 _ZONE = re.compile(r"(?=.{1,189}\Z)[\w-]{1,63}(\.[\w-]{1,63})*", re.ASCII)
 _NAME = re.compile(r"[A-Za-z0-9_]{0,26}")  # with CLIENT_LISTED_, the 40 characters of a test's name
+_HOST_NAME = re.compile(r"(?=.{1,253}\Z)([\w-]{1,63}\.)*(?!\d+\.?\Z)[\w-]{1,63}\.?", re.ASCII)
+_SCOPE = re.compile(r"%[\w.-]+(?=\]:)", re.ASCII)  # the interface of a link-local address
+_MASK = re.compile(r"&([0-9]{1,3})")
 RETURN_CODES = ipaddress.IPv4Network("127.0.0.0/8")  # RFC 5782, section 2.3
 
 
@@ -32,8 +36,9 @@ class DnsList(Section, frozen=True):
     codes: Annotated[
         Strings,
         about(
-            "The answers that count, as addresses or networks. Unset: all but refusal codes.",
-            ["127.0.0.2", "127.0.0.4/30"],
+            'The answers that count: addresses, networks, or bit masks. "&24" is any answer with '
+            "bit 8 or 16 in its last number. Unset: all but refusal codes.",
+            ["127.0.0.2", "127.0.0.4/30", "&24"],
         ),
     ] = ()
     points: Annotated[
@@ -50,6 +55,16 @@ class DnsList(Section, frozen=True):
             "Gives the list a test of its own, such as CLIENT_LISTED_DIALUP, which is weighed "
             "apart. Metrics and doctor show it in place of the zone.",
             "dialup",
+        ),
+    ] = ""
+    whole_hosts: Annotated[
+        bool, about("Ask a link list for the whole host name, not for its registered domain.")
+    ] = False
+    test_entry: Annotated[
+        str,
+        about(
+            "A domain or an IP address that the list always holds. Unset: those of RFC 5782.",
+            "127.0.0.2",
         ),
     ] = ""
 
@@ -75,8 +90,7 @@ class Dns(Section, frozen=True):
     resolver: Annotated[
         str,
         about(
-            '"system" for those in /etc/resolv.conf, or HOST:PORT with an IP address as HOST. '
-            "Unset: no query is made.",
+            '"system" for those in /etc/resolv.conf, or HOST:PORT. Unset: no query is made.',
             "127.0.0.1:53",
         ),
     ] = ""
@@ -88,15 +102,23 @@ class Dns(Section, frozen=True):
     lists: tuple[DnsList, ...] = ()
 
 
-def parse_resolver(text: str) -> tuple[str, int]:
-    """The IP address and the port. A host name would need another resolver to look it up."""
+def ip_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """None if the text is no IP address. An IPv4-mapped one is given as IPv4."""
     try:
-        host, port, _ = parse_address(text)
-        return str(ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)), port
+        address = ipaddress.ip_address(text)
     except ValueError:
-        raise ValueError(
-            f'expected "{SYSTEM}", or an IP address and a port such as 127.0.0.1:53, got {text!r}'
-        ) from None
+        return None
+    return (isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped) or address
+
+
+def parse_resolver(text: str) -> tuple[str, int]:
+    """The IP address or the host name, and the port."""
+    with suppress(ValueError):
+        host, port, _ = parse_address(_SCOPE.sub("", text))
+        host += "".join(_SCOPE.findall(text))
+        if ip_of(host) or _HOST_NAME.fullmatch(host):
+            return "127.0.0.1" if host == "localhost" else host, port
+    raise ValueError(f'expected "{SYSTEM}", or HOST:PORT such as 127.0.0.1:53, got {text!r}')
 
 
 def dns_faults(dns: Dns) -> Iterator[tuple[str, str]]:
@@ -124,13 +146,25 @@ def _list_faults(entry: DnsList) -> Iterator[tuple[str, str]]:
     # Mail rules look for "yes" anywhere in X-Spam-Status.
     if not _NAME.fullmatch(entry.name) or "yes" in entry.name.lower():
         yield "dns.lists.name", f'expected up to 26 of A-Z a-z 0-9 _, no "yes", got {entry.name!r}'
+    if entry.whole_hosts and entry.of != "link":
+        yield "dns.lists.whole_hosts", 'needs of = "link"'
+    is_domain = entry.of == "link" and _HOST_NAME.fullmatch(entry.test_entry)
+    if entry.test_entry and not (is_domain or ip_of(entry.test_entry)):
+        text = f"expected an IP address or, in a link list, a domain, got {entry.test_entry!r}"
+        yield "dns.lists.test_entry", text
     for code in entry.codes:
-        if not _is_return_code(code):
-            yield "dns.lists.codes", f"expected an address or network in 127.0.0.0/8, got {code!r}"
+        try:
+            parse_code(code)
+        except ValueError:
+            expected = "an address or network in 127.0.0.0/8, or a mask from &1 to &255"
+            yield "dns.lists.codes", f"expected {expected}, got {code!r}"
 
 
-def _is_return_code(text: str) -> bool:
-    try:
-        return ipaddress.IPv4Network(text).subnet_of(RETURN_CODES)
-    except ValueError:
-        return False
+def parse_code(text: str) -> Callable[[ipaddress.IPv4Address], bool]:
+    """One of a list's `codes`, as a test of an answer."""
+    if (mask := _MASK.fullmatch(text)) and 0 < (bits := int(mask[1])) < 256:
+        return lambda answer: bool(int(answer) & bits)
+    network = ipaddress.IPv4Network(text)
+    if not network.subnet_of(RETURN_CODES):
+        raise ValueError(text)
+    return lambda answer: answer in network

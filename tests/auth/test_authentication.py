@@ -2,7 +2,16 @@ import pytest
 
 from spamfilter.checks.authentication import DMARC_FAIL, DMARC_REJECT
 from spamfilter.mail.sender import leaves_author_unproven
-from tests.auth.zone import FRIEND, FRIEND_6, STRANGER, forged_signature, letter, sealed, signed
+from tests.auth.zone import (
+    FRIEND,
+    FRIEND_6,
+    STRANGER,
+    forged_signature,
+    letter,
+    sealed,
+    sealed_by_ed25519,
+    signed,
+)
 
 PASSED = {"SENDER_VERIFIED", "DMARC_PASS"}
 REJECTED = {"DMARC_FAIL", "DMARC_REJECT"}
@@ -18,6 +27,11 @@ RECEIVED = b"Received: from mx.example (mx.example [192.0.2.1]) by mx.example.or
         (FRIEND, "", {"SPF_PASS"}),
         (STRANGER, "", {"SPF_FAIL"}),
         (STRANGER, "a@bank.example", {"SPF_FAIL"}),
+        (FRIEND_6, "a@old.example", {"SPF_PASS"}),
+        ("2001:db8::2", "a@old.example", {"SPF_FAIL"}),
+        (FRIEND, "a@new.example", {"SPF_PASS"}),
+        (FRIEND_6, "a@named.example", {"SPF_PASS"}),
+        (FRIEND, "a@void.example", set()),
         (STRANGER, "a@soft.example", {"SPF_SOFTFAIL"}),
         (STRANGER, "a@alias.example", {"SPF_PASS"}),
         (STRANGER, "a@long.example", {"SPF_PASS"}),
@@ -41,6 +55,7 @@ def test_spf(names, client, mail_from, expected):
         ("a @ bank.example", REJECTED),
         ("a@bücher.example", REJECTED),
         ("a@untidy.example", REJECTED),
+        ("a@spaced.example", REJECTED),
         ("a@plain.example, a@bank.example", REJECTED),
         ("a@shop.example\r\nFrom: a@bank.example", REJECTED),
         ("a@bank.example\r\nno field", REJECTED),
@@ -139,6 +154,12 @@ def test_a_recorded_sender_counts_only_above_our_received_field(names, name):
     assert names(field + letter(), FRIEND, None) == UNKNOWN
 
 
+def test_an_arc_chain_may_be_sealed_with_ed25519(names):
+    content = sealed_by_ed25519(letter("a@plain.example"))
+    assert names(content) == {"ARC_SEALED"}
+    assert names(content.replace(b"arc=none", b"arc=pass")) == set()
+
+
 def test_a_strangers_valid_arc_chain_does_not_soften_the_policy(names):
     once = sealed(letter())
     assert names(once) == {"ARC_SEALED", *REJECTED}
@@ -196,7 +217,8 @@ def test_a_selector_too_long_to_look_up_is_no_dns_failure(names):
     ids=range(11),
 )
 def test_a_dns_failure_withholds_only_what_it_could_change(
-    new_filter, relay, fault, name, content, mail_from, expected
+    new_filter, relay, run_to_deadline, fault, name, content, mail_from, expected
 ):
     setattr(relay, fault, (name,))
-    assert new_filter(relay, seconds=0.5).names(content, mail_from=mail_from) == expected
+    findings = run_to_deadline(new_filter(relay).run(content, mail_from=mail_from))
+    assert {test.name for test in findings.tests} == expected

@@ -3,11 +3,11 @@ import asyncio
 import pytest
 import uvloop
 
-from spamfilter.admin.doctor import examine_dns
+from spamfilter.admin.dns import examine_dns
 from spamfilter.auth import limits
 from spamfilter.config.dns import Dns, DnsList
 from spamfilter.metrics import LIST_UNUSABLE, declare_lists
-from tests.auth.zone import SPAMMER, SPAMMER_6, STRANGER, forged_signature, letter
+from tests.auth.zone import PATIENCE, SPAMMER, SPAMMER_6, STRANGER, forged_signature, letter
 from tests.support.dns import DnsServer, block_list
 
 CLIENTS, LINKS = DnsList("bl.example", "client"), DnsList("bl.example", "link")
@@ -82,7 +82,7 @@ def test_a_list_that_fails_its_test_entries_is_left_out(new_filter, relay, zone,
     assert new_filter(relay, lists=lists).names(client=SPAMMER) == {"CLIENT_LISTED"}
     assert f"9.113.0.203.{zone}" not in relay.names
     assert [LIST_UNUSABLE.cells[entry.label,].total() for entry in lists] == [1, 0]
-    resolver, bad, good = examine_dns(Dns(relay.address, lists=lists))
+    resolver, bad, good = examine_dns(Dns(relay.address, PATIENCE, lists=lists))
     assert resolver[0] == good[0] == "ok"
     assert bad[:2] == ("failed", "dns list bad") and cause in bad[2]
 
@@ -112,16 +112,62 @@ def test_the_test_entries_are_checked_again(need, new_filter, scratch, running, 
     assert site.names(client=STRANGER) == set()
 
 
-def test_a_sender_cannot_suppress_the_client_list(new_filter, relay, monkeypatch):
+def test_a_sender_cannot_suppress_the_client_list(new_filter, relay, run_to_deadline, monkeypatch):
     monkeypatch.setattr(limits, "OPEN_QUERIES", 3)
     relay.silent = ("slow.example", "slow.bl.example")
     content = b"".join(forged_signature(f"{n}.slow.example") for n in range(200))
     content += linking(*(f"{n}.slow" for n in range(200)))
-    site = new_filter(relay, lists=(LINKS, CLIENTS), seconds=0.5)
-    assert site.names(content, SPAMMER, "a@slow.example") == {"CLIENT_LISTED"}
+    site = new_filter(relay, lists=(LINKS, CLIENTS))
+    findings = run_to_deadline(site.run(content, SPAMMER, "a@slow.example"))
+    assert [test.name for test in findings.tests] == ["CLIENT_LISTED"]
 
 
 def test_links_are_capped_and_read_from_both_ends(new_filter, relay):
     content = linking(*(f"{n}.pad" for n in range(90)), "pills.example")
     assert new_filter(relay, lists=(LINKS,)).names(content) == {"LINK_LISTED"}
     assert sum(".pad." in name for name in relay.names) == limits.LINK_DOMAINS - 1
+
+
+@pytest.mark.parametrize(
+    ("host", "whole_hosts", "is_listed"),
+    [
+        ("shop.free.example", True, True),
+        ("shop.free.example", False, False),
+        ("other.free.example", True, False),
+        ("www.pills.example", True, True),
+        (f"{'a' * 57}." * 4 + "pills.example", True, True),  # too long to stand before the zone
+        ("tracker.example", True, False),
+    ],
+    ids=range(6),
+)
+def test_masks_whole_hosts_and_a_named_test_entry(new_filter, server, host, whole_hosts, is_listed):
+    options = {"whole_hosts": whole_hosts, "test_entry": "test.own.example"}
+    multi = DnsList("multi.example", "link", ("&8", "&17"), **options)
+    found = new_filter(server, lists=(multi,)).names(linking(host))
+    assert found == ({"LINK_LISTED"} if is_listed else set())
+
+
+@pytest.mark.parametrize(
+    ("entry", "level", "text"),
+    [
+        (CLIENTS, "ok", "about IPv4 addresses and IPv6 addresses"),
+        (DnsList("four.example", "client"), "ok", "about IPv4 addresses, but not IPv6"),
+        (DnsList("six.example", "client"), "ok", "about IPv6 addresses, but not IPv4"),
+        (DnsList("domains.example", "link"), "ok", "domains, but not IPv4 addresses or IPv6"),
+        (DnsList("four.example", "link", test_entry="127.0.0.2"), "ok", "about IPv4 addresses,"),
+        (DnsList("untested.example", "client", test_entry=SPAMMER), "ok", "about IPv4 addresses,"),
+        (DnsList("multi.example", "link"), "failed", "IPv4 addresses, but not domains"),
+    ],
+)
+def test_doctor_says_what_a_list_is_asked_about(server, entry, level, text):
+    _, diagnosis = examine_dns(Dns(server.address, PATIENCE, (entry,)))
+    assert diagnosis.level == level and text in diagnosis.text
+
+
+def test_a_list_of_ipv6_addresses_alone_raises_no_alarm(new_filter, server):
+    declare_lists(["six.example"])
+    LIST_UNUSABLE.set("six.example", to=1)
+    names = new_filter(server, lists=(DnsList("six.example", "client"),)).names
+    assert names(client=SPAMMER) == set()
+    assert LIST_UNUSABLE.cells["six.example",].total() == 0
+    assert names(client=SPAMMER_6) == {"CLIENT_LISTED"}

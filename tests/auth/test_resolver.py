@@ -1,4 +1,5 @@
 import asyncio
+import socket
 import subprocess
 import sys
 import time
@@ -7,12 +8,16 @@ from types import SimpleNamespace
 import pytest
 import uvloop
 
-from spamfilter.admin.doctor import examine_dns
-from spamfilter.auth import limits, resolver, transport
+from spamfilter.admin.dns import examine_dns
+from spamfilter.auth import limits, name_servers, resolver, transport
 from spamfilter.auth.resolver import Queries, Resolver
+from spamfilter.config import Config
 from spamfilter.config.dns import Dns, DnsList, dns_faults
-from tests.auth.zone import FRIEND, letter, signed
-from tests.support.dns import Relay
+from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.message import Message
+from spamfilter.scan import stages
+from tests.auth.zone import FRIEND, PATIENCE, RECORDS, letter, signed
+from tests.support.dns import DnsServer, Relay
 from tests.support.system import free_port
 
 
@@ -25,7 +30,7 @@ def look_up(source, *names):
 
 @pytest.mark.parametrize(("name", "records"), [("mx.bank.example", (FRIEND,)), ("no.example", ())])
 def test_an_answer_is_shared_and_kept_for_its_ttl(relay, monkeypatch, name, records):
-    source, now = Resolver(Dns(relay.address)), time.monotonic()
+    source, now = Resolver(Dns(relay.address, PATIENCE)), time.monotonic()
     assert look_up(source, name, name.upper(), name) == [records] * 3
     for later, queries in ((290, 1), (400, 2)):
         monkeypatch.setattr(resolver, "time", SimpleNamespace(monotonic=lambda t=later: now + t))
@@ -34,7 +39,7 @@ def test_an_answer_is_shared_and_kept_for_its_ttl(relay, monkeypatch, name, reco
 
 
 def test_a_failure_is_not_kept(relay):
-    source, relay.failing = Resolver(Dns(relay.address)), ("",)
+    source, relay.failing = Resolver(Dns(relay.address, PATIENCE)), ("",)
     assert look_up(source, "mx.bank.example") == [None]
     relay.failing = ()
     assert look_up(source, "mx.bank.example") == [(FRIEND,)]
@@ -42,14 +47,14 @@ def test_a_failure_is_not_kept(relay):
 
 def test_the_cache_drops_what_was_used_longest_ago(relay, monkeypatch):
     monkeypatch.setattr(limits, "CACHE_BYTES", 1000)  # two answers
-    source = Resolver(Dns(relay.address))
+    source = Resolver(Dns(relay.address, PATIENCE))
     for name in "abacab":
         look_up(source, name)
     assert relay.names == list("abcb")
 
 
 def test_an_answer_with_too_many_records_is_a_failure(server):
-    assert look_up(Resolver(Dns(server.address)), "crowd.example") == [None]
+    assert look_up(Resolver(Dns(server.address, PATIENCE)), "crowd.example") == [None]
 
 
 def test_a_lost_query_is_sent_again(relay, monkeypatch):
@@ -75,7 +80,7 @@ def test_the_next_server_is_asked_after_a_dead_and_a_silent_one(server, relay, m
 
 def test_slow_zones_hold_up_no_other_message(new_filter, relay):
     relay.silent = ("slow.example",)
-    site = new_filter(relay, seconds=30)
+    site = new_filter(relay)
 
     async def overtake():
         slow = [asyncio.create_task(site.run(mail_from=f"a@{n}.slow.example")) for n in range(100)]
@@ -92,6 +97,70 @@ def test_a_dead_resolver_counts_against_nobody_and_doctor_names_it(new_filter, s
     assert site.names(signed(letter()), mail_from="a@bank.example") == {"SENDER_UNKNOWN"}
     ((level, _, text),) = examine_dns(Dns(dead.address))
     assert level == "failed" and dead.address in text
+
+
+def test_doctor_names_a_resolver_with_no_upstream(relay):
+    relay.failing = (".com",)  # and it answers for "invalid", as Unbound does
+    ((level, _, text),) = examine_dns(Dns(relay.address, PATIENCE))
+    assert level == "failed" and "cannot look up names on the internet" in text
+
+
+def test_resolv_conf_is_read_again_and_may_name_a_link_local_address(
+    need, scratch, running, monkeypatch
+):
+    need("nsd")
+    subprocess.run(["ip", "address", "replace", "fe80::53/64", "dev", "lo", "nodad"], check=True)
+    running(DnsServer(scratch / "dns", RECORDS, also="fe80::53%lo@53")).start()
+    conf = scratch / "resolv.conf"
+    monkeypatch.setattr(name_servers, "RESOLV_CONF", conf)
+    monkeypatch.setattr(limits, "RESOLVER_SECONDS", 0)
+    conf.write_text("nameserver 127.0.0.9\n")
+    settings = Dns("system", PATIENCE)
+    source = Resolver(settings)
+    assert look_up(source, "mx.bank.example") == [None]
+    conf.write_text("nameserver typo\nnameserver 127.0.0.9\nnameserver fe80::53%lo # router\n")
+    assert look_up(source, "mx.bank.example") == [(FRIEND,)]
+    for run in (uvloop.run, asyncio.run):  # an answer that needs TCP
+        assert len(run(Queries(Resolver(settings)).lookup("long.example", "TXT"))) == 31
+    working, dead = examine_dns(settings)
+    assert working == ("ok", "dns", "[fe80::53%lo]:53 answers")
+    assert dead.level == "warning" and "127.0.0.9:53" in dead.text
+
+
+def test_a_resolver_given_by_name_is_followed_to_its_new_address(server, monkeypatch):
+    hosts, real = {}, socket.getaddrinfo
+
+    def getaddrinfo(host, port, *arguments):
+        if host not in hosts:
+            raise socket.gaierror
+        return real(hosts[host], port, *arguments)
+
+    def find(name):
+        return asyncio.run(Queries(source).lookup(name, "A"))
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    monkeypatch.setattr(limits, "RESOLVER_SECONDS", 0)
+    settings = Dns(f"unbound:{server.port}", PATIENCE)
+    source = Resolver(settings)
+    ((level, _, text),) = examine_dns(settings)
+    assert level == "failed" and "no address for unbound" in text
+    assert find("1.hosts.example") is None
+    hosts["unbound"] = "127.0.0.9"
+    assert find("1.hosts.example") is None
+    hosts["unbound"] = "127.0.0.1"
+    assert find("1.hosts.example") == (FRIEND,)
+    hosts.clear()
+    assert find("2.hosts.example") == (FRIEND,)
+
+
+def test_the_time_of_a_scan_leaves_out_the_wait_for_dns(taught, relay, monkeypatch):
+    def slow_clock():
+        return time.perf_counter() + 1000 * len(relay.names)  # each query takes 1,000 seconds
+
+    monkeypatch.setattr(stages, "time", SimpleNamespace(time=time.time, perf_counter=slow_clock))
+    scanner = stages.Scanner(Config(state_dir=str(taught.state), dns=Dns(relay.address, PATIENCE)))
+    scan = uvloop.run(scanner.scan(Envelope(FRIEND, mail_from="a@bank.example"), Message(letter())))
+    assert relay.names and 0 < scan.seconds < 1000
 
 
 def test_spf_has_a_cap_on_queries(new_filter, relay):
@@ -118,7 +187,19 @@ def test_settings_tests_and_doctor_load_no_dns_library():
     [
         (Dns(), []),
         (Dns("[::1]:53", lists=(DnsList("a.example", "link", ("127.0.1.0/24",), 2, "a"),)), []),
-        (Dns("resolver.example:53"), ["dns.resolver"]),
+        (Dns("unbound:53"), []),
+        (Dns("[fe80::1%eth0]:53"), []),
+        (Dns("a..example:53"), ["dns.resolver"]),
+        (Dns("192.0.2.300:53"), ["dns.resolver"]),
+        (
+            Dns("system", lists=(DnsList("a", "link", ("&0", "&256", "8")),)),
+            ["dns.lists.codes"] * 3,
+        ),
+        (Dns("system", lists=(DnsList("a", "client", test_entry="b"),)), ["dns.lists.test_entry"]),
+        (
+            Dns("system", lists=(DnsList("a", "client", whole_hosts=True),)),
+            ["dns.lists.whole_hosts"],
+        ),
         (Dns("unix:/run/dns"), ["dns.resolver"]),
         (Dns(lists=(DnsList("a.example", "link"),)), ["dns.lists"]),
         (Dns("system", lists=(DnsList("a..example", "link"),)), ["dns.lists.zone"]),

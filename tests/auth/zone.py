@@ -1,6 +1,7 @@
 """The DNS that these tests see, and mail that is signed with its keys."""
 
 import base64
+import hashlib
 
 import dkim
 import nacl.signing
@@ -12,6 +13,7 @@ from tests.support.servers import DkimKey
 FRIEND, FRIEND_6 = "192.0.2.1", "2001:db8::1"
 STRANGER, SPAMMER, SPAMMER_6 = "198.51.100.1", "203.0.113.9", "2001:db8:bad::9"
 FORWARDER = "192.0.2.77"
+PATIENCE = 30  # seconds; a deadline that even a busy machine keeps
 _RSA, _ED25519 = DkimKey(), nacl.signing.SigningKey.generate()
 
 
@@ -55,6 +57,7 @@ _POLICIES = {
     "watch.example": "p=none; sp=reject",
     "sample.example": "p=reject; pct=50",
     "untidy.example": "p=Reject;; stray; pct=many;",
+    "spaced.example": "p=reject; ru a=mailto:a@b.example; =; x y=1; fo=1\n1",
     "broken.example": "p=perhaps",
     "xn--bcher-kva.example": "p=reject",
 }
@@ -78,6 +81,13 @@ RECORDS = [
     ("other.example", "TXT", "v=spf1 +all"),
     ("lists.example", "TXT", f"v=spf1 ip4:{FORWARDER} -all"),
     ("alumni.example", "TXT", f"v=spf1 ip4:{FORWARDER} -all"),
+    ("old.example", "TXT", f"v=spf1 mx ip6:{FRIEND_6} -all"),
+    *(("old.example", "MX", f"{n}.hosts.example") for n in range(3)),
+    ("new.example", "TXT", f"v=spf1 mx ip4:{FRIEND} -all"),
+    *(("new.example", "MX", f"{n}.hosts6.example") for n in range(3)),
+    ("*.hosts6.example", "AAAA", FRIEND_6),
+    ("named.example", "TXT", "v=spf1 a:1.hosts.example a:2.hosts.example a:3.hosts.example +all"),
+    ("void.example", "TXT", "v=spf1 a:1.no.example a:2.no.example exists:3.no.example +all"),
     ("soft.example", "TXT", "v=spf1 ~all"),
     ("alias.example", "CNAME", "other.example"),
     ("reverse.example", "TXT", "v=spf1 ptr -all"),
@@ -100,6 +110,15 @@ RECORDS = [
     ("*.everything.example", "A", "127.0.0.2"),
     ("*.refusing.example", "A", "127.255.255.254"),
     listing("untested.example", SPAMMER),
+    listing("six.example", "::ffff:7f00:2"),
+    listing("six.example", SPAMMER_6),
+    listing("four.example", "127.0.0.2"),
+    # A list of hosts that answers with bit masks, and has a test entry of its own.
+    *(listing("multi.example", name, "127.0.0.254") for name in ("127.0.0.2", "test.own.example")),
+    listing("multi.example", "shop.free.example", "127.0.0.80"),
+    listing("multi.example", "pills.example", "127.0.0.8"),
+    listing("multi.example", "*.pills.example", "127.0.0.8"),
+    listing("multi.example", "tracker.example", "127.0.0.32"),
     # A list of domains that answers every question about an address with an error code.
     listing("domains.example", "test"),
     listing("domains.example", "pills.example"),
@@ -129,6 +148,25 @@ def junk_seal(domain):
         f"ARC-Seal: {tags}; cv=none\r\nARC-Message-Signature: {tags}; h=from; bh=AAAA\r\n"
         f"ARC-Authentication-Results: i=1; {domain}; dmarc=pass\r\n"
     ).encode()
+
+
+def sealed_by_ed25519(content):
+    """By hand, since dkimpy seals only with RSA. The fields are written in their relaxed form."""
+    tags = b"i=1; a=ed25519-sha256; d=bank.example; s=ed"
+    header, _, body = content.partition(b"\r\n\r\n")
+    author = header.split(b"\r\n")[0].replace(b"From: ", b"from:")
+
+    def with_signature(*fields):
+        digest = hashlib.sha256(b"\r\n".join(fields)).digest()
+        return fields[-1] + base64.b64encode(_ED25519.sign(digest).signature)
+
+    results = b"arc-authentication-results:i=1; bank.example; arc=none"
+    body_hash = base64.b64encode(hashlib.sha256(body).digest())
+    signature = with_signature(
+        author, b"arc-message-signature:%b; h=from; bh=%b; b=" % (tags, body_hash)
+    )
+    seal = with_signature(results, signature, b"arc-seal:%b; cv=none; b=" % tags)
+    return b"\r\n".join((seal, signature, results, content))
 
 
 def sealed(content, domain="other.example", results=""):

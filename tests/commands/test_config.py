@@ -48,7 +48,7 @@ def loaded(tmp_path, text, flags=None):
         ("workers = " + "[" * 5000, "not valid TOML"),
         ('state_dir = ""', "state_dir: expected a path"),
         ('site.relays = ["gateway"]', "site.relays: expected an IP address or a network"),
-        ('dns.resolver = "ns.example:53"', 'dns.resolver: expected "system", or an IP address'),
+        ('dns.resolver = "ns.example"', 'dns.resolver: expected "system", or HOST:PORT'),
         ("[policy]\n[smtp]\n[policy]", "[policy] appears twice (at line 3"),
         (
             "history.shadow = true",

@@ -17,9 +17,10 @@ class DnsServer(Server):
 
     `records` is a list of (name, type, value), or a dict of (name, type) to a value or a list of
     them. A TXT value is plain text of any length, and an MX value is a host. A name may begin "*.".
+    `also` is a second place to listen, as ADDRESS@PORT.
     """
 
-    def __init__(self, directory, records, port=None, ttl=300):
+    def __init__(self, directory, records, port=None, ttl=300, also=""):
         super().__init__(directory)
         self.port = port or free_port()
         self.address = f"127.0.0.1:{self.port}"
@@ -35,6 +36,7 @@ class DnsServer(Server):
         (directory / "nsd.conf").write_text(f"""
             server:
               ip-address: 127.0.0.1@{self.port}
+              {also and "ip-address: " + also}
               username: ""
               zonesdir: "{directory}"
               xfrdir: "{directory}"
