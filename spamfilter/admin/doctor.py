@@ -12,13 +12,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.dns import examine_dns
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.postfix import examine_postfix
 from spamfilter.admin.status import in_words, read_status
 from spamfilter.checks.clamd import Clamd
 from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
-from spamfilter.config.dns import Dns
 from spamfilter.errors import Problem
 from spamfilter.feedback.sources import all_sources
 from spamfilter.ledger.state import DAEMON_LOCK, is_locked, read_health, setting_digests
@@ -227,34 +227,3 @@ async def _antivirus(address: Address) -> Diagnosis:
         advice = "set AlertExceedsMax yes in clamd.conf, with the limits in docs/antivirus.md"
         return failed("antivirus", f"{address} calls files clean that it did not scan: {advice}")
     return ok("antivirus", f"{address} answers, and says when a file is past its limits")
-
-
-def examine_dns(settings: Dns) -> Iterator[Diagnosis]:
-    """Checks the resolver, and the test entries of each DNS list."""
-    if settings.resolver:
-        yield from asyncio.run(_resolver_and_lists(settings))
-    else:
-        yield ok("dns", "off, so SPF, DKIM and DMARC are not checked: see dns.resolver")
-
-
-async def _resolver_and_lists(settings: Dns) -> list[Diagnosis]:
-    from spamfilter.auth.lists import BlockList, Kind
-    from spamfilter.auth.resolver import Queries, Resolver
-
-    async def examine_list(block_list: BlockList) -> Diagnosis:
-        subject, main = f"dns list {block_list.settings.label}", block_list.main_kind
-        other: Kind = "IPv4 addresses" if main == "domains" else "IPv6 addresses"
-        fault, other_fault = await asyncio.gather(block_list.check(main), block_list.check(other))
-        if fault:
-            advice = "check its zone and its terms of use, and use a resolver of your own"
-            return failed(subject, f"left out, since {fault}: {advice}")
-        return ok(subject, f"lists {main}{', but not' if other_fault else ' and'} {other}")
-
-    resolver = Resolver(settings)
-    servers = ", ".join(str(Address(*server)) for server in resolver.servers)
-    # Any answer will do, and this name has none to give (RFC 6761, section 6.4).
-    if await Queries(resolver).lookup("invalid", "A") is None:
-        advice = "start it, or correct dns.resolver (mail flows, without the DNS checks)"
-        return [failed("dns", f"no answer from {servers}: {advice}")]
-    lists = (examine_list(BlockList(entry, resolver)) for entry in settings.lists)
-    return [ok("dns", f"{servers} answers"), *await asyncio.gather(*lists)]
