@@ -41,6 +41,8 @@ _INFERRED, _STATED, _STATED_FOR_ALL = 1, 2, 3  # the strengths of a label
 SPAM_FROM, HAM_UP_TO = 5.0, -2.0  # points
 SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
 SAMPLE_IMPORTANCE = {HAM: 0.3, SPAM: 0.45}  # good mail is also learned when it is kept
+MANY_MISSES = 0.08  # share of the latest spam that users reported as missed
+_MISSES_MEMORY = 100  # spams
 NARROW_POINTS = 7.0  # that a narrow lesson lifts its message to; enough for its copies to be spam
 NARROW_MOST = 18.0  # points of that lift, so that a slip on clearly good mail junks no reply to it
 
@@ -60,6 +62,7 @@ def layout(categories: int) -> np.dtype[Any]:
             ("group_sketches", "u1", (GROUPS, GROUP_BYTES)),
             ("group_count", "<u8", (1,)),
             ("stated_count", "<u8", (1,)),
+            ("missed_share", "<f8", (1,)),
             ("totals", "<f8", (1 + categories, TOTALS)),
             ("learned", "<f8", (len(CLASSES) + categories,)),
             ("calibration", "<f8", (calibration.SIZE,)),
@@ -85,6 +88,7 @@ class Classifier:
         self._labels_given = HashTable(arrays["labels_given"])
         self._labels = (*CLASSES, *categories)
         self._learned, self._stated_count = arrays["learned"], arrays["stated_count"]
+        self._missed_share = arrays["missed_share"]
 
     @property
     def learned(self) -> dict[str, int]:
@@ -135,6 +139,8 @@ class Classifier:
         if importance > _CALIBRATE_ABOVE and not self._may_be_missed_spam(report, is_spam, opinion):
             self._calibrate(features, weighing, is_spam)
         is_correction = not report.inferred and report.verdict == (HAM if is_spam else SPAM)
+        if is_spam and report.verdict and not report.inferred:
+            self._note_spam(was_missed=is_correction)
         repeats = CORRECTION_REPEATS if is_correction else 1.0
         self.learner.learn(features, weighing, is_spam, importance, repeats)
         if self.categories.learners and not is_spam and not self._is_sorted(report):
@@ -154,19 +160,23 @@ class Classifier:
         points, weighing = opinion
         if not self._may_be_missed_spam(sample, was_marked, opinion):
             self._calibrate(features, weighing, was_marked)
+        if was_marked:
+            self._note_spam(was_missed=False)
         is_spam = points >= (SPAM_FROM if self._stated_count.item() else SPAM_FROM_UNCHECKED)
         if is_spam or (points <= HAM_UP_TO and not was_marked):
             self.learner.learn(features, weighing, is_spam, SAMPLE_IMPORTANCE[CLASSES[is_spam]])
+
+    def _note_spam(self, was_missed: bool) -> None:
+        self._missed_share += (was_missed - self._missed_share) / _MISSES_MEMORY
 
     def _may_be_missed_spam(self, mail: Report | Sample, is_spam: bool, opinion: Opinion) -> bool:
         """Half of the spam that passes is never reported, and some of it is even read and kept.
 
         If its scores counted as those of good mail, the threshold would rise, and more would pass.
-        They do count where nobody gives labels, since nobody would rescue good mail there either.
+        Where little spam is reported as missed, such mail is more likely good, and does count.
         """
-        return (
-            mail.inferred and not is_spam and opinion.points > 0 and self._stated_count.any().item()
-        )
+        is_doubtful = mail.inferred and not is_spam and opinion.points > 0
+        return is_doubtful and self._missed_share.item() > MANY_MISSES
 
     def _calibrate(self, features: Features, weighing: Weighing, is_spam: bool) -> None:
         if self._learned[: len(CLASSES)].min() >= _CALIBRATE_FROM:

@@ -22,8 +22,11 @@ from spamfilter.classifier.tokens import Group
 WINDOW = 100  # coverages kept of each class
 SIZE = 4 + 2 * WINDOW  # numbers of state
 # These were chosen from two or three values each, by `benchmarks.unfamiliar`.
-LEAST_SAY = 0.2
-SHORTFALL = (0.08, 0.14)  # of the coverage: from the first the say falls, and it ends at the second
+LEAST_SAY = 0.15
+SHORTFALL = (
+    0.07,
+    0.125,
+)  # of the coverage: from the first the say falls, and it ends at the second
 KNOWN_TEXT = (
     0.7,
     0.8,

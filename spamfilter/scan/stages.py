@@ -3,8 +3,8 @@
     read -> gather -> score -> check -> decide -> act      and, once its fate is known, record
 
 Each stage fills in its fields of the one `Scan`. A scan reads the mapped model file and nothing
-else, so it never waits for a disk or a database. It waits only for the helper that reads PDF and
-TNEF files, and for the servers that checks ask. Other scans go on meanwhile.
+else, so it never waits for a disk or a database. It waits only for the helper that opens
+documents, and for the servers that checks ask. Other scans go on meanwhile.
 """
 
 import asyncio

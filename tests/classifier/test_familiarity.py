@@ -65,10 +65,15 @@ def test_signs_mark_and_label_a_phish_before_anything_is_learned():
     assert lesson(scanned(Filter(0), spam(1)), b"") is None
 
 
-def test_missed_spam_that_nobody_reports_does_not_raise_the_threshold():
+@pytest.mark.parametrize(("reported", "rises"), [(0, True), (12, False)])
+def test_where_much_spam_is_missed_the_unreported_does_not_raise_the_threshold(reported, rises):
     mail_filter = Filter()
+    for number in range(reported):
+        mail_filter.teach("spam", spam(50 + number), verdict="ham")
     points_of = mail_filter.model.classifier.points_of
     before = points_of(0.5)
-    for number in range(100, 200):
-        mail_filter.sample(spam(number), "alice", verdict="ham", time=number * 86400)
-    assert points_of(0.5) >= before - 0.5
+    for number in range(100, 300):
+        half_good = spam(number, body=extract_of(ham(number)).text[:60] + " cheap offer")
+        if 0 < mail_filter.decide(half_good).score < 5:
+            mail_filter.sample(half_good, "alice", verdict="ham", time=number * 86400)
+    assert (points_of(0.5) < before - 0.5) == rises
