@@ -96,7 +96,7 @@ class Evidence:
 
     @property
     def is_proven(self) -> bool:
-        can_prove = bool(self.config.dns.resolver or self.config.model.trusted_servers)
+        can_prove = self.config.can_authenticate
         return self.sender.is_authenticated or not can_prove or self.has_known_carrier
 
 

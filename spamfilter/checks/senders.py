@@ -1,11 +1,9 @@
 """What the postmaster's lists and the users' own mail and reports say of the sender."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Recipient, Test
 from spamfilter.classifier.reports import HAM, SPAM, fold_user
-from spamfilter.config.addresses import is_in, is_network
-from spamfilter.mail.domains import canonical, is_within
 from spamfilter.reputation.correspondents import MESSAGE_ID
 
 ALLOW_LIST = Test(
@@ -43,8 +41,6 @@ _REFERENCES_TRIED = 5  # the latest; a thread's References can be long
 
 
 def _find(mail: Evidence) -> Iterator[Test]:
-    if mail.config.policy.allow or mail.config.policy.deny:
-        yield from _allowed_or_denied(mail)
     if _is_trapped(mail):
         yield TRAP
 
@@ -70,35 +66,6 @@ def is_reply(mail: Evidence, recipient: Recipient) -> bool:
     )
 
 
-def _allowed_or_denied(mail: Evidence) -> Iterator[Test]:
-    sender, policy = mail.sender, mail.config.policy
-    names = [entry for entry in policy.allow if not is_network(entry)]
-    claimed = _closest_entry(sender.address, names)
-    allowed = max(
-        claimed if sender.is_authenticated else 0,
-        # Any entry about the sender is more specific than these.
-        is_in(mail.envelope.client, tuple(filter(is_network, policy.allow))),
-        any(_closest_entry(f"@{signer}", names) for signer in sender.signers),
-    )
-    authors = {sender.address, *mail.authors.addresses}
-    if max(_closest_entry(author, policy.deny) for author in authors) > allowed:
-        yield from (DENY_LIST, ALLOW_OVERRULED) if allowed else (DENY_LIST,)
-    elif allowed:
-        yield ALLOW_LIST
-    if claimed and not allowed:
-        yield ALLOW_UNPROVEN
-
-
-def _closest_entry(address: str, entries: Iterable[str]) -> int:
-    """The length of the longest entry that covers the address, so that the most specific wins."""
-    lengths = [
-        len(entry)
-        for entry in (canonical(entry.lower().removeprefix("@")) for entry in entries)
-        if entry == address or is_within(address.rpartition("@")[2], entry)
-    ]
-    return max(lengths, default=0)
-
-
 def _is_trapped(mail: Evidence) -> bool:
     envelope, traps = mail.envelope, mail.config.feedback.traps
     if not traps or set(map(fold_user, traps)).isdisjoint(map(fold_user, envelope.recipients)):
@@ -106,5 +73,6 @@ def _is_trapped(mail: Evidence) -> bool:
     return not envelope.login and not mail.model.senders.knows(mail.sender.address)
 
 
+# `policy/rules.py` finds these, since an entry of either list is a short rule.
 _LISTS = (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED, DENY_LIST)
 CHECK = Check((*_LISTS, REPORTED_HAM, REPORTED_SPAM, REPLY, CORRESPONDENT, TRAP), _find, _find_for)

@@ -13,6 +13,7 @@ import msgspec
 from spamfilter.config.addresses import OFF, is_network, parse_address, parse_next_hop
 from spamfilter.config.console import console_faults
 from spamfilter.config.dns import dns_faults
+from spamfilter.config.rules import rule_faults
 from spamfilter.config.settings import CATEGORY_NAME, MAX_CATEGORIES, Config
 from spamfilter.errors import ConfigProblem
 
@@ -37,6 +38,7 @@ def load(file: Path | None = None, flags: Mapping[str, object] | None = None) ->
         origin = "command line" if key in flags or not file else file
         return ConfigProblem(f"{origin}: {key}: {text}" if key else f"{origin}: {text}")
 
+    _complete_rules(table.get("rules"))
     try:
         config = msgspec.convert(table, Config)
     except msgspec.ValidationError as error:
@@ -46,6 +48,15 @@ def load(file: Path | None = None, flags: Mapping[str, object] | None = None) ->
     for key, text in _faults(config):
         raise problem(key, text)
     return config
+
+
+def _complete_rules(rules: object) -> None:
+    """A rule needs no name, and its `until` needs no time of day."""
+    for number, rule in enumerate(rules if isinstance(rules, list) else (), 1):
+        if isinstance(rule, dict):
+            rule.setdefault("name", f"config-{number}")
+            if re.fullmatch(r"[\d-]{10}", day := str(rule.get("until"))):
+                rule["until"] = f"{day}T00:00:00"
 
 
 def is_domain(text: str) -> bool:
@@ -99,6 +110,7 @@ def _faults(config: Config) -> Iterator[tuple[str, str]]:
     yield from dns_faults(config.dns)
     yield from console_faults(config.console)
     yield from _policy_faults(config)
+    yield from _rule_faults(config)
     yield from _category_faults(list(config.categories))
 
 
@@ -156,12 +168,23 @@ def _policy_faults(config: Config) -> Iterator[tuple[str, str]]:
         if not re.fullmatch(r"([!-~]([ -~]{0,62}[!-~])?)?", getattr(policy, key)):
             yield f"policy.{key}", "expected up to 64 ASCII characters, with no outer spaces"
     senders = list(filterfalse(is_network, policy.allow))
-    if senders and not (config.model.trusted_servers or config.dns.resolver):
+    if senders and not config.can_authenticate:
         yield "policy.allow", "needs model.trusted_servers or dns.resolver, to authenticate senders"
     for key, entries in (("policy.allow", senders), ("policy.deny", policy.deny)):
         for entry in entries:
             if not re.fullmatch(rf"([^\s@*<>]*@)?{_DOMAIN}", entry):
                 yield key, f"expected an address or a domain, got {entry!r}"
+
+
+def _rule_faults(config: Config) -> Iterator[tuple[str, str]]:
+    taken = set()
+    for rule in config.rules:
+        key = f"rules: {rule.name!r}"
+        for fault in rule_faults(rule, config.policy.spam_score, config.can_authenticate):
+            yield key, fault
+        if rule.name in taken:
+            yield key, "the name is taken"
+        taken.add(rule.name)
 
 
 def _category_faults(names: list[str]) -> Iterator[tuple[str, str]]:

@@ -48,13 +48,17 @@ def tables(cls: type[msgspec.Struct] = Config, name: str = "", many: bool = Fals
             else:
                 default = field.default if example is None else None
                 found[0].settings.append(
-                    Setting(field.name, _expected(kind.type), default, example, about)
+                    Setting(field.encode_name, _expected(kind.type), default, example, about)
                 )
     return found
 
 
 def _expected(kind: inspect.Type) -> str:
     match kind:
+        case inspect.UnionType() if any(isinstance(t, inspect.VarTupleType) for t in kind.types):
+            return "a string or a list of strings"
+        case inspect.DateTimeType():
+            return "a day, or a day and a time"
         case inspect.UnionType():
             return _expected(kind.types[0])
         case inspect.LiteralType():

@@ -7,6 +7,7 @@ from msgspec import Meta, field
 from spamfilter.config.addresses import OFF
 from spamfilter.config.console import ConsoleOptions
 from spamfilter.config.dns import Dns
+from spamfilter.config.rules import Rule
 from spamfilter.config.section import Points, Positive, Seconds, Section, Strings, about
 
 # The settings of the feedback sources.
@@ -247,6 +248,15 @@ class Policy(Section, frozen=True):
     ] = tuple(_DANGEROUS.split())
 
 
+class Outbound(Section, frozen=True):
+    """Mail from users who logged in."""
+
+    recipients_per_hour: Annotated[
+        Positive | None,
+        about("Past so many recipients in an hour, a login's mail is deferred. Unset: never.", 500),
+    ] = None
+
+
 class Antivirus(Section, frozen=True):
     """The virus scanner."""
 
@@ -340,6 +350,8 @@ class Config(Section, frozen=True):
     milter: Milter = Milter()
     spamd: Spamd = Spamd()
     policy: Policy = Policy()
+    rules: tuple[Rule, ...] = ()
+    outbound: Outbound = Outbound()
     antivirus: Antivirus = Antivirus()
     model: ModelOptions = ModelOptions()
     limits: Limits = Limits()
@@ -355,6 +367,10 @@ class Config(Section, frozen=True):
             {"Newsletters": ["Newsletters"], "Receipts": ["Receipts", "/srv/teach/receipts"]},
         ),
     ] = field(default_factory=dict)
+
+    @property
+    def can_authenticate(self) -> bool:
+        return bool(self.dns.resolver or self.model.trusted_servers)
 
     @property
     def listeners(self) -> dict[str, str]:

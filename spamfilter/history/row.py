@@ -1,7 +1,5 @@
 """What the history keeps of one message, and the columns by which it is searched."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,6 +12,7 @@ from spamfilter.classifier.likeness import Fingerprint, Vocabulary
 from spamfilter.classifier.reports import fold_user
 from spamfilter.mail.domains import in_unicode, registered_domain
 from spamfilter.mail.extract import Extract
+from spamfilter.mail.folding import folded
 from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.overrides import Override
 
@@ -21,7 +20,6 @@ TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender c
 LINK_DOMAINS, ATTACHMENTS = 20, 10
 DECIDING = "*"  # behind a test's name in the `tests` column
 ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `table._alike`
-_ACCENTS = re.compile("[\u0300-\u036f]")
 
 
 class TestResult(NamedTuple):
@@ -94,14 +92,6 @@ def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
         folded(row.subject),
         folded(f"{row.message_id}\n{row.queue_id}"),
     )
-
-
-def folded(text: str) -> str:
-    """Without case or accents, in any script. The databases fold only ASCII, or by their locale."""
-    if not text.isascii():
-        text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-        text = text.replace("\u0131", "i")  # the Turkish capital of the dotless i is I
-    return text.lower().replace("\0", "")
 
 
 def _lines(addresses: Iterable[str], name: str = "") -> str:

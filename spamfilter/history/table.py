@@ -12,11 +12,12 @@ from spamfilter.classifier.likeness import ALIKE, HASHES, Fingerprint, picks_agr
 from spamfilter.classifier.reports import CLASSES, HAM, SPAM
 from spamfilter.config.settings import MIB, HistoryOptions
 from spamfilter.errors import StateProblem
-from spamfilter.history.row import COLUMNS, ID_DIGITS, HistoryRow, folded, to_columns
+from spamfilter.history.row import COLUMNS, ID_DIGITS, HistoryRow, to_columns
 from spamfilter.ledger import recalls
 from spamfilter.ledger.database import Database, batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import IN_FORCE, Ledger
+from spamfilter.mail.folding import folded
 
 # Of the numbers, the indexes and the unused ends of pages, as `benchmarks.history` found them.
 _OVERHEAD_BYTES = 350

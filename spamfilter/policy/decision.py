@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 
 from spamfilter.checks.antivirus import virus_name
 from spamfilter.checks.base import CERTAIN_POINTS, Evidence, Kind, Recipient, Test
+from spamfilter.checks.content import GTUBE
 from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
 from spamfilter.config import Config
 from spamfilter.ledger.model import Model
+from spamfilter.policy.rules import NO_RULING, Ruling, is_final
 
 UNSCANNED = "unscanned"
+BY_RULE = "rule"  # the reason of a verdict that a rule settled
+RULE_WARNING = "The postmaster asks you to take care with this message."
 # Fewer good messages than this cannot show that under one in several hundred would be rejected.
 HAM_TO_REJECT = 1000
 
@@ -23,8 +27,9 @@ class Action(IntEnum):
     DELIVER = 0
     WARN = 1  # deliver it with a warning
     JUNK = 2  # deliver it marked as spam
-    DEFER = 3  # have it sent again later
-    REJECT = 4
+    HOLD = 3  # have the mail server keep it in its hold queue
+    DEFER = 4  # have it sent again later
+    REJECT = 5
 
 
 Actions = Collection[Action]  # those that a protocol can carry out
@@ -45,6 +50,8 @@ class Decision(NamedTuple):
     warning: str = ""  # one sentence, for mail that passes with a doubt
     subject_tag: str = ""
     is_trial: bool = False  # so nothing that files mail may show the verdict
+    rule: str = ""  # the name of the rule that chose the action
+    ruling: Ruling = NO_RULING  # all that the rules said
 
     @property
     def shown_score(self) -> float:
@@ -70,6 +77,8 @@ class Decision(NamedTuple):
         Good mail that cannot be deferred must not be junked, and spam that cannot be rejected
         must not be deferred for ever.
         """
+        if action is Action.HOLD:
+            return self.reason == BY_RULE and not self.ruling.spares_postmaster
         if action is Action.DEFER:
             return any(test.defers for test in self.tests)
         return action is not Action.JUNK or self.verdict == SPAM
@@ -84,32 +93,65 @@ class Decision(NamedTuple):
             "tests": self.test_names,
             "warning": self.warning,
             "virus": self.virus,
+            "action": self.action.name.lower(),
+            "rules": [rule.name for rule in self.ruling.rules],
         }
 
 
-def decide(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
+def decide(mail: Evidence, tests: tuple[Test, ...], ruling: Ruling = NO_RULING) -> Decision:
     """`tests` are all that were found for the recipient."""
+    decision = _with_rule(_without_rule(mail, tests, ruling))
+    if decision.action in (Action.HOLD, Action.REJECT) and ruling.spares_postmaster:
+        decision = decision._replace(action=Action.JUNK)
+    if any(test.defers for test in tests):
+        decision = decision._replace(action=max(decision.action, Action.DEFER))
+    return decision
+
+
+def _with_rule(decision: Decision) -> Decision:
+    rule = decision.ruling.winner
+    if not rule or not rule.then:
+        return decision
+    action = Action[rule.then.upper()]
+    if action < Action.HOLD and action < decision.action and not is_final(rule):
+        return decision._replace(ruling=decision.ruling._replace(winner=None))
+    decision = decision._replace(action=action, rule=rule.name)
+    if action is Action.DEFER:  # that says nothing of the message
+        return decision
+    if action is Action.WARN:
+        decision = decision._replace(warning=decision.warning or RULE_WARNING)
+        if decision.verdict != SPAM:
+            return decision
+    else:
+        decision = decision._replace(warning="")
+    verdict, score = (SPAM, CERTAIN_POINTS) if action > Action.WARN else (HAM, -CERTAIN_POINTS)
+    return decision._replace(verdict=verdict, score=score, reason=BY_RULE, missing="")
+
+
+def _without_rule(mail: Evidence, tests: tuple[Test, ...], ruling: Ruling) -> Decision:
+    """The rules have a say here only by their points and their threshold."""
     policy = mail.config.policy
+    threshold = ruling.threshold(policy.spam_score)
     if settling := _settling(tests):
         decision = Decision(SPAM if settling.points > 0 else HAM, settling.points, settling.reason)
         may_reject = True
     else:
-        decision = _by_score(mail, tests)
+        decision = _by_score(mail, tests, ruling.points, threshold)
         may_reject = decision.reason == "model" and not ham_missing_to_reject(mail.model)
     action = Action.JUNK if decision.verdict == SPAM else Action.DELIVER
     doubts = [test for test in tests if test.kind is Kind.DOUBT and (test.defers or not settling)]
     if doubts and action is Action.DELIVER:
         warning = max(doubts, key=lambda test: test.points).description
         action, decision = Action.WARN, decision._replace(warning=warning)
-    if any(test.defers for test in tests):
-        action = Action.DEFER
-    if may_reject and policy.reject_score is not None and decision.score >= policy.reject_score:
+    if may_reject and policy.reject_score and decision.score >= max(policy.reject_score, threshold):
         action = Action.REJECT
-    return decision._replace(action=action, tests=tests, threshold=policy.spam_score)
+    return decision._replace(action=action, tests=tests, threshold=threshold, ruling=ruling)
 
 
 def _settling(tests: tuple[Test, ...]) -> Test | None:
     """The test that settles the verdict alone. None lets a payload in."""
+    if GTUBE in tests:
+        return GTUBE
     has_payload = any(test.is_payload for test in tests)
     return next((t for t in tests if t.reason and (t.points > 0 or not has_payload)), None)
 
@@ -174,7 +216,7 @@ def unscanned(config: Config, reason: str) -> Decision:
 def is_deciding(test: Test, mail: Evidence, decision: Decision) -> bool:
     """Whether the message would be on the other side of the threshold without this test."""
     others = tuple(other for other in decision.tests if other != test)
-    return (decide(mail, others).verdict == SPAM) != (decision.verdict == SPAM)
+    return (decide(mail, others, decision.ruling).verdict == SPAM) != (decision.verdict == SPAM)
 
 
 def weight_of(test: Test, model: Model) -> float:
@@ -189,9 +231,10 @@ def ham_missing_to_reject(model: Model) -> int:
     return max(HAM_TO_REJECT - model.classifier.learned[HAM], 0)
 
 
-def _by_score(mail: Evidence, tests: tuple[Test, ...]) -> Decision:
-    threshold = mail.config.policy.spam_score
-    weights = [weight_of(test, mail.model) for test in tests]
+def _by_score(
+    mail: Evidence, tests: tuple[Test, ...], of_rules: float, threshold: float
+) -> Decision:
+    weights = [of_rules, *(weight_of(test, mail.model) for test in tests)]
     missing = ",".join(f"{label}:{n}" for label, n in mail.model.classifier.missing.items())
     # A classifier that is not ready has no say, but the tests can mark spam by themselves.
     points = total = sum(weights) + (0.0 if missing else mail.points)

@@ -31,6 +31,7 @@ from spamfilter.mail.extract import Extract, MessageReader, extract
 from spamfilter.mail.message import Message
 from spamfilter.policy import decision as policy
 from spamfilter.policy.decision import ALL_ACTIONS, ALL_BUT_DEFER, UNSCANNED, Actions, Decision
+from spamfilter.policy.rules import RuleSet, Ruling
 from spamfilter.reputation.aliases import id_of
 
 _LOOP_SECONDS = 60  # less than any server waits before a retry, so a deferral ends the count
@@ -42,8 +43,10 @@ _MOST_STARS = 50
 class Scan(Evidence):
     """All that is known of one message. An unscanned one has only its decision."""
 
+    rules: RuleSet | None = None  # if not those of the config alone
     # Check
     recipients: list[tuple[Recipient, tuple[Test, ...]]] = field(init=False)
+    rulings: list[Ruling] = field(init=False)  # one for each recipient
     # Decide
     decisions: list[Decision] = field(init=False)  # one for each recipient
     decision: Decision = field(init=False)  # the one that is carried out
@@ -108,6 +111,7 @@ class Scanner:
     def __init__(self, config: Config, model_file: ModelFile | None = None) -> None:
         self.config = config
         self._file = model_file
+        self.rules = RuleSet(config)
         servers = Servers(config)
         prepared = [(each, each.prepare(servers)) for each in CHECKS if each.prepare]
         self._asks = [ask for _, ask in prepared if ask]
@@ -188,7 +192,8 @@ class Scanner:
             scan.gathered = (*first, *[test for answer in answers for test in await answer])
 
     def _new_scan(self, envelope: Envelope, message: Message) -> Scan:
-        return Scan(self.config, envelope.completed_from(message, self.config.site), message)
+        envelope = envelope.completed_from(message, self.config.site)
+        return Scan(self.config, envelope, message, rules=self.rules)
 
 
 async def _read(scan: Scan, model: Model) -> None:
@@ -224,15 +229,19 @@ def check(scan: Scan) -> None:
     users = list(map(scan.model.aliases.users_behind, addresses))
     overrides = scan.model.overrides.for_users(users, scan.extract, scan.example, scan.points)
     for_all = [test for each in CHECKS if each.find for test in each.find(scan)]
-    scan.recipients = []
+    rules = (scan.rules or RuleSet(scan.config)).for_message(scan)
+    scan.recipients, scan.rulings = [], []
     for recipient in map(Recipient, addresses, users, overrides):
         own = [test for each in CHECKS if each.find_for for test in each.find_for(scan, recipient)]
-        scan.recipients.append((recipient, (*for_all, *own, *scan.gathered)))
+        tests = (*rules.listed(recipient.address), *for_all, *own, *scan.gathered)
+        scan.recipients.append((recipient, tests))
+        scan.rulings.append(rules.ruling(recipient.address, tests))
 
 
 def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
     scan.decisions = [
-        policy.decide(scan, policy.without_excused(scan, *each)) for each in scan.recipients
+        policy.decide(scan, policy.without_excused(scan, *each), ruling)
+        for each, ruling in zip(scan.recipients, scan.rulings, strict=True)
     ]
     chosen = policy.for_all(scan.decisions)
     scan.recipient = scan.recipients[chosen][0]

@@ -1,0 +1,170 @@
+"""What each condition of a rule means.
+
+A message gives some *values* of each kind, and an entry of a condition becomes a `Pattern` for one
+kind. Both are written so that one comparison serves them all: literal pieces, in order, with
+anything between them. A value begins and ends with a line break, by which a piece is tied to its
+start or end. Nothing backtracks, so a pattern costs one pass over the value.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from spamfilter.checks.base import Evidence
+from spamfilter.classifier.reports import fold_user
+from spamfilter.config.rules import BOUNCE
+from spamfilter.mail.decoding import decode_field, without_invisible
+from spamfilter.mail.domains import canonical
+from spamfilter.mail.folding import folded
+from spamfilter.mail.links import split_url
+
+_PHONE_NUMBER = re.compile(r"[ ()+./-]*(\d[ ()+./-]*){7,}")
+_BETWEEN_DIGITS = re.compile(r"(?<=[0-9])[\u2010-\u2015\u2212]")
+_DIGIT_SEPARATORS = b" ()+./-"
+
+
+class Pattern(NamedTuple):
+    kind: str  # of the values that it is compared with
+    pieces: tuple[str, ...]
+
+    def matches(self, values: Iterable[str]) -> bool:
+        return any(map(self._is_in, values))
+
+    def _is_in(self, value: str) -> bool:
+        at = 0
+        for piece in self.pieces:
+            if (at := value.find(piece, at)) < 0:
+                return False
+            at += len(piece)
+        return True
+
+
+def patterns(key: str, entry: str) -> list[Pattern]:
+    """One of them must match."""
+    kind, forms = _forms(key, entry)
+    return [Pattern(kind, tuple(filter(None, form.split("*")))) for form in forms]
+
+
+def _forms(key: str, entry: str) -> tuple[str, list[str]]:
+    match key:
+        case "to" | "from" | "mail_from":
+            address = canonical(entry.lower().removeprefix("@"))
+            if "@" in address or address == BOUNCE:
+                return key, [f"\n{address}\n"]
+            return key, [f"@{address}\n", f".{address}\n"]
+        case "login":
+            return key, [f"\n{entry.lower()}\n", f"@{entry.lower().removeprefix('@')}\n"]
+        case "client":
+            network = ipaddress.ip_network(entry, strict=False)
+            return key, [f"\n{_bits(network.network_address)[: 2 + network.prefixlen]}"]
+        case "link":
+            host, rest = _split_link(entry if "://" in entry else f"http://{entry}")
+            if rest == "/":
+                return "host", [f".{host}\n"]
+            return key, [f".{host}\t{rest}"]
+        case "attachment":
+            name = _plain(entry)
+            ending = [] if "*" in name else [f".{name.removeprefix('.')}\n"]
+            return key, [f"\n{name}\n", *ending]
+        case "header":
+            name, _, text = entry.partition(":")
+            return f"header {name.lower()}", [_plain(text)]
+        case "test":
+            return key, [f"\n{entry.upper()}\n"]
+    if _PHONE_NUMBER.fullmatch(entry):
+        return f"digits {key}", [_digits(_plain(entry))]
+    return key, [_plain(entry)]
+
+
+class Values(dict[str, list[str]]):
+    """Of each kind, worked out when a rule first asks for them."""
+
+    def __init__(self, read: Callable[[str], Iterable[str]]) -> None:
+        self._read = read
+
+    def replace(self, kind: str, raw: Iterable[str]) -> None:
+        self[kind] = [f"\n{value}\n" for value in _written(kind, raw)]
+
+    def __missing__(self, kind: str) -> list[str]:
+        if kind.startswith("digits "):
+            self[kind] = list(map(_digits, self[kind.removeprefix("digits ")]))
+        else:
+            self.replace(kind, self._read(kind))
+        return self[kind]
+
+
+def _written(kind: str, raw: Iterable[str]) -> Iterable[str]:
+    match kind:
+        case "to":
+            addresses = [canonical(address.lower()) for address in raw]
+            return {*addresses, *map(fold_user, addresses)}
+        case "from" | "mail_from" | "author" | "signer" | "login":
+            return [canonical(address.lower()) for address in raw]
+        case "client":
+            return _client_bits(raw)
+        case "host":
+            return [f".{host}" for host in raw]
+        case "link":
+            return [".{}\t{}".format(*_split_link(url)) for url in raw]
+        case "test":
+            return raw
+    return map(_plain, raw)
+
+
+def read_message(mail: Evidence, kind: str) -> Iterable[str]:
+    """The raw values that are the same for all recipients."""
+    envelope, extract = mail.envelope, mail.extract
+    match kind:
+        case "from":  # mail programs differ in which address they show
+            return {mail.sender.address, *mail.authors.addresses}
+        case "author":
+            return [mail.sender.address]
+        case "signer":
+            return [f"@{signer}" for signer in mail.sender.signers]
+        case "mail_from":
+            return [] if envelope.mail_from is None else [envelope.mail_from or BOUNCE]
+        case "client" | "login":
+            return filter(None, [getattr(envelope, kind)])
+        case "subject":
+            return [value for name, value in extract.headers if name == "subject"]
+        case "text":
+            return [f"{mail.fields.get('subject', '')} {extract.text} {extract.hidden}"]
+        case "host":
+            return extract.link_hosts
+        case "link":
+            return [*(url for url, _ in extract.links), *extract.redirects]
+        case "attachment":
+            inner = (name for file in extract.files for name in (file.name, *file.inner_names))
+            return {name.rpartition("/")[2].rstrip(". ") for name in (*extract.attachments, *inner)}
+    wanted = kind.removeprefix("header ")
+    return [decode_field(value) for name, value in mail.message.header.fields if name == wanted]
+
+
+def _plain(text: str) -> str:
+    return " ".join(folded(text if text.isascii() else without_invisible(text)).split())
+
+
+def _digits(text: str) -> str:
+    """A phone number is the same however it is grouped."""
+    text = text if text.isascii() else _BETWEEN_DIGITS.sub("", text)
+    return text.encode(errors="replace").translate(None, _DIGIT_SEPARATORS).decode()
+
+
+def _split_link(url: str) -> tuple[str, str]:
+    _, host, rest = split_url(url)
+    return host, rest.lower() or "/"
+
+
+def _client_bits(clients: Iterable[str]) -> Iterator[str]:
+    for client in clients:
+        try:
+            address = ipaddress.ip_address(client)
+        except ValueError:
+            continue
+        yield _bits(getattr(address, "ipv4_mapped", None) or address)
+
+
+def _bits(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> str:
+    """So that a network is the start of its addresses."""
+    return f"{address.version}:{int(address):0{address.max_prefixlen}b}"
