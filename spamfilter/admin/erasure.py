@@ -12,9 +12,11 @@ from spamfilter.feedback import sync_state
 from spamfilter.feedback.upkeep import forget_in_sources
 from spamfilter.feedback.watcher import open_sync_state
 from spamfilter.history.table import History
+from spamfilter.ledger import submissions
 from spamfilter.ledger.backup import damaged_files
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.rules import StoredRules
 from spamfilter.ledger.state import DAEMON_LOCK, HEALTH_FILE, is_locked
 from spamfilter.reputation.aliases import Alias, id_of, in_any_domain
 
@@ -35,6 +37,8 @@ def forget_user(config: Config, ledger: Ledger, user: str) -> Erased:
     # The history shows who got mail that the site's reports name no recipient of.
     reports = ledger.forget(forgotten, received=set(rows.values()))
     row_count = history.forget(rows, forgotten)
+    submissions.forget(ledger.database, state_dir, forgotten)
+    StoredRules(ledger.database).copy_to(state_dir)
     is_running, watched = is_locked(state_dir / DAEMON_LOCK), []
     if not is_running:
         (state_dir / HEALTH_FILE).unlink(missing_ok=True)

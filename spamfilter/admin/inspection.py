@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from spamfilter.admin.inputs import files_at, messages_in
+from spamfilter.admin.rules import fetch_rules
 from spamfilter.config import Config
 from spamfilter.config.dns import Dns
 from spamfilter.errors import InputProblem
@@ -47,6 +48,7 @@ class Inspection(NamedTuple):
 
 class Inspector:
     def __init__(self, config: Config) -> None:
+        fetch_rules(config)
         self._scanner = Scanner(config, current_model(config))
         self._runner = asyncio.Runner()  # one loop for all messages: the DNS cache belongs to it
 

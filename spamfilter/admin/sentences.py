@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from spamfilter.admin.wording import short_time
 from spamfilter.checks import named_test
 from spamfilter.checks.antivirus import VIRUS
-from spamfilter.checks.base import Kind, Test
+from spamfilter.checks.base import Test
 from spamfilter.checks.senders import (
     ALLOW_LIST,
     ALLOW_OVERRULED,
@@ -18,7 +18,8 @@ from spamfilter.classifier.reports import CHECK, HAM, SPAM
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
-from spamfilter.policy.decision import UNSCANNED
+from spamfilter.policy.decision import BY_RULE, UNSCANNED
+from spamfilter.policy.logins import OVER_LIMIT
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.overrides import Override
 
@@ -36,6 +37,15 @@ _HOW_TO_UNSETTLE = {
     "deny-list": "Only the postmaster can change that, by removing the entry from policy.deny.",
     "gtube": "That string is always spam, so the message must be sent without it.",
 }
+_RULE_ACTIONS = {
+    "deliver": "deliver it",
+    "warn": "deliver it with a warning",
+    "junk": "mark it as spam",
+    "hold": "hold it",
+    "defer": "defer it",
+    "reject": "reject it",
+}
+_IF_EXEMPT = "It came from a user who had logged in, and no score marks such mail."
 _RETRY = (
     "The server that has it will try again. If this goes on, the postmaster should run "
     "`spamfilter doctor`."
@@ -55,15 +65,19 @@ _IF_PAYLOAD = (
 def sentences(row: HistoryRow, ledger: Ledger | None) -> list[str]:
     """Without a ledger, a report that settled the verdict is not named."""
     if row.verdict == UNSCANNED:
-        return [*_fate(row), f"It got no score, since {_WHY_UNSCANNED[row.reason]}."]
+        return [*_fate(row), f"It got no score, since {_WHY_UNSCANNED[row.reason]}.", *_rules(row)]
     if _is_deferred_by_us(row):
-        return [*_fate(row), *(test.description for test in _known(row) if test.defers), _RETRY]
+        if failures := [test.description for test in _known(row) if test.defers]:
+            return [*_fate(row), *failures, _RETRY]
+        return [*_fate(row), *_rules(row), _score(row), "The sender's server will try again."]
     warning = [f'The warning is: "{row.warning}"'] if row.warning else []
-    verdict = [*_fate(row), *warning, _score(row), *_tests(row)]
+    verdict = [*_fate(row), *warning, _score(row), *_tests(row), *_rules(row)]
+    if row.is_exempt:
+        return [*verdict, *_words_and_links(row), _IF_EXEMPT]
     if row.virus:
         verdict.append(f'The virus scanner calls what it found "{row.virus}".')
-    if row.override:
-        is_overruled = row.override.label == HAM and row.verdict == SPAM and _has_danger(row)
+    if row.override and row.reason != BY_RULE:
+        is_overruled = row.override.label == HAM and row.verdict == SPAM and row.has_danger
         effect = "but that does not excuse this danger" if is_overruled else "which settles it"
         verdict.append(_report(row.override, effect, ledger))
     return [*verdict, *_words_and_links(row), *_remedy(row)]
@@ -84,20 +98,35 @@ def _known(row: HistoryRow) -> list[Test]:
     return list(filter(None, map(named_test, row.test_names)))
 
 
-def _has_danger(row: HistoryRow) -> bool:
-    return any(test.kind is Kind.DANGER for test in _known(row))
+def _winning_rule(row: HistoryRow) -> tuple[str, str]:
+    """Its name and its action, or two empty strings."""
+    name, effect = row.rules[0] if row.rules else ("", "")
+    return (name, effect) if effect in _RULE_ACTIONS and ":" not in name else ("", "")
+
+
+def _rules(row: HistoryRow) -> Iterator[str]:
+    for name, effect in row.rules:
+        if ":" in name:
+            yield "The entry of policy.{} that matches is {}.".format(*name.split(":", 1))
+        elif name == OVER_LIMIT.name:
+            yield f"Its login had sent to as many recipients in an hour as {name} allows."
+        elif effect in _RULE_ACTIONS:
+            yield f'The rule "{name}" says to {_RULE_ACTIONS[effect]}.'
+        else:
+            yield f'The rule "{name}" gives it {effect}.'
 
 
 def _is_deferred_by_us(row: HistoryRow) -> bool:
     is_trial = bool(row.other_verdict)
-    return row.action == "deferred" and not is_trial and any(test.defers for test in _known(row))
+    is_ours = _winning_rule(row)[1] == "defer" or any(test.defers for test in _known(row))
+    return row.action == "deferred" and not is_trial and is_ours
 
 
 def _fate(row: HistoryRow) -> Iterator[str]:
     subject = f'The message "{row.subject}"' if row.subject else "The message with no subject"
     message = f"{subject} from {row.address or 'an unknown sender'}"
     passed = "passed on with a warning" if row.warning else "passed on unmarked"
-    verdict = "marked as spam" if row.verdict == SPAM else passed
+    verdict = "marked as spam" if row.verdict == SPAM and not row.is_exempt else passed
     if not row.action:
         yield f"{message} would be {verdict} today."
         return
@@ -132,7 +161,7 @@ def _tests(row: HistoryRow) -> Iterator[str]:
     for name, points, is_deciding in row.tests:
         test = named_test(name)
         sentence = test.description if test else f"It has the test {name}."
-        if test == ALLOW_LIST and row.reason != ALLOW_LIST.reason and _has_danger(row):
+        if test == ALLOW_LIST and row.reason != ALLOW_LIST.reason and row.has_danger:
             yield f"{sentence} That does not excuse what the message carries."
         elif is_deciding and test not in (REPORTED_HAM, REPORTED_SPAM):  # `_report` tells of those
             yield f"{sentence} That decided the verdict."
@@ -142,7 +171,7 @@ def _tests(row: HistoryRow) -> Iterator[str]:
             yield f"{sentence} That counts {points:+.1f}."
         elif test in (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED):
             yield sentence
-    if _has_danger(row):
+    if row.has_danger and row.reason != BY_RULE:
         yield "With such a danger, nothing in the message's favour counts."
 
 
@@ -176,7 +205,9 @@ def _words_and_links(row: HistoryRow) -> Iterator[str]:
 
 def _remedy(row: HistoryRow) -> Iterator[str]:
     payloads = [test for test in _known(row) if test.is_payload and row.verdict == SPAM]
-    if payloads:
+    if row.reason == BY_RULE:
+        yield "Only the postmaster can change that, by changing the rule."
+    elif payloads:
         yield _IF_VIRUS if VIRUS in payloads else _IF_PAYLOAD
     elif row.reason in _HOW_TO_UNSETTLE:
         yield _HOW_TO_UNSETTLE[row.reason]

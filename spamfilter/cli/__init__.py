@@ -21,6 +21,7 @@ _MODULES = {
     "history": "history",
     "recall": "recall",
     "summary": "history",
+    "rules": "rules",
     "evaluate": "evaluate",
     "status": "status",
     "reports": "status",

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from spamfilter.admin.inputs import STDIN, files_at, messages_in
+from spamfilter.admin.rules import fetch_rules
 from spamfilter.admin.wording import printable
 from spamfilter.classifier.reports import SPAM
 from spamfilter.cli.common import command, complain, json_option, with_state
@@ -34,6 +35,7 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
     """
     files = [file for path in paths or (STDIN,) for file in files_at(path)]
     config = with_state(flags)
+    fetch_rules(config)
     scanner = Scanner(config, current_model(config))
     loop = asyncio.new_event_loop()  # one for all messages, since the DNS cache belongs to it
     messages = (
@@ -80,6 +82,13 @@ def _json_line(name: str, decision: Decision) -> str:
 
 def _line(name: str, decision: Decision) -> str:
     warned = "warning" if decision.warning else ""
-    facts = (decision.reason, decision.missing, decision.category, decision.virus, warned)
+    facts = (
+        decision.reason,
+        decision.rule,
+        decision.missing,
+        decision.category,
+        decision.virus,
+        warned,
+    )
     notes = ", ".join(filter(None, facts))
     return f"{decision.verdict:6} {decision.shown_score:6.1f}  {name}  ({notes})\n"

@@ -84,6 +84,7 @@ def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
         "from": row.author,
         **{name: getattr(row, name) for name in plain},
         "tests": row.test_names,
+        "rules": [name for name, _ in row.rules],
         "why": " ".join(sentences(row, ledger)),
         "reports": reports,
         "recall": entry.recall,
@@ -102,6 +103,7 @@ def _cells(entry: HistoryEntry) -> list[object]:
     )
     verdict = row.verdict + ", warned" * bool(row.warning)
     verdict += f", {brief(row.virus, _CELL_CHARACTERS)}" if row.virus else ""
+    verdict += f", rule {brief(row.rules[0][0], _CELL_CHARACTERS)}" if row.rules else ""
     verdict += f" (other: {row.other_verdict})" if row.other_verdict else ""
     cut = [brief(text, _CELL_CHARACTERS) for text in texts]
     return [entry.id, short_time(row.time), verdict, f"{row.score:.1f}", *cut]
@@ -128,6 +130,11 @@ def _print_summary(summary: Summary) -> None:
     _print_totals(summary.totals)
     if summary.trial:
         _print_trial(summary.trial)
+    flows = [*summary.domains.items(), ("outbound", summary.outbound)]
+    cells = [(name, *msgspec.structs.astuple(flow)) for name, flow in flows if flow.messages]
+    if cells:
+        print()
+        print_table(("mail to", "messages", "spam", "deferred", "rejected"), cells, " ####")
     senders = [(s.address or "(none)", s.messages, s.spam) for s in summary.top_senders]
     print()
     print_table(("top senders", "messages", "spam"), senders, " ##")

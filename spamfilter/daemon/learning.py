@@ -11,6 +11,7 @@ from spamfilter import metrics
 from spamfilter.classifier.reports import CLASSES
 from spamfilter.config import Config
 from spamfilter.daemon.children import HAS_MODEL, Beat, is_told_to_stop
+from spamfilter.daemon.sharing import keep_sharing
 from spamfilter.daemon.upkeep import keep_tidy
 from spamfilter.errors import Problem
 from spamfilter.feedback.sources import all_sources
@@ -61,7 +62,8 @@ class _Learning:
     def run(self) -> None:
         for watcher in self._watchers:
             watcher.start()
-        threading.Thread(target=keep_tidy, args=(self._config,), daemon=True).start()
+        for chore in (keep_sharing, keep_tidy):
+            threading.Thread(target=chore, args=(self._config,), daemon=True).start()
         self._publish()
         while True:
             try:

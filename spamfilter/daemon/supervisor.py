@@ -37,6 +37,7 @@ from spamfilter.ledger.model_file import refuse_newer_model
 from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
 from spamfilter.logs import log, where
 from spamfilter.mail.domains import registered_domain
+from spamfilter.policy.rules import refuse_unknown_tests
 from spamfilter.protocols.smtp.setup import ProxySetup
 
 AUTOMATIC_WORKERS = 8  # at most
@@ -56,6 +57,7 @@ class Supervisor:
         self._run_console = run_console
         self._load_config = load_config
         self._config = config = load_config()
+        refuse_unknown_tests(config)
         self._proxy = ProxySetup(config)
         state_dir = Path(config.state_dir)
         create_state_dir(state_dir)
@@ -204,6 +206,7 @@ class Supervisor:
         try:
             config = self._load_config()
             _refuse_changes_that_need_a_restart(self._config, config)
+            refuse_unknown_tests(config)
             proxy = ProxySetup(config)
             _declare_labels(config)
         except Exception as error:  # whatever a config does, mail must go on flowing

@@ -13,6 +13,7 @@ from spamfilter.ledger.backup import damaged_files
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.retention import apply_retention, seconds_between_runs, trusted_time
+from spamfilter.ledger.submissions import Journal
 from spamfilter.logs import RetriedFault, log
 
 DAMAGED_LEDGER_DAYS = 7  # for the postmaster to salvage it; retention cannot reach into it
@@ -50,6 +51,7 @@ def keep_tidy(config: Config) -> None:
 
 def _tidy_files(config: Config, forgotten: Forgotten, now: float) -> None:
     state_dir = Path(config.state_dir)
+    Journal(state_dir).forget(forgotten)
     for file in damaged_files(state_dir):
         if file.stat().st_ctime < now - min(DAMAGED_LEDGER_DAYS, config.retention.days) * 86400:
             file.unlink()

@@ -22,6 +22,7 @@ from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.protocols.spamd import session as spamd
 
 BACKLOG = 2048
+_CHORE_SECONDS = 0.5
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 1 << 19
 
@@ -62,12 +63,26 @@ async def _serve(
     told_to_stop = asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, told_to_stop.set)
     allow_termination()
-    pulse = asyncio.create_task(_pulse(service, beat))
+    chores = [
+        asyncio.create_task(chore)
+        for chore in (
+            _pulse(service, beat),
+            _repeat(service.follow_rules),
+            _repeat(service.enforcement.store),
+        )
+    ]
     await told_to_stop.wait()
     for server in servers:
         server.close()
     await service.stop()
-    pulse.cancel()
+    for chore in chores:
+        chore.cancel()
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await chore()
+        await asyncio.sleep(_CHORE_SECONDS)
 
 
 async def _pulse(service: Service, beat: Beat) -> None:

@@ -31,16 +31,16 @@ class Specimen(NamedTuple):
 
 
 def find(ledger: Ledger, query: Query, limit: int) -> Iterator[HistoryEntry]:
-    return _entries(ledger, islice(search(History(ledger), query), limit))
+    return with_reports(ledger, islice(search(History(ledger), query), limit))
 
 
 def entry(ledger: Ledger, number: int) -> HistoryEntry:
-    for only in _entries(ledger, History(ledger).rows([number]).items()):
+    for only in with_reports(ledger, History(ledger).rows([number]).items()):
         return only
     raise InputProblem(f"the history has no row {number}: it may have expired, or been erased")
 
 
-def _entries(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[HistoryEntry]:
+def with_reports(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[HistoryEntry]:
     for batch in batches(rows):
         messages = {row.message for _, row in batch}
         reports, recalls = ledger.about(messages), recalls_of(ledger, messages)

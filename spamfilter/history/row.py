@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from spamfilter.checks import named_test
+from spamfilter.checks.base import Kind
 from spamfilter.classifier.explanation import Reasons, link_scores, telling_words
 from spamfilter.classifier.features import Example
 from spamfilter.classifier.learner import Weighing
 from spamfilter.classifier.likeness import Fingerprint, Vocabulary
 from spamfilter.classifier.reports import fold_user
-from spamfilter.mail.domains import in_unicode, registered_domain
+from spamfilter.mail.domains import canonical, in_unicode, registered_domain
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.folding import folded
 from spamfilter.mail.sender import split_mailbox
@@ -61,6 +63,8 @@ class HistoryRow(Struct, array_like=True):
     replies: Sequence[str] = ()  # of the next hop: one for all recipients, or one for each
     warning: str = ""
     virus: str = ""  # the scanner's name for what it found
+    rules: Sequence[tuple[str, str]] = ()  # the name and the effect of each that had a say
+    is_exempt: bool = False  # a login sent it, so it was passed on unmarked whatever its verdict
 
     def __post_init__(self) -> None:
         self.fingerprint = self.fingerprint.upgraded(self.message)
@@ -70,13 +74,17 @@ class HistoryRow(Struct, array_like=True):
         return split_mailbox(self.author)[1]
 
     @property
+    def has_danger(self) -> bool:
+        return any(test and test.kind is Kind.DANGER for test in map(named_test, self.test_names))
+
+    @property
     def test_names(self) -> list[str]:
         return [test.name for test in self.tests]
 
 
 COLUMNS = (
     "time, hour, message, verdict, other_verdict, action, sketch,"
-    " tests, address, senders, recipients, subject, ids"
+    " tests, address, senders, recipients, subject, ids, is_outbound, domains"
 )
 
 
@@ -91,7 +99,15 @@ def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
         _lines(row.recipients),
         folded(row.subject),
         folded(f"{row.message_id}\n{row.queue_id}"),
+        bool(row.login),
+        "" if row.login else "\n".join(sorted(domains_in(row.recipients))),
     )
+
+
+def domains_in(addresses: Iterable[str]) -> set[str]:
+    """Each with its @ in front."""
+    domains = (each.rpartition("@")[2] for each in addresses if "@" in each)
+    return {"@" + canonical(domain.lower().replace("\0", "")) for domain in domains}
 
 
 def _lines(addresses: Iterable[str], name: str = "") -> str:

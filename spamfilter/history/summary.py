@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
-from spamfilter.history.row import DECIDING
+from spamfilter.history.row import DECIDING, domains_in
 from spamfilter.history.table import Correction, Counts, Volume
 from spamfilter.ledger.live_accuracy import LiveAccuracy
 from spamfilter.policy.decision import UNSCANNED
@@ -67,11 +67,22 @@ class TestUse(Struct):
     overturned: int = 0  # of those, by a report
 
 
+class Flow(Struct):
+    """A part of the mail."""
+
+    messages: int = 0
+    spam: int = 0  # of those that were not deferred
+    deferred: int = 0
+    rejected: int = 0
+
+
 class Summary(Struct):
     totals: Totals
     top_senders: list[Sender]
     tests: list[TestUse]  # the most useful first
     trial: Trial | None
+    outbound: Flow  # from users who logged in
+    domains: dict[str, Flow]  # all other mail, by its recipients' domains, the busiest first
 
 
 def summarise(counts: Counts) -> Summary:
@@ -81,7 +92,20 @@ def summarise(counts: Counts) -> Summary:
         [Sender(*row) for row in counts.top_senders(SENDERS_SHOWN)],
         _test_uses(counts, corrections),
         trial_of(counts, volume),
+        *_flows(counts),
     )
+
+
+def _flows(counts: Counts) -> tuple[Flow, dict[str, Flow]]:
+    outbound, domains = Flow(), defaultdict[str, Flow](Flow)
+    for is_outbound, lines, verdict, action, messages in counts.destinations():
+        names = () if is_outbound else domains_in(lines.split("\n"))
+        for flow in [outbound] if is_outbound else [domains[name[1:]] for name in names]:
+            flow.messages += messages
+            flow.spam += messages * (verdict == SPAM and action != "deferred")
+            flow.deferred += messages * (action == "deferred")
+            flow.rejected += messages * (action == "rejected")
+    return outbound, dict(sorted(domains.items(), key=lambda each: (-each[1].messages, each[0])))
 
 
 def timeline(

@@ -332,6 +332,14 @@ class Counts:
             (*self._period, count),
         )
 
+    def destinations(self) -> list[tuple[bool, str, str, str, int]]:
+        """Whether a login sent them, lines that end in their domains, verdict, action and rows."""
+        return self._run(
+            "SELECT is_outbound, COALESCE(domains, recipients), verdict, action, COUNT(*)"
+            f" FROM history WHERE {_IN_PERIOD} GROUP BY 1, 2, 3, 4",
+            self._period,
+        )
+
     def tests(self) -> list[tuple[str, str, int]]:
         """Each value of the `tests` column, with a verdict and its rows."""
         return self._run(

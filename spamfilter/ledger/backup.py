@@ -36,8 +36,8 @@ def write_backup(config: Config, file: Path) -> int:
         with Ledger(Sqlite(draft)) as copy:
             migrations.migrate(copy.database)
             copy.replace_with(ledger)
-            count = copy.size()
-        if replaces and not count:
+            count, is_empty = copy.size(), copy.is_empty()
+        if replaces and (is_empty or (not count and _has_reports(file))):
             raise InputProblem(f"{ledger.name} is empty, so {file} is left as it is")
         draft.replace(file)
     sync_directory(file.parent)
@@ -87,6 +87,11 @@ def _is_backup(file: Path) -> bool:
         raise
     except Problem:
         return False
+
+
+def _has_reports(backup: Path) -> bool:
+    with closing(Sqlite(backup, read_only=True)) as database:
+        return bool(database.run("SELECT 1 FROM reports LIMIT 1"))
 
 
 def open_backup(file: Path) -> Ledger:

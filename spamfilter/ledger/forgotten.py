@@ -56,7 +56,7 @@ class Forgotten:
 
     def is_recipient(self, address: str, time: float) -> bool:
         """Unlike an author, a recipient also counts if a user without a domain has that name."""
-        return self._has_any(recipient_ids([address]), time)
+        return self.has_any(recipient_ids([address]), time)
 
     def remainder(self, entry: Entry) -> Entry | None:
         """What may be kept of an entry. None if the message is a forgotten user's own."""
@@ -103,7 +103,7 @@ class Forgotten:
             return True
         if entry.user != EVERYONE:
             return False
-        if self._has_any(entry.recipients, time):
+        if self.has_any(entry.recipients, time):
             return True
         # Reports of earlier versions have no recipients, and then the header has to tell. To and
         # Cc alone do not show that mail was delivered here: `train` may be given anyone's.
@@ -119,7 +119,7 @@ class Forgotten:
                 return True
         return False
 
-    def _has_any(self, ids: Iterable[bytes], time: float) -> bool:
+    def has_any(self, ids: Iterable[bytes], time: float) -> bool:
         return any(time <= self._times.get(id, -1.0) for id in ids)
 
     def _places(self, text: str, time: float) -> Iterator[tuple[int, int]]:

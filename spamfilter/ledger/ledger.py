@@ -18,7 +18,7 @@ from spamfilter import metrics
 from spamfilter.classifier.reports import CLASSES, EVERYONE, IMPORT, SPAM, Report
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem, StateProblem
-from spamfilter.ledger import precedence, rows
+from spamfilter.ledger import precedence, rows, rules
 from spamfilter.ledger.database import BATCH, Database, Row, Sqlite, batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.migrations import migrate, new_token, refuse_newer
@@ -34,7 +34,12 @@ _LIVE_REPORT = f"{IN_FORCE} AND label NOT IN {OBSERVATIONS}"  # a report that is
 DILUTION = 20  # earlier reports that a bulk import is mixed into, for each of its own
 _PAGE = 10_000  # short rows in memory at once
 _STORED_COLUMNS = "seq, message, label, reporter, weak, time, source"  # of a `StoredEntry`
-_SMALL_TABLES = {"superseded": "seq", "expired": "digest", "traffic": "hour, run, marked, passed"}
+_SMALL_TABLES = {
+    "superseded": "seq",
+    "expired": "digest",
+    "traffic": "hour, run, marked, passed",
+    **rules.TABLES,
+}
 _ByMessage = defaultdict[bytes, list[StoredEntry]]
 # Counts by label and outcome, or by "skipped" and the reason.
 Tally = Counter[tuple[str, str]]
@@ -148,6 +153,9 @@ class Ledger:
     def size(self) -> int:
         """The number of reports in force."""
         return int(self.database.run(f"SELECT COUNT(*) FROM reports WHERE {_LIVE_REPORT}")[0][0])
+
+    def is_empty(self) -> bool:
+        return not self.size() and not self.database.run("SELECT 1 FROM rules LIMIT 1")
 
     def counts(self) -> dict[str, int]:
         """Messages by label."""
@@ -281,6 +289,7 @@ class Ledger:
                 self.rewrite(rewritten)
                 rewritten = []
         self.rewrite(rewritten)
+        rules.StoredRules(self.database).forget(forgotten.is_user)
         return self.erase(erased)
 
     def rewrite(self, entries: Sequence[tuple[int, Entry]]) -> None:
@@ -350,9 +359,9 @@ class Ledger:
             for table, columns in (_SMALL_TABLES | {"tombstones": "digest"}).items():
                 target.insert(table, columns, source.run(f"SELECT {columns} FROM {table}"))
             Forgotten.load(source).store(target)
-            (facts,) = source.run("SELECT stamp_key, last_seq, clock FROM ledger")
-            update = "UPDATE ledger SET stamp_key = ?, last_seq = ?, clock = ?, epoch = ?"
-            target.run(update, (*facts, new_token()))
+            (facts,) = source.run("SELECT stamp_key, last_seq, clock, rules_revision FROM ledger")
+            columns = "stamp_key = ?, last_seq = ?, clock = ?, rules_revision = ?, epoch = ?"
+            target.run(f"UPDATE ledger SET {columns}", (*facts, new_token()))
             self._new_generation()
         target.scrub()
 

@@ -93,6 +93,18 @@ _TO_FORMAT_4 = (
     "CREATE TABLE forgotten (id BLOB PRIMARY KEY, time DOUBLE PRECISION NOT NULL)",
     # Like `tombstones`, for what retention erased. A restore brings these reports back.
     "CREATE TABLE expired (digest BLOB PRIMARY KEY)",
+    # `stolen_login` is empty in a rule that the postmaster added.
+    "CREATE TABLE rules (name TEXT PRIMARY KEY, added DOUBLE PRECISION NOT NULL,"
+    " ends DOUBLE PRECISION NOT NULL, stolen_login TEXT NOT NULL, rule TEXT NOT NULL)",
+    "CREATE INDEX rules_in_order ON rules (added)",
+    "CREATE TABLE rule_hits (id BLOB PRIMARY KEY, hits BIGINT NOT NULL,"
+    " last DOUBLE PRECISION NOT NULL)",
+    "ALTER TABLE ledger ADD COLUMN rules_revision TEXT NOT NULL DEFAULT ''",
+    # What logins sent in the last day, on its way between hosts: see `submissions`.
+    "CREATE TABLE submissions (seq BIGINT PRIMARY KEY, login BLOB NOT NULL,"
+    " time DOUBLE PRECISION NOT NULL, record BLOB NOT NULL)",
+    "ALTER TABLE history ADD COLUMN is_outbound BOOLEAN NOT NULL DEFAULT FALSE",
+    "ALTER TABLE history ADD COLUMN domains TEXT",  # of the recipients; NULL in earlier rows
 )
 
 

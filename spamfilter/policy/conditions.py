@@ -18,15 +18,21 @@ from spamfilter.mail.decoding import decode_field, without_invisible
 from spamfilter.mail.domains import canonical
 from spamfilter.mail.folding import folded
 from spamfilter.mail.links import split_url
+from spamfilter.mail.text import squeezed
 
 _PHONE_NUMBER = re.compile(r"[ ()+./-]*(\d[ ()+./-]*){7,}")
 _BETWEEN_DIGITS = re.compile(r"(?<=[0-9])[\u2010-\u2015\u2212]")
+_NOT_IN_A_LOGIN = re.compile("[*\0-\x1f\ud800-\udfff]")
 _DIGIT_SEPARATORS = b" ()+./-"
 
 
 class Pattern(NamedTuple):
     kind: str  # of the values that it is compared with
     pieces: tuple[str, ...]
+
+    @classmethod
+    def of(cls, kind: str, form: str) -> "Pattern":
+        return cls(kind, tuple(filter(None, form.split("*"))))
 
     def matches(self, values: Iterable[str]) -> bool:
         return any(map(self._is_in, values))
@@ -43,7 +49,7 @@ class Pattern(NamedTuple):
 def patterns(key: str, entry: str) -> list[Pattern]:
     """One of them must match."""
     kind, forms = _forms(key, entry)
-    return [Pattern(kind, tuple(filter(None, form.split("*")))) for form in forms]
+    return [Pattern.of(kind, form) for form in forms]
 
 
 def _forms(key: str, entry: str) -> tuple[str, list[str]]:
@@ -54,7 +60,7 @@ def _forms(key: str, entry: str) -> tuple[str, list[str]]:
                 return key, [f"\n{address}\n"]
             return key, [f"@{address}\n", f".{address}\n"]
         case "login":
-            return key, [f"\n{entry.lower()}\n", f"@{entry.lower().removeprefix('@')}\n"]
+            return key, [f"\n{entry.lower()}\n"]
         case "client":
             network = ipaddress.ip_network(entry, strict=False)
             return key, [f"\n{_bits(network.network_address)[: 2 + network.prefixlen]}"]
@@ -94,13 +100,24 @@ class Values(dict[str, list[str]]):
         return self[kind]
 
 
+def all_match(conditions: Iterable[list[Pattern]], values: Values) -> bool:
+    return all(any(p.matches(values[p.kind]) for p in any_of) for any_of in conditions)
+
+
+def login_name(login: str) -> str:
+    """With nothing that a rule could not store, or would take for a wildcard."""
+    return _NOT_IN_A_LOGIN.sub("?", login.lower())
+
+
 def _written(kind: str, raw: Iterable[str]) -> Iterable[str]:
     match kind:
         case "to":
             addresses = [canonical(address.lower()) for address in raw]
             return {*addresses, *map(fold_user, addresses)}
-        case "from" | "mail_from" | "author" | "signer" | "login":
+        case "from" | "mail_from" | "author" | "signer":
             return [canonical(address.lower()) for address in raw]
+        case "login":
+            return map(login_name, raw)
         case "client":
             return _client_bits(raw)
         case "host":
@@ -109,6 +126,8 @@ def _written(kind: str, raw: Iterable[str]) -> Iterable[str]:
             return [".{}\t{}".format(*_split_link(url)) for url in raw]
         case "test":
             return raw
+        case "text":  # its spaces are tidy already, and it is long
+            return [folded(text).replace("\n", " ") for text in raw]
     return map(_plain, raw)
 
 
@@ -129,7 +148,7 @@ def read_message(mail: Evidence, kind: str) -> Iterable[str]:
         case "subject":
             return [value for name, value in extract.headers if name == "subject"]
         case "text":
-            return [f"{mail.fields.get('subject', '')} {extract.text} {extract.hidden}"]
+            return [f"{squeezed(mail.fields.get('subject', ''))} {extract.text} {extract.hidden}"]
         case "host":
             return extract.link_hosts
         case "link":

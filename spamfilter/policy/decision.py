@@ -11,11 +11,13 @@ from spamfilter.checks.content import GTUBE
 from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
 from spamfilter.config import Config
+from spamfilter.config.rules import Rule
 from spamfilter.ledger.model import Model
 from spamfilter.policy.rules import NO_RULING, Ruling, is_final
 
 UNSCANNED = "unscanned"
 BY_RULE = "rule"  # the reason of a verdict that a rule settled
+SCORED_REASONS = ("model", "tests", "reported")  # with the others, the classifier has no say
 RULE_WARNING = "The postmaster asks you to take care with this message."
 # Fewer good messages than this cannot show that under one in several hundred would be rejected.
 HAM_TO_REJECT = 1000
@@ -83,6 +85,10 @@ class Decision(NamedTuple):
             return any(test.defers for test in self.tests)
         return action is not Action.JUNK or self.verdict == SPAM
 
+    def deferred_by(self, rule: Rule) -> "Decision":
+        ruling = self.ruling._replace(winner=rule)
+        return self._replace(action=Action.DEFER, warning="", rule=rule.name, ruling=ruling)
+
     def as_object(self) -> dict[str, Any]:
         """For the commands' JSON."""
         return {
@@ -94,7 +100,7 @@ class Decision(NamedTuple):
             "warning": self.warning,
             "virus": self.virus,
             "action": self.action.name.lower(),
-            "rules": [rule.name for rule in self.ruling.rules],
+            "rules": [name for name, _ in self.ruling.effects],
         }
 
 

@@ -11,18 +11,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, get_args
 
+from msgspec.structs import replace
+
+from spamfilter.checks import named_test
 from spamfilter.checks.base import Evidence, Test
 from spamfilter.checks.senders import ALLOW_LIST, ALLOW_OVERRULED, ALLOW_UNPROVEN, DENY_LIST
 from spamfilter.classifier.reports import fold_user
 from spamfilter.config import Config
 from spamfilter.config.addresses import is_network
 from spamfilter.config.rules import Rule, Then
+from spamfilter.errors import ConfigProblem
 from spamfilter.mail.domains import canonical, canonical_domains, is_within
-from spamfilter.policy.conditions import Pattern, Values, patterns, read_message
+from spamfilter.policy.conditions import Pattern, Values, all_match, patterns, read_message
 from spamfilter.policy.index import Index
 
 _HARSHNESS = get_args(Then)
 _POSTMASTERS = ("postmaster", "abuse")  # RFC 5321, section 4.5.1, and RFC 2142
+Tests = tuple[Test, ...]
 Conditions = list[list[Pattern]]  # one pattern of each list must match
 
 
@@ -32,10 +37,12 @@ class Ruling(NamedTuple):
     winner: Rule | None = None  # of those with an action
     scoring: tuple[Rule, ...] = ()  # all with points, and the first with a spam_score
     is_postmaster: bool = False
+    entry: Rule | None = None  # of the allow or the deny list, which speaks through its test
 
     @property
-    def rules(self) -> tuple[Rule, ...]:
-        return (self.winner, *self.scoring) if self.winner else self.scoring
+    def effects(self) -> list[tuple[str, str]]:
+        """The name and the effect of each rule that had a say, the winner first."""
+        return [(r.name, r.effect) for r in (self.winner, *self.scoring, self.entry) if r]
 
     @property
     def points(self) -> float:
@@ -47,8 +54,7 @@ class Ruling(NamedTuple):
     @property
     def spares_postmaster(self) -> bool:
         """Only a rule that names such an address keeps mail from it."""
-        named = self.winner.conditions.get("to", ()) if self.winner else ()
-        return self.is_postmaster and not any(_local_part(each) in _POSTMASTERS for each in named)
+        return self.is_postmaster and not (self.winner and _names_postmaster(self.winner))
 
 
 NO_RULING = Ruling()
@@ -75,9 +81,7 @@ class _Matcher:
         ]
 
     def matching(self, candidates: Iterable[int], values: Values) -> Iterator[int]:
-        for number in sorted(set(candidates)):
-            if all(any(p.matches(values[p.kind]) for p in any_of) for any_of in self._sets[number]):
-                yield number
+        return (n for n in sorted(set(candidates)) if all_match(self._sets[n], values))
 
 
 def conditions_of(rule: Rule, spam_score: float) -> dict[str, list[Pattern]]:
@@ -101,32 +105,44 @@ class RuleSet:
             [list(conditions_of(rule, policy.spam_score).values()) for rule in self.rules]
         )
         self._needs_authentication = [r.needs_authentication(policy.spam_score) for r in self.rules]
-        self._entries = list(_short_rules(config))
+        self._entries = [entry for rule in short_rules(config) for entry in _entries_of(rule)]
         self._entry_matcher = _Matcher([[entry.patterns] for entry in self._entries])
 
     def for_message(self, mail: Evidence) -> "MessageRules":
         return MessageRules(self, mail)
 
 
-class _Entry(NamedTuple):
-    """Of `policy.allow` or `policy.deny`."""
+def short_rules(config: Config) -> Iterator[Rule]:
+    for entry in config.policy.allow:
+        rule = Rule(f"allow:{entry}", then="deliver")
+        yield replace(rule, client=entry) if is_network(entry) else replace(rule, from_=entry)
+    for entry in config.policy.deny:
+        yield Rule(f"deny:{entry}", from_=entry, then="junk")
 
-    test: Test
+
+class _Entry(NamedTuple):
+    """One way in which a short rule can match."""
+
+    rule: Rule
     patterns: list[Pattern]
     closeness: int  # an entry about the sender beats a network or a signer, and the longer wins
     needs_authentication: bool = False
 
+    @property
+    def allows(self) -> bool:
+        return self.rule.then == "deliver"
 
-def _short_rules(config: Config) -> Iterator[_Entry]:
-    for entry in config.policy.deny:
-        yield _Entry(DENY_LIST, patterns("from", entry), _closeness(entry))
-    for entry in config.policy.allow:
-        if is_network(entry):
-            yield _Entry(ALLOW_LIST, patterns("client", entry), 1)
-            continue
-        for kind, closeness in (("author", _closeness(entry)), ("signer", 1)):
-            of_kind = [pattern._replace(kind=kind) for pattern in patterns("from", entry)]
-            yield _Entry(ALLOW_LIST, of_kind, closeness, kind == "author")
+
+def _entries_of(rule: Rule) -> Iterator[_Entry]:
+    ((key, (entry,)),) = rule.conditions.items()
+    compiled = patterns(key, entry)
+    if key == "client":
+        yield _Entry(rule, compiled, 1)
+    elif rule.then == "deliver":
+        yield _Entry(rule, [p._replace(kind="author") for p in compiled], _closeness(entry), True)
+        yield _Entry(rule, [p._replace(kind="signer") for p in compiled], 1)
+    else:
+        yield _Entry(rule, compiled, _closeness(entry))
 
 
 def _closeness(entry: str) -> int:
@@ -144,38 +160,40 @@ class MessageRules:
         numbers = matcher.matching(matcher.candidates(self._values, is_own=False), self._values)
         self._entries = [rules._entries[number] for number in numbers]
 
-    def listed(self, recipient: str) -> list[Test]:
-        """What the allow and deny entries say."""
-        if not self._entries:
-            return []
-        proven = [e for e in self._entries if self._is_authenticated or not e.needs_authentication]
-        allowed, denied = (
-            max((entry.closeness for entry in proven if entry.test is test), default=0)
-            for test in (ALLOW_LIST, DENY_LIST)
-        )
-        if denied > allowed and not self._is_postmaster(recipient):
-            tests = [DENY_LIST, ALLOW_OVERRULED] if allowed else [DENY_LIST]
-        else:
-            tests = [ALLOW_LIST] if allowed and allowed >= denied else []
-        return tests + [ALLOW_UNPROVEN] * (not allowed and len(proven) < len(self._entries))
+    def for_recipient(self, recipient: str, tests: Tests) -> tuple[Tests, Ruling]:
+        """Gives back the tests with those of the allow and deny entries."""
+        is_postmaster = self._is_postmaster(recipient)
+        listed, entry = self._listed(is_postmaster) if self._entries else ([], None)
+        tests = (*listed, *tests)
+        if not (matching := self._matching(recipient, tests) if self._set.rules else []):
+            return tests, Ruling(None, (), is_postmaster, entry)
+        scoring = [rule for rule in matching if rule.points is not None]
+        scoring += [rule for rule in matching if rule.spam_score][:1]
+        named = _winner(filter(_names_postmaster, matching)) if is_postmaster else None
+        return tests, Ruling(named or _winner(matching), tuple(scoring), is_postmaster, entry)
 
-    def ruling(self, recipient: str, tests: Iterable[Test]) -> Ruling:
-        rules, is_postmaster = self._set, self._is_postmaster(recipient)
-        if not rules.rules:
-            return Ruling(is_postmaster=is_postmaster)
-        values, now = self._values, time.time()
+    def _listed(self, is_postmaster: bool) -> tuple[list[Test], Rule | None]:
+        proven = [e for e in self._entries if self._is_authenticated or not e.needs_authentication]
+        is_allowed = any(entry.allows for entry in proven)
+        unproven = [ALLOW_UNPROVEN] * (not is_allowed and len(proven) < len(self._entries))
+        counting = (entry for entry in proven if entry.allows or not is_postmaster)
+        closest = max(counting, key=lambda entry: (entry.closeness, entry.allows), default=None)
+        if not closest:
+            return unproven, None
+        tests = [ALLOW_LIST] if closest.allows else [DENY_LIST, *[ALLOW_OVERRULED] * is_allowed]
+        return tests + unproven, closest.rule
+
+    def _matching(self, recipient: str, tests: Tests) -> list[Rule]:
+        rules, values, now = self._set, self._values, time.time()
         values.replace("to", filter(None, [recipient]))
         values.replace("test", [test.name for test in tests])
         candidates = self._candidates + rules._matcher.candidates(values, is_own=True)
-        matching = [
+        return [
             rules.rules[number]
             for number in rules._matcher.matching(candidates, values)
             if self._is_authenticated or not rules._needs_authentication[number]
             if now < rules.rules[number].ends
         ]
-        scoring = [rule for rule in matching if rule.points is not None]
-        scoring += [rule for rule in matching if rule.spam_score][:1]
-        return Ruling(_winner(matching), tuple(scoring), is_postmaster)
 
     def _is_postmaster(self, recipient: str) -> bool:
         if _local_part(recipient) not in _POSTMASTERS:
@@ -186,6 +204,23 @@ class MessageRules:
 
 def _local_part(address: str) -> str:
     return (fold_user(address) if "+" in address else address.lower()).partition("@")[0]
+
+
+def _names_postmaster(rule: Rule) -> bool:
+    return any(_local_part(entry) in _POSTMASTERS for entry in rule.conditions.get("to", ()))
+
+
+def unknown_tests(rule: Rule) -> Iterator[str]:
+    """A complaint for each, since a mistyped name would silently never match."""
+    for name in rule.conditions.get("test", ()):
+        if "*" not in name and not named_test(name.upper()):
+            yield f"test: there is no test named {name}"
+
+
+def refuse_unknown_tests(config: Config) -> None:
+    for rule in config.rules:
+        for fault in unknown_tests(rule):
+            raise ConfigProblem(f"rules: {rule.name!r}: {fault}")
 
 
 def is_final(rule: Rule) -> bool:

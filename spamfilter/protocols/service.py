@@ -15,6 +15,7 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.policy.decision import Action, Actions
 from spamfilter.protocols.admission import Connections, Refusal
+from spamfilter.scan.enforcement import Enforcement
 from spamfilter.scan.lessons import learns_from_scans, lesson
 from spamfilter.scan.recording import draft_row, record, record_login
 from spamfilter.scan.stages import Scan, Scanner
@@ -35,13 +36,14 @@ class Service:
         self._heartbeat = heartbeat
         self._writer = BackgroundWriter(config)
         self._history = history
+        self.enforcement = Enforcement(config)
 
     async def scan(
         self, envelope: Envelope, message: Message, actions: Actions, is_exempt: bool = False
     ) -> Scan:
         """May raise a `Refusal`.
 
-        `is_exempt` passes the mail of a user who logged in, unless the virus scanner objects.
+        `is_exempt` passes the mail of a user who logged in, unless a rule or clamd objects.
         """
         # Many scans may be ready at once, and no timer runs between them. A worker that is
         # working through them is not stuck.
@@ -56,21 +58,33 @@ class Service:
             # The spam inside a report must not get the report rejected.
             if is_report and len(envelope.recipients) == 1:
                 return self.scanner.skip(envelope, message, "authenticated")
-        if is_exempt:
-            if not (learns_from_scans(self.config) or self.config.antivirus.clamd):
-                return self.scanner.skip(envelope, message, "authenticated")
-            actions = set(actions) - {Action.REJECT}
-        # Exempt mail is still scored: whom a login writes to counts only while it sends no spam.
+        # Exempt mail is still scored, to tell when its login has been stolen.
         scan = await self.scanner.scan(envelope, message, actions)
+        with _only_logged("counting a login failed"):
+            self.enforcement.limit_login(scan, actions)
         if scan.is_scanned and learns_from_scans(self.config):
             with _only_logged("lesson failed"):
                 if taught := lesson(scan, scan.model.key):
                     self._writer.add(taught)
         record_login(scan)
-        is_stopped = scan.decision.action is Action.DEFER or any(map(is_virus, scan.decision.tests))
-        if is_exempt and not is_stopped:
-            return self.scanner.skip(envelope, message, "authenticated")
-        return scan
+        return self._exempted(scan) if is_exempt else scan
+
+    def _exempted(self, scan: Scan) -> Scan:
+        decision = scan.decision
+        if decision.action is Action.DEFER or (decision.rule and decision.action > Action.DELIVER):
+            return scan
+        if any(map(is_virus, decision.tests)):
+            scan.decision = decision._replace(action=min(decision.action, Action.JUNK))
+            return scan
+        passed = self.scanner.skip(scan.envelope, scan.message, "authenticated")
+        passed.scored = scan
+        return passed
+
+    async def follow_rules(self) -> None:
+        """To be called every so often."""
+        await asyncio.to_thread(self.scanner.load_rules)
+        with _only_logged("counting a login failed"):
+            self.enforcement.logins.catch_up()
 
     def record(
         self,
@@ -83,6 +97,8 @@ class Service:
     ) -> None:
         """Leaves the message's log line, counts and row. `replies` are those of the next hop."""
         record(scan, protocol, fate, peer, **details)
+        with _only_logged("counting a login failed"):
+            self.enforcement.note_fate(scan.scored or scan, fate)
         if self._history and self.config.history.days:
             with _only_logged("history failed"):
                 self._history.add(draft_row(scan), fate, replies)
@@ -92,6 +108,7 @@ class Service:
         await self.connections.close()
         if self._history:
             self._history.flush()
+        await self.enforcement.store()
         await asyncio.to_thread(self._writer.flush)
 
 

@@ -12,12 +12,11 @@ from spamfilter.logs import log
 from spamfilter.mail.extract import kept_fields
 from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import split_mailbox
-from spamfilter.policy.decision import UNSCANNED, is_deciding, weight_of
+from spamfilter.policy.decision import SCORED_REASONS, UNSCANNED, is_deciding, weight_of
 from spamfilter.policy.trial import other_verdict
 from spamfilter.scan.stages import Scan
 from spamfilter.shared_memory import Cell
 
-_SCORED_REASONS = ("model", "tests", "reported")  # with the others, the classifier has no say
 # Verdicts that took effect since the daemon started. Live accuracy is worked out from them.
 MARKED, PASSED = Cell(), Cell()
 
@@ -37,6 +36,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
         "missing": decision.missing,
         "tests": decision.test_names,
         "virus": decision.virus,
+        "rule": decision.rule,
         "warned": bool(decision.warning),
         "other_verdict": _other_verdict(scan),
     }
@@ -86,13 +86,17 @@ def _other_verdict(scan: Scan) -> str:
 
 
 def draft_row(scan: Scan) -> DraftRow:
+    if scan.scored:
+        draft = draft_row(scan.scored)
+        draft.row.is_exempt, draft.row.warning, draft.row.category = True, "", ""
+        return draft
     if not scan.is_scanned:
         fields = kept_fields(scan.message.header.fields, "") if scan.identity else []
         return DraftRow(_row(scan, first_values(fields)))
     row, decision = _row(scan, scan.fields), scan.decision
     row.threshold, row.is_authenticated = decision.threshold, scan.sender.is_authenticated
     row.other_verdict, row.override = _other_verdict(scan), scan.recipient.override
-    if not decision.missing and decision.reason in _SCORED_REASONS:
+    if not decision.missing and decision.reason in SCORED_REASONS:
         row.reasons = Reasons(parts_of_score(scan.model.classifier, scan.weighing, scan.points))
     row.warning, row.virus = decision.warning, decision.virus
     row.tests = [_test_result(test, scan) for test in decision.tests]
@@ -123,6 +127,7 @@ def _row(scan: Scan, fields: dict[str, str]) -> HistoryRow:
         decision.reason,
         decision.missing,
         decision.category,
+        rules=decision.ruling.effects,
     )
 
 

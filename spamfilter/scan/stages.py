@@ -16,13 +16,16 @@ from pathlib import Path
 from spamfilter.checks import CHECKS, gathered_earlier
 from spamfilter.checks.antivirus import is_virus
 from spamfilter.checks.base import Ask, Evidence, Recipient, Servers, Test
+from spamfilter.checks.senders import ALLOW_LIST, DENY_LIST
 from spamfilter.classifier.features import Example, prepare
-from spamfilter.classifier.reports import EVERYONE, SPAM
+from spamfilter.classifier.reports import EVERYONE, HAM, SPAM
 from spamfilter.config import Config
 from spamfilter.errors import StateProblem
 from spamfilter.ledger.model import Model
 from spamfilter.ledger.model_file import ModelFile
-from spamfilter.logs import log, where
+from spamfilter.ledger.rules import copied_revision, copied_rules
+from spamfilter.ledger.submissions import Submission
+from spamfilter.logs import RetriedFault, log, where
 from spamfilter.mail import stamp
 from spamfilter.mail.attachments.waiting import read_in_turn
 from spamfilter.mail.authors import read_authors
@@ -48,7 +51,7 @@ class Scan(Evidence):
     recipients: list[tuple[Recipient, tuple[Test, ...]]] = field(init=False)
     rulings: list[Ruling] = field(init=False)  # one for each recipient
     # Decide
-    decisions: list[Decision] = field(init=False)  # one for each recipient
+    decisions: list[Decision] = field(default_factory=list)  # one for each recipient
     decision: Decision = field(init=False)  # the one that is carried out
     recipient: Recipient = field(init=False)  # whose decision that is
     # Act
@@ -56,17 +59,34 @@ class Scan(Evidence):
     stamp: str = ""  # the value of X-Spam-Stamp
     passes: int = 1  # through this filter in quick succession
     seconds: float = 0.0  # that the scan took, without the wait for servers
+    submission: Submission | None = None  # as it was counted for its login
+    scored: "Scan | None" = None  # for the history, of a login's mail that passes unmarked
 
     @property
     def is_scanned(self) -> bool:
         return self.decision.verdict != UNSCANNED
 
     @property
+    def is_login_trusted(self) -> bool:
+        """Whether a rule lets in all that this login sends to these recipients."""
+        winners = [decision.ruling.winner for decision in self.decisions]
+        return bool(winners) and all(w and w.then == "deliver" and w.login for w in winners)
+
+    @property
     def login_verdict(self) -> str:
-        """What the message says of the login that sent it. Honest users mail scripts too."""
+        """What the message says of the login that sent it.
+
+        Honest users mail scripts too, and a thief is on the same lists as the user.
+        """
         if not self.is_scanned:
             return UNSCANNED
-        tests = tuple(test for test in self.decision.tests if is_virus(test) or not test.is_payload)
+        if self.is_login_trusted:
+            return HAM
+        tests = tuple(
+            test
+            for test in self.decision.tests
+            if is_virus(test) or not (test.is_payload or test in (ALLOW_LIST, DENY_LIST))
+        )
         return policy.decide(self, tests).verdict
 
     @property
@@ -111,7 +131,10 @@ class Scanner:
     def __init__(self, config: Config, model_file: ModelFile | None = None) -> None:
         self.config = config
         self._file = model_file
-        self.rules = RuleSet(config)
+        self._rules: RuleSet | None = None
+        self._rules_revision: str | None = None
+        self._rules_fault = RetriedFault("rules cannot be read")
+        self.load_rules()
         servers = Servers(config)
         prepared = [(each, each.prepare(servers)) for each in CHECKS if each.prepare]
         self._asks = [ask for _, ask in prepared if ask]
@@ -124,6 +147,18 @@ class Scanner:
             self._file = None
             self._file = ModelFile.open(Path(self.config.state_dir))
         return self._file
+
+    def load_rules(self) -> None:
+        """Follows this host's copy of the ledger's rules. May run in a thread beside scans."""
+        state_dir = Path(self.config.state_dir)
+        try:
+            if (revision := copied_revision(state_dir)) != self._rules_revision:
+                self._rules = RuleSet(self.config, copied_rules(state_dir))
+                self._rules_revision = revision
+            self._rules_fault.clear()
+        except Exception as error:  # the rules that we have stay
+            self._rules_fault.note(error)
+            self._rules = self._rules or RuleSet(self.config)
 
     async def scan(
         self, envelope: Envelope, message: Message, actions: Actions = ALL_ACTIONS
@@ -193,7 +228,7 @@ class Scanner:
 
     def _new_scan(self, envelope: Envelope, message: Message) -> Scan:
         envelope = envelope.completed_from(message, self.config.site)
-        return Scan(self.config, envelope, message, rules=self.rules)
+        return Scan(self.config, envelope, message, rules=self._rules)
 
 
 async def _read(scan: Scan, model: Model) -> None:
@@ -233,9 +268,9 @@ def check(scan: Scan) -> None:
     scan.recipients, scan.rulings = [], []
     for recipient in map(Recipient, addresses, users, overrides):
         own = [test for each in CHECKS if each.find_for for test in each.find_for(scan, recipient)]
-        tests = (*rules.listed(recipient.address), *for_all, *own, *scan.gathered)
+        tests, ruling = rules.for_recipient(recipient.address, (*for_all, *own, *scan.gathered))
         scan.recipients.append((recipient, tests))
-        scan.rulings.append(rules.ruling(recipient.address, tests))
+        scan.rulings.append(ruling)
 
 
 def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:

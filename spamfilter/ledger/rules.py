@@ -1,0 +1,134 @@
+"""The rules that were added by command, the hits of all rules, and each host's copy of the former.
+
+Scans read the copy, so the rules also hold while the database is down, even after a restart.
+"""
+
+import os
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_digest
+
+from spamfilter.config.rules import Rule
+from spamfilter.errors import StateProblem
+from spamfilter.ledger.database import Database
+from spamfilter.ledger.migrations import new_token
+from spamfilter.ledger.state import open_private
+
+FILE_NAME = "rules.json"
+TABLES = {"rules": "name, added, ends, stolen_login, rule", "rule_hits": "id, hits, last"}
+_NEVER = 1e18  # in the column `ends`
+
+
+class Hits(NamedTuple):
+    messages: int = 0
+    last: float = 0.0
+
+
+class StoredRules:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def in_force(self) -> list[Rule]:
+        """The newest first."""
+        select = "SELECT rule FROM rules WHERE ends > ? ORDER BY added DESC"
+        rows = self._database.run(select, (time.time(),))
+        try:
+            return [msgspec.json.decode(rule, type=Rule) for (rule,) in rows]
+        except msgspec.DecodeError:
+            raise StateProblem(f"{self._database.name} is damaged; restore a backup") from None
+
+    def add(self, rule: Rule, stolen_login: str = "") -> bool:
+        """False if the name is taken."""
+        run, now = self._database.run, time.time()
+        with self._database.writing():
+            if run("SELECT 1 FROM rules WHERE name = ? AND ends > ?", (rule.name, now)):
+                return False
+            self._delete([rule.name])
+            ((newest,),) = run("SELECT MAX(added) FROM rules")
+            added = max(now, (newest or 0) + 0.001)  # the clocks of hosts differ
+            text = msgspec.json.encode(rule).decode()
+            row = (rule.name, added, min(rule.ends, _NEVER), stolen_login, text)
+            self._database.insert("rules", TABLES["rules"], [row])
+        return True
+
+    def remove(self, name: str) -> bool:
+        """False if there is no such rule."""
+        return self._remove(self._database.run("SELECT name FROM rules WHERE name = ?", (name,)))
+
+    def expire(self) -> None:
+        self._remove(self._database.run("SELECT name FROM rules WHERE ends <= ?", (time.time(),)))
+
+    def forget(self, is_forgotten: Callable[[str, float], bool]) -> None:
+        """Erases the rules that we made for these logins. The postmaster's own stay."""
+        select = "SELECT name, stolen_login, added FROM rules WHERE stolen_login <> ''"
+        self._remove([(name,) for name, *of in self._database.run(select) if is_forgotten(*of)])
+
+    def _remove(self, rows: list[tuple[str]]) -> bool:
+        if rows:
+            with self._database.writing():
+                self._delete([name for (name,) in rows])
+        return bool(rows)
+
+    def _delete(self, names: list[str]) -> None:
+        self._database.run_many("DELETE FROM rules WHERE name = ?", [(name,) for name in names])
+        self._database.run_many("DELETE FROM rule_hits WHERE id = ?", [(_id(n),) for n in names])
+        self._database.run("UPDATE ledger SET rules_revision = ?", (new_token(),))
+
+    def count(self, hits: Mapping[str, Hits]) -> None:
+        with self._database.writing():
+            self._database.run_many(
+                "INSERT INTO rule_hits VALUES (?, ?, ?) ON CONFLICT (id)"
+                " DO UPDATE SET hits = rule_hits.hits + excluded.hits, last = excluded.last",
+                [(_id(name), *each) for name, each in hits.items()],
+            )
+
+    def hits(self, names: list[str]) -> list[Hits]:
+        rows = self._database.run("SELECT id, hits, last FROM rule_hits")
+        by_id = {bytes(id): Hits(count, last) for id, count, last in rows}
+        return [by_id.get(_id(name), Hits()) for name in names]
+
+    def copy_to(self, state_dir: Path) -> None:
+        """Writes only if the rules have changed. The copy's first line is their revision."""
+        path = state_dir / FILE_NAME
+        ((revision,),) = self._database.run("SELECT rules_revision FROM ledger")
+        if revision == copied_revision(state_dir):
+            return
+        content = f"{revision}\n".encode() + msgspec.json.encode(self.in_force())
+        draft = path.with_suffix(f".{secrets.token_hex(4)}")  # several processes may be at it
+        try:
+            with open_private(draft) as file:
+                if file.write(content) < len(content):
+                    raise StateProblem(f"{path} cannot be written: the disk is full")
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _id(name: str) -> bytes:
+    """A name may hold a user's address, and hits may arrive after that user was forgotten."""
+    return xxh3_64_digest(name.encode())
+
+
+def copied_revision(state_dir: Path) -> str:
+    try:
+        with (state_dir / FILE_NAME).open("rb") as file:
+            return file.readline().strip().decode(errors="replace")
+    except FileNotFoundError:
+        return ""
+
+
+def copied_rules(state_dir: Path) -> list[Rule]:
+    path = state_dir / FILE_NAME
+    try:
+        return msgspec.json.decode(path.read_bytes().partition(b"\n")[2], type=list[Rule])
+    except FileNotFoundError:
+        return []
+    except msgspec.DecodeError:
+        path.unlink(missing_ok=True)  # so that it is copied again
+        raise StateProblem(f"{path} was damaged") from None

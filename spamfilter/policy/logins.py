@@ -1,0 +1,118 @@
+"""Stops a login that sends too much, or whose mail keeps scoring as spam.
+
+Each spam adds to the suspicion of a login, in messages and in recipients, and each good message
+takes a little away. So an honest user's stray false positives never add up, and a thief gains
+little by mixing in good mail.
+"""
+
+import re
+import time
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from spamfilter.config import Config
+from spamfilter.config.rules import Rule
+from spamfilter.ledger.submissions import DAY, Event, Journal, Submission
+from spamfilter.policy.conditions import login_name
+from spamfilter.reputation.aliases import id_of
+
+SPAM_MESSAGES, SPAM_RECIPIENTS = 3, 50  # with both, a login is taken for stolen
+MOST_SPAM_RECIPIENTS = 150  # or with more than these, in however few messages
+HAM_WEIGHT = 0.2
+_HOUR = 3600
+_HANDOVER_SECONDS = 3  # until every worker has a stolen login's new rule
+OVER_LIMIT = Rule("outbound.recipients_per_hour", then="defer")
+
+
+def stolen_rule(login: str) -> Rule:
+    name = login_name(login)
+    spelled = re.sub(r"[^\w.@+-]", "_", name)[:100]
+    suffix = "" if spelled == name else f"-{id_of(login).hex()[:6]}"
+    return Rule(f"stolen-{spelled}{suffix}", login=name, then="defer")
+
+
+@dataclass(slots=True)
+class Activity:
+    """Of one login."""
+
+    last_hour: deque[Submission] = field(default_factory=deque)
+    recipients: int = 0  # in those
+    spam_messages: float = 0.0
+    spam_recipients: float = 0.0
+    last_spam: float = 0.0
+    stopped: float = 0.0
+
+    def add(self, submission: Submission) -> None:
+        count = submission.recipients
+        self.advance(submission.time)
+        self.last_hour.append(submission)
+        self.recipients += count
+        if submission.event == Event.STOPPED:
+            # Its rule takes over, and whoever removes that gives the login a new start.
+            self.stopped, self.spam_messages, self.spam_recipients = submission.time, 0.0, 0.0
+        elif submission.event == Event.SPAM and submission.time > self.stopped:
+            self._suspect(1 if count > 0 else -1, count)
+            self.last_spam = submission.time
+        elif submission.event == Event.HAM and count > 0:
+            self._suspect(-HAM_WEIGHT, -HAM_WEIGHT * count)
+
+    def advance(self, now: float) -> None:
+        while self.last_hour and self.last_hour[0].time <= now - _HOUR:
+            self.recipients -= self.last_hour.popleft().recipients
+        if self.last_spam < now - DAY:
+            self.spam_messages = self.spam_recipients = 0.0
+
+    def is_stolen_with(self, spam_recipients: int) -> bool:
+        """If it now sent spam to so many."""
+        recipients = self.spam_recipients + spam_recipients
+        keeps_on = self.spam_messages + 1 >= SPAM_MESSAGES and recipients >= SPAM_RECIPIENTS
+        return keeps_on or recipients > MOST_SPAM_RECIPIENTS
+
+    def _suspect(self, messages: float, recipients: float) -> None:
+        self.spam_messages = max(self.spam_messages + messages, 0.0)
+        self.spam_recipients = max(self.spam_recipients + recipients, 0.0)
+
+
+class Logins:
+    """One worker's view of all logins."""
+
+    def __init__(self, config: Config) -> None:
+        self._limit = config.outbound.recipients_per_hour
+        self._journal = Journal(Path(config.state_dir))
+        self._activity: defaultdict[bytes, Activity] = defaultdict(Activity)
+        self.stolen: set[str] = set()  # whose rules are still to be stored
+
+    def catch_up(self) -> None:
+        for submission in self._journal.read_new():
+            self._activity[submission.login].add(submission)
+
+    def stopping_rule(self, login: str, recipients: int, is_spam: bool) -> Rule | None:
+        """None if the message may go."""
+        self.catch_up()
+        activity, now = self._activity[id_of(login)], time.time()
+        activity.advance(now)
+        if login in self.stolen or 0 <= now - activity.stopped < _HANDOVER_SECONDS:
+            return stolen_rule(login)
+        if is_spam and activity.is_stolen_with(recipients):
+            self.stolen.add(login)
+            return stolen_rule(login)
+        # A message that is over the limit by itself could otherwise never go.
+        if self._limit and activity.recipients > max(self._limit - recipients, 0):
+            return OVER_LIMIT
+        return None
+
+    def count(self, login: str, recipients: int, is_spam: bool) -> Submission:
+        submission = Submission.now(id_of(login), recipients, Event.SPAM if is_spam else Event.HAM)
+        self._journal.append([submission])
+        return submission
+
+    def take_back(self, counted: Submission) -> None:
+        self._journal.append([Submission.now(counted.login, -counted.recipients, counted.event)])
+
+    def note_rule(self, login: str) -> None:
+        """Once a stolen login's rule is in the ledger."""
+        try:
+            self._journal.append([Submission.now(id_of(login), 0, Event.STOPPED)])
+        finally:
+            self.stolen.discard(login)
