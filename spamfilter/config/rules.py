@@ -2,6 +2,7 @@
 
 import datetime
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
@@ -122,7 +123,7 @@ def rule_faults(rule: Rule, spam_score: float, can_authenticate: bool) -> Iterat
     if not rule.lets_in(spam_score):
         return
     # Only users who know a password have a login, so even "*" rests on something there.
-    has_sender = rule.from_ is not None and rule.rests_on("from") and "*" not in _domain_ends(rule)
+    has_sender = all(map(_names_a_domain, rule.conditions.get("from", ("",))))
     if not (rule.rests_on("to", "client") or rule.login is not None or has_sender):
         yield (
             "it lets mail in on what any sender can write; "
@@ -135,16 +136,15 @@ def rule_faults(rule: Rule, spam_score: float, can_authenticate: bool) -> Iterat
         )
 
 
-def _domain_ends(rule: Rule) -> str:
-    """The last two labels of each From. With a wildcard there, anybody can register a match."""
-    domains = (entry.rpartition("@")[2] for entry in rule.conditions["from"])
-    return "".join(label for domain in domains for label in domain.split(".")[-2:])
+def _names_a_domain(entry: str) -> bool:
+    """With a wildcard in its last two labels, anybody could register a domain that matches."""
+    return bool(re.search(r"(^|[@.])[\w-]+\.[\w-]+\.?$", entry))
 
 
 def _expected(key: str, entry: str) -> str:
     """Empty if the entry is good."""
     if (
-        not entry.strip()
+        not any(unicodedata.category(char)[0] in "LNPS" for char in entry)
         or len(entry) > ENTRY_CHARACTERS
         or re.search("[\0-\x1f\ud800-\udfff]", entry)
     ):

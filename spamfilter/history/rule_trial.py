@@ -79,8 +79,8 @@ def _is_stopped(row: HistoryRow, rule: Rule) -> bool:
 
 def _link_domain(pattern: Pattern) -> Pattern:
     """A row has only the registered domain of a link."""
-    host = "*".join(pattern.pieces).strip(".\n").partition("\t")[0]
-    return Pattern.of("host", f".{registered_domain(host)}\n")
+    host = "*".join(pattern.pieces).strip(".").partition("\t")[0]
+    return Pattern.of("link", f".{registered_domain(host)}\t/")
 
 
 def _read_row(row: HistoryRow, kind: str) -> Iterable[str]:
@@ -90,7 +90,7 @@ def _read_row(row: HistoryRow, kind: str) -> Iterable[str]:
         "client": [row.client],
         "login": filter(None, [row.login]),
         "subject": [row.subject],
-        "host": row.link_domains,
+        "link": [f"http://{domain}" for domain in row.link_domains],
         "attachment": row.attachments,
     }
     if kind in values:

@@ -14,6 +14,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.ledger.database import Database
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.state import open_private
@@ -26,7 +27,12 @@ _RECORD = struct.Struct("<8s8sdii")  # its size divides a disk block, so a full 
 class Event(IntEnum):
     HAM = 0
     SPAM = 1
-    STOPPED = 2  # the login has got its rule
+    UNSURE = 2  # the model was not ready, so the message does not speak for its login
+    STOPPED = 3  # the login has got its rule
+
+    @classmethod
+    def of(cls, verdict: str) -> "Event":
+        return {HAM: cls.HAM, SPAM: cls.SPAM}.get(verdict, cls.UNSURE)
 
 
 class Submission(NamedTuple):

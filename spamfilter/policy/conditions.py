@@ -8,6 +8,7 @@ start or end. Nothing backtracks, so a pattern costs one pass over the value.
 
 import ipaddress
 import re
+import socket
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -20,9 +21,12 @@ from spamfilter.mail.folding import folded
 from spamfilter.mail.links import split_url
 from spamfilter.mail.text import squeezed
 
-_PHONE_NUMBER = re.compile(r"[ ()+./-]*(\d[ ()+./-]*){7,}")
-_BETWEEN_DIGITS = re.compile(r"(?<=[0-9])[\u2010-\u2015\u2212]")
+_PHONE_DIGITS = 7  # at least
+_PHONE_NUMBER = re.compile(rf"[ ()+./-]*([0-9][ ()+./-]*){{{_PHONE_DIGITS},}}")
+_DASHES = re.compile(r"[\u2010-\u2015\u2212]")
+_ALL_BUT_DIGITS_TO_SPACES = bytes(byte if byte in b"0123456789" else 32 for byte in range(256))
 _NOT_IN_A_LOGIN = re.compile("[*\0-\x1f\ud800-\udfff]")
+_IPV4_MAPPED = bytes(10) + b"\xff\xff"
 _DIGIT_SEPARATORS = b" ()+./-"
 
 
@@ -63,11 +67,9 @@ def _forms(key: str, entry: str) -> tuple[str, list[str]]:
             return key, [f"\n{entry.lower()}\n"]
         case "client":
             network = ipaddress.ip_network(entry, strict=False)
-            return key, [f"\n{_bits(network.network_address)[: 2 + network.prefixlen]}"]
+            return key, [f"\n{_bits(network.network_address.packed)[: 2 + network.prefixlen]}"]
         case "link":
             host, rest = _split_link(entry if "://" in entry else f"http://{entry}")
-            if rest == "/":
-                return "host", [f".{host}\n"]
             return key, [f".{host}\t{rest}"]
         case "attachment":
             name = _plain(entry)
@@ -79,7 +81,7 @@ def _forms(key: str, entry: str) -> tuple[str, list[str]]:
         case "test":
             return key, [f"\n{entry.upper()}\n"]
     if _PHONE_NUMBER.fullmatch(entry):
-        return f"digits {key}", [_digits(_plain(entry))]
+        return f"digits {key}", _numbers(entry)
     return key, [_plain(entry)]
 
 
@@ -94,7 +96,7 @@ class Values(dict[str, list[str]]):
 
     def __missing__(self, kind: str) -> list[str]:
         if kind.startswith("digits "):
-            self[kind] = list(map(_digits, self[kind.removeprefix("digits ")]))
+            self[kind] = _numbers("".join(self[kind.removeprefix("digits ")]))
         else:
             self.replace(kind, self._read(kind))
         return self[kind]
@@ -120,8 +122,6 @@ def _written(kind: str, raw: Iterable[str]) -> Iterable[str]:
             return map(login_name, raw)
         case "client":
             return _client_bits(raw)
-        case "host":
-            return [f".{host}" for host in raw]
         case "link":
             return [".{}\t{}".format(*_split_link(url)) for url in raw]
         case "test":
@@ -149,10 +149,8 @@ def read_message(mail: Evidence, kind: str) -> Iterable[str]:
             return [value for name, value in extract.headers if name == "subject"]
         case "text":
             return [f"{squeezed(mail.fields.get('subject', ''))} {extract.text} {extract.hidden}"]
-        case "host":
-            return extract.link_hosts
         case "link":
-            return [*(url for url, _ in extract.links), *extract.redirects]
+            return {url for url, _ in extract.links}.union(extract.redirects)
         case "attachment":
             inner = (name for file in extract.files for name in (file.name, *file.inner_names))
             return {name.rpartition("/")[2].rstrip(". ") for name in (*extract.attachments, *inner)}
@@ -164,10 +162,11 @@ def _plain(text: str) -> str:
     return " ".join(folded(text if text.isascii() else without_invisible(text)).split())
 
 
-def _digits(text: str) -> str:
-    """A phone number is the same however it is grouped."""
-    text = text if text.isascii() else _BETWEEN_DIGITS.sub("", text)
-    return text.encode(errors="replace").translate(None, _DIGIT_SEPARATORS).decode()
+def _numbers(text: str) -> list[str]:
+    """The long ones. A phone number is the same however it is grouped."""
+    data = (text if text.isascii() else _DASHES.sub("", text)).encode(errors="replace")
+    numbers = data.translate(_ALL_BUT_DIGITS_TO_SPACES, _DIGIT_SEPARATORS).split()
+    return [number.decode() for number in numbers if len(number) >= _PHONE_DIGITS]
 
 
 def _split_link(url: str) -> tuple[str, str]:
@@ -177,13 +176,13 @@ def _split_link(url: str) -> tuple[str, str]:
 
 def _client_bits(clients: Iterable[str]) -> Iterator[str]:
     for client in clients:
+        family = socket.AF_INET6 if ":" in client else socket.AF_INET
         try:
-            address = ipaddress.ip_address(client)
-        except ValueError:
+            yield _bits(socket.inet_pton(family, client).removeprefix(_IPV4_MAPPED))
+        except (OSError, ValueError):
             continue
-        yield _bits(getattr(address, "ipv4_mapped", None) or address)
 
 
-def _bits(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> str:
+def _bits(address: bytes) -> str:
     """So that a network is the start of its addresses."""
-    return f"{address.version}:{int(address):0{address.max_prefixlen}b}"
+    return f"{4 if len(address) == 4 else 6}:{int.from_bytes(address):0{8 * len(address)}b}"

@@ -1,83 +1,93 @@
-"""Finds the few patterns that may match a value, in a time that does not grow with their number.
+"""Finds the few patterns that may match a message, in a time that hardly grows with their number.
 
-A pattern is filed under one of its literal pieces. A piece that is tied to an end of the value is
-looked up whole, once for each length that is in use. Any other is filed under a few bytes from its
-middle, and all runs of so many bytes in the value are looked up together, by NumPy.
+A pattern is filed under its longest literal piece. A piece that is tied to an end of a value is
+looked up whole, once for each length that is in use. Any other is filed under a run of a few of its
+bytes, and NumPy looks up all runs of that length in the message together.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from spamfilter.policy.conditions import Pattern
+from spamfilter.policy.conditions import Pattern, Values
 
-_TABLE_BITS = 20
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-_SHIFT = np.uint64(64 - _TABLE_BITS)
-_RUN_BYTES = (8, 4)
-_SHORT_BYTES = 100  # up to here, Python is faster than a call of NumPy
+_RUN_BYTES = (8, 4)  # a shorter piece is searched for by itself
+_MIXER = np.array(0x9E3779B97F4A7C15, np.uint64)
+_SPARE_BITS = 6  # a table has so many more than its runs need, which still fits a processor's cache
+_Pieces = dict[bytes, list[int]]
 
 
 class Index:
-    """Of the patterns of one kind. Each is filed with a number, which a search gives back."""
+    """Each pattern comes with a number, which a search gives back."""
 
+    def __init__(self, numbered: Iterable[tuple[Pattern, int]]) -> None:
+        self._ends: defaultdict[str, _Ends] = defaultdict(_Ends)  # by kind
+        self._searched_kinds: set[str] = set()
+        by_size: defaultdict[int, _Pieces] = defaultdict(dict)
+        for pattern, number in numbered:
+            piece = max(pattern.pieces, key=len, default="")
+            if piece.startswith("\n") or piece.endswith("\n"):
+                self._ends[pattern.kind].add(piece, number)
+            else:
+                self._searched_kinds.add(pattern.kind)
+                size = next((size for size in _RUN_BYTES if size <= len(piece.encode())), 0)
+                by_size[size].setdefault(piece.encode(), []).append(number)
+        self._short = by_size.pop(0, {})
+        self._runs = [_Runs(size, pieces) for size, pieces in by_size.items()]
+
+    def candidates(self, values: Values) -> list[int]:
+        numbers: list[int] = []
+        for kind, ends in self._ends.items():
+            for value in values[kind]:
+                for cut in ends.cuts.values():
+                    numbers += ends.numbers.get(value[cut], ())
+        if self._searched_kinds:
+            text = "".join([value for kind in self._searched_kinds for value in values[kind]])
+            data = text.encode(errors="replace")
+            for runs in self._runs:
+                numbers += runs.candidates(data)
+            numbers += [n for piece, filed in self._short.items() if piece in data for n in filed]
+        return numbers
+
+
+class _Ends:
     def __init__(self) -> None:
-        self._ends: dict[str, list[int]] = {}
-        self._cuts: dict[int, slice] = {}  # that take such an end from a value
-        self._runs: dict[int, _Runs] = {}
-        self._short: defaultdict[str, list[int]] = defaultdict(list)
+        self.numbers: dict[str, list[int]] = {}
+        self.cuts: dict[int, slice] = {}  # that take such an end from a value
 
-    def add(self, pattern: Pattern, number: int) -> None:
-        piece = max(pattern.pieces, key=len, default="")
-        if piece.startswith("\n") or piece.endswith("\n"):
-            length = -len(piece) if piece.endswith("\n") else len(piece)
-            self._cuts[length] = slice(length, None) if length < 0 else slice(length)
-            self._ends.setdefault(piece, []).append(number)
-        elif size := next((n for n in _RUN_BYTES if n <= len(piece.encode())), 0):
-            if size not in self._runs:
-                self._runs[size] = _Runs(size)
-            self._runs[size].add(piece.encode(), number)
-        else:
-            self._short[piece].append(number)
-
-    def candidates(self, values: list[str]) -> list[int]:
-        found: list[int] = []
-        for end in self._ends.keys() & [v[cut] for v in values for cut in self._cuts.values()]:
-            found += self._ends[end]
-        if values and (self._runs or self._short):
-            text = "".join(values)
-            for runs in self._runs.values():
-                found += runs.candidates(text.encode(errors="replace"))
-            found += [n for piece, numbers in self._short.items() if piece in text for n in numbers]
-        return found
+    def add(self, piece: str, number: int) -> None:
+        length = -len(piece) if piece.endswith("\n") else len(piece)
+        self.cuts[length] = slice(length, None) if length < 0 else slice(length)
+        self.numbers.setdefault(piece, []).append(number)
 
 
 class _Runs:
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._numbers: dict[bytes, list[int]] = {}
-        self._is_filed = np.zeros(1 << _TABLE_BITS, bool)  # by a run's hash
+    def __init__(self, size: int, pieces: _Pieces) -> None:
+        self._size, self._pieces = size, pieces
+        self._by_run: dict[bytes, list[bytes]] = {}
+        for piece in pieces:
+            runs = (piece[at : at + size] for at in range(len(piece) - size, -1, -1))
+            self._by_run.setdefault(min(runs, key=self._commonness), []).append(piece)
+        bits = max(len(pieces), 1000).bit_length() + _SPARE_BITS
+        self._shift = np.array(64 - bits, np.uint64)
+        self._is_filed = np.zeros(1 << bits, bool)  # by a run's hash
+        self._is_filed[self._hashes(b"".join(self._by_run))[::size]] = True
 
-    def add(self, piece: bytes, number: int) -> None:
-        # Many rules may share words. A run that few have is also more likely rare in mail.
-        runs = reversed(self._all_in(piece))
-        run = min(runs, key=lambda run: (len(self._numbers.get(run, ())), run.isalpha()))
-        self._numbers.setdefault(run, []).append(number)
-        self._is_filed[self._hashes(run)] = True
+    def _commonness(self, run: bytes) -> tuple[int, bool]:
+        """Many rules may share a run. In mail, one that spans two words is the rarer."""
+        return len(self._by_run.get(run, ())), run[2:-2].isalpha()
 
-    def candidates(self, data: bytes) -> Iterable[int]:
-        if len(data) <= _SHORT_BYTES:
-            runs = self._all_in(data)
-        else:
-            places = self._is_filed.take(self._hashes(data)).nonzero()[0].tolist()
-            runs = [data[at : at + self._size] for at in places]
-        return [number for run in self._numbers.keys() & runs for number in self._numbers[run]]
+    def candidates(self, data: bytes) -> list[int]:
+        if len(data) < self._size:
+            return []
+        places = self._is_filed.take(self._hashes(data)).nonzero()[0].tolist()
+        runs = self._by_run.keys() & [data[at : at + self._size] for at in places]
+        found = [piece for run in runs for piece in self._by_run[run] if piece in data]
+        return [number for piece in found for number in self._pieces[piece]]
 
-    def _all_in(self, data: bytes) -> list[bytes]:
-        return [data[at : at + self._size] for at in range(len(data) - self._size + 1)]
-
-    def _hashes(self, data: bytes) -> np.ndarray:
+    def _hashes(self, data: bytes) -> NDArray[np.int64]:
         runs = np.ndarray(len(data) - self._size + 1, f"<u{self._size}", data, strides=(1,))
-        hashes: np.ndarray = runs * _MIXER >> _SHIFT
+        hashes: NDArray[np.uint64] = runs * _MIXER >> self._shift
         return hashes.view(np.int64)

@@ -102,8 +102,8 @@ class Logins:
             return OVER_LIMIT
         return None
 
-    def count(self, login: str, recipients: int, is_spam: bool) -> Submission:
-        submission = Submission.now(id_of(login), recipients, Event.SPAM if is_spam else Event.HAM)
+    def count(self, login: str, recipients: int, verdict: str) -> Submission:
+        submission = Submission.now(id_of(login), recipients, Event.of(verdict))
         self._journal.append([submission])
         return submission
 

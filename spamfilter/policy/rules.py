@@ -6,7 +6,7 @@ The allow and deny entries are short rules, which come after all others.
 """
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, get_args
@@ -27,6 +27,7 @@ from spamfilter.policy.index import Index
 
 _HARSHNESS = get_args(Then)
 _POSTMASTERS = ("postmaster", "abuse")  # RFC 5321, section 4.5.1, and RFC 2142
+_OF_A_RECIPIENT = ("to", "test")  # kinds of values
 Tests = tuple[Test, ...]
 Conditions = list[list[Pattern]]  # one pattern of each list must match
 
@@ -65,20 +66,14 @@ class _Matcher:
 
     def __init__(self, sets: Sequence[Conditions]) -> None:
         self._sets = sets
-        self._indexes: defaultdict[str, Index] = defaultdict(Index)
         uses = Counter(pattern for each in sets for condition in each for pattern in condition)
-        for number, conditions in enumerate(sets):
-            for pattern in min(conditions, key=lambda any_of: max(uses[p] for p in any_of)):
-                self._indexes[pattern.kind].add(pattern, number)
-
-    def candidates(self, values: Values, is_own: bool) -> list[int]:
-        """By the kinds of values that are the recipient's own, or else by all the others."""
-        return [
-            number
-            for kind, index in self._indexes.items()
-            if (kind in ("to", "test")) == is_own
-            for number in index.candidates(values[kind])
+        filed = [
+            (pattern, number)
+            for number, conditions in enumerate(sets)
+            for pattern in min(conditions, key=lambda any_of: max(uses[p] for p in any_of))
         ]
+        self.by_message = Index(each for each in filed if each[0].kind not in _OF_A_RECIPIENT)
+        self.by_recipient = Index(each for each in filed if each[0].kind in _OF_A_RECIPIENT)
 
     def matching(self, candidates: Iterable[int], values: Values) -> Iterator[int]:
         return (n for n in sorted(set(candidates)) if all_match(self._sets[n], values))
@@ -155,10 +150,11 @@ class MessageRules:
     def __init__(self, rules: RuleSet, mail: Evidence) -> None:
         self._set, self._is_authenticated = rules, mail.sender.is_authenticated
         self._values = Values(partial(read_message, mail))
-        self._candidates = rules._matcher.candidates(self._values, is_own=False)
-        matcher = rules._entry_matcher
-        numbers = matcher.matching(matcher.candidates(self._values, is_own=False), self._values)
-        self._entries = [rules._entries[number] for number in numbers]
+        self._candidates = rules._matcher.by_message.candidates(self._values)
+        self._entries: list[_Entry] = []
+        if candidates := rules._entry_matcher.by_message.candidates(self._values):
+            numbers = rules._entry_matcher.matching(candidates, self._values)
+            self._entries = [rules._entries[number] for number in numbers]
 
     def for_recipient(self, recipient: str, tests: Tests) -> tuple[Tests, Ruling]:
         """Gives back the tests with those of the allow and deny entries."""
@@ -187,7 +183,8 @@ class MessageRules:
         rules, values, now = self._set, self._values, time.time()
         values.replace("to", filter(None, [recipient]))
         values.replace("test", [test.name for test in tests])
-        candidates = self._candidates + rules._matcher.candidates(values, is_own=True)
+        if not (candidates := self._candidates + rules._matcher.by_recipient.candidates(values)):
+            return []
         return [
             rules.rules[number]
             for number in rules._matcher.matching(candidates, values)

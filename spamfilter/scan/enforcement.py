@@ -32,14 +32,14 @@ class Enforcement:
         login, decision = scan.envelope.login, scan.decision
         if not login or decision.action is Action.DEFER or scan.is_login_trusted:
             return
-        recipients, is_spam = len(scan.envelope.recipients) or 1, scan.login_verdict == SPAM
+        recipients, verdict = len(scan.envelope.recipients) or 1, scan.login_verdict
         can_defer = Action.DEFER in actions and not decision.is_trial
-        if can_defer and (rule := self.logins.stopping_rule(login, recipients, is_spam)):
+        if can_defer and (rule := self.logins.stopping_rule(login, recipients, verdict == SPAM)):
             metrics.LOGIN_DEFERRALS.add("limit" if rule is OVER_LIMIT else "stolen")
             scan.decision = decision.deferred_by(rule)
             scan.decisions = [scan.decision] * len(scan.decisions)
         else:
-            scan.submission = self.logins.count(login, recipients, is_spam)
+            scan.submission = self.logins.count(login, recipients, verdict)
 
     def note_fate(self, scan: Scan, fate: str) -> None:
         if scan.submission and fate == "deferred":  # it will come again
