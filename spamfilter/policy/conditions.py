@@ -11,6 +11,7 @@ import re
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from spamfilter.checks.base import Evidence
 from spamfilter.classifier.reports import fold_user
@@ -123,7 +124,7 @@ def _written(kind: str, raw: Iterable[str]) -> Iterable[str]:
         case "client":
             return _client_bits(raw)
         case "link":
-            return [".{}\t{}".format(*_split_link(url)) for url in raw]
+            return [f".{host}\t{rest}" for host, rest in map(_split_link, raw) if host]
         case "test":
             return raw
         case "text":  # its spaces are tidy already, and it is long
@@ -171,7 +172,7 @@ def _numbers(text: str) -> list[str]:
 
 def _split_link(url: str) -> tuple[str, str]:
     _, host, rest = split_url(url)
-    return host, rest.lower() or "/"
+    return host, unquote(rest).lower() or "/"
 
 
 def _client_bits(clients: Iterable[str]) -> Iterator[str]:

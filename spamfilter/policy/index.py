@@ -24,18 +24,18 @@ class Index:
 
     def __init__(self, numbered: Iterable[tuple[Pattern, int]]) -> None:
         self._ends: defaultdict[str, _Ends] = defaultdict(_Ends)  # by kind
-        self._searched_kinds: set[str] = set()
+        self._kinds: defaultdict[int, set[str]] = defaultdict(set)  # that each size of run serves
         by_size: defaultdict[int, _Pieces] = defaultdict(dict)
         for pattern, number in numbered:
             piece = max(pattern.pieces, key=len, default="")
             if piece.startswith("\n") or piece.endswith("\n"):
                 self._ends[pattern.kind].add(piece, number)
             else:
-                self._searched_kinds.add(pattern.kind)
                 size = next((size for size in _RUN_BYTES if size <= len(piece.encode())), 0)
+                self._kinds[size].add(pattern.kind)
                 by_size[size].setdefault(piece.encode(), []).append(number)
         self._short = by_size.pop(0, {})
-        self._runs = [_Runs(size, pieces) for size, pieces in by_size.items()]
+        self._runs = {size: _Runs(size, pieces) for size, pieces in by_size.items()}
 
     def candidates(self, values: Values) -> list[int]:
         numbers: list[int] = []
@@ -43,12 +43,13 @@ class Index:
             for value in values[kind]:
                 for cut in ends.cuts.values():
                     numbers += ends.numbers.get(value[cut], ())
-        if self._searched_kinds:
-            text = "".join([value for kind in self._searched_kinds for value in values[kind]])
+        for size, kinds in self._kinds.items():
+            text = "".join([value for kind in kinds for value in values[kind]])
             data = text.encode(errors="replace")
-            for runs in self._runs:
-                numbers += runs.candidates(data)
-            numbers += [n for piece, filed in self._short.items() if piece in data for n in filed]
+            if not size:
+                numbers += [n for piece, ns in self._short.items() if piece in data for n in ns]
+            elif len(data) >= size:
+                numbers += self._runs[size].candidates(data)
         return numbers
 
 
@@ -80,8 +81,6 @@ class _Runs:
         return len(self._by_run.get(run, ())), run[2:-2].isalpha()
 
     def candidates(self, data: bytes) -> list[int]:
-        if len(data) < self._size:
-            return []
         places = self._is_filed.take(self._hashes(data)).nonzero()[0].tolist()
         runs = self._by_run.keys() & [data[at : at + self._size] for at in places]
         found = [piece for run in runs for piece in self._by_run[run] if piece in data]
@@ -89,5 +88,6 @@ class _Runs:
 
     def _hashes(self, data: bytes) -> NDArray[np.int64]:
         runs = np.ndarray(len(data) - self._size + 1, f"<u{self._size}", data, strides=(1,))
-        hashes: NDArray[np.uint64] = runs * _MIXER >> self._shift
+        hashes: NDArray[np.uint64] = runs * _MIXER
+        hashes >>= self._shift
         return hashes.view(np.int64)

@@ -86,7 +86,8 @@ def test_every_commented_setting_is_valid(tmp_path):
     text = re.sub(r"^#(?=\S)", "", as_toml({"smtp.position": "before-queue"}), flags=re.M)
     with pytest.raises(ConfigProblem, match="either password_file or token_file"):
         loaded(tmp_path, text)
-    assert loaded(tmp_path, text.replace("\ntoken_file", "\n#")).feedback.imap[0].port == 993
+    config = loaded(tmp_path, re.sub(r"\n(token_file|points = 3.0|spam_score = 8.0)", "\n#", text))
+    assert (config.feedback.imap[0].port, config.rules[0].then) == (993, "junk")
 
 
 def test_the_examples_in_the_manual_are_valid(tmp_path):

@@ -1,5 +1,6 @@
 """The limits on logins, and rules in the ledger."""
 
+import socket
 import time
 
 import pytest
@@ -100,7 +101,7 @@ def test_rules_are_backed_up_and_expire(site, scratch):
 
 def test_hosts_share_rules_and_stolen_logins(postgresql, scratch, running, taught):
     taught.run("backup", scratch / "backup")
-    url = postgresql.url()
+    url = postgresql.url("postgres")
     hosts = [running(Site(scratch / name)) for name in "ab"]
     for host in hosts:
         host.configure({"ledger": url, "milter.listen": f"unix:{host.directory}/milter"})
@@ -119,6 +120,8 @@ def test_hosts_share_rules_and_stolen_logins(postgresql, scratch, running, taugh
     eventually(lambda: is_deferred(first, ham(), ALICE.encode()))
     assert f"stolen-{ALICE}" in hosts[0].run("rules", "list").stdout
 
+    for milter in (first, second):
+        milter.socket.shutdown(socket.SHUT_RDWR)
     hosts[1].run("forget", "--user", ALICE)
     assert ALICE not in hosts[0].run("rules", "list").stdout
     assert id_of(ALICE) not in {each.login for each in journal.read_new()}

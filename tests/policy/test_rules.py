@@ -29,7 +29,7 @@ SAMPLE = carrying(
         sender="Pat <pat@xn--bcher-kva.example>",
         subject="=?utf-8?q?=D0=9F=D0=9E=D0=A1=D0=AB=D0=9B=D0=9A=D0=90_Caf=C3=A9?=",
         headers="X-Spam-Other: Bulk  Mailer\n",
-        body="Buy a GIFT\ncard today, call (202) 555-0143 or see https://www.Parcel.example/Track/1",
+        body="Buy a GIFT\ncard today, call (202) 555-0143 or see https://www.Parcel.example/%54rack",
     ),
     b"hello",
     "Invoice-7.TXT",
