@@ -5,16 +5,16 @@ if environment :matches "imap.cause" "*" { set "cause" "${1}"; }
 if environment :matches "imap.user" "*" { set "user" "${1}"; }
 if environment :matches "imap.mailbox" "*" { set "folder" "${1}"; }
 if environment :matches "imap.changedflags" "*" { set "changed" "${1}"; }
-if environment :is "vnd.dovecot.mailbox-from" "Junk" {
+if environment :is "vnd.dovecot.mailbox-from" ["Junk", "INBOX.Junk", "INBOX/Junk"] {
   if string :is "${cause}" "COPY" { set "origin" "junk"; }
 }
 
 # Events that can teach nothing are not worth a process.
 if not anyof (
-  string :is "${folder}" "Junk",
+  string :is "${folder}" ["Junk", "INBOX.Junk", "INBOX/Junk"],
   string :is "${origin}" "junk",
-  allof (string :is "${cause}" "APPEND", string :matches "${folder}" "Sent*"),
-  allof (string :is "${cause}" "COPY", not string :is "${folder}" "Trash"),
+  allof (string :is "${cause}" "APPEND", string :matches "${folder}" ["Sent*", "INBOX?Sent*"]),
+  allof (string :is "${cause}" "COPY", not string :matches "${folder}" ["Trash", "INBOX?Trash"]),
   string :contains "${changed}" ["Junk", "\\Answered", "\\Flagged"],
   # Of mail that the filter has seen: a client's move by APPEND, reading, and deleting after that.
   allof (exists "X-Spam-Stamp", anyof (string :is "${cause}" "APPEND", hasflag "\\Seen"))

@@ -14,7 +14,9 @@ from msgspec.structs import replace
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.dns import examine_dns
 from spamfilter.admin.servers.dovecot import examine_dovecot
+from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix
+from spamfilter.admin.site import examine_clients, examine_settings
 from spamfilter.admin.status import in_words, read_status
 from spamfilter.checks.clamd import Clamd
 from spamfilter.classifier.reports import HAM, SPAM
@@ -45,6 +47,7 @@ _GREETINGS = {
 
 def examine(config: Config) -> Iterator[Diagnosis]:
     yield ok("config", "valid")
+    yield from examine_settings(config)
     state_dir = Path(config.state_dir)
     state = _state(state_dir)
     yield state
@@ -54,6 +57,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     if "smtp" in config.listeners:
         yield from _next_hop(config)
     yield from examine_postfix(config)
+    yield from examine_exim(config)
     try:
         yield from examine_dovecot(config)
     except Problem as problem:
@@ -129,11 +133,12 @@ async def _greet(hop: Relay) -> None:
 
 def _model(config: Config) -> Iterator[Diagnosis]:
     try:
-        status = read_status(config)
+        status, clients = read_status(config), list(examine_clients(config))
     except (Problem, OSError) as problem:
         yield failed("ledger", f"{problem} (mail flows, but nothing is learned)")
         return
     yield ok("ledger", status.ledger)
+    yield from clients
     if status.fault:
         yield failed("learning", f"the daemon says: {status.fault}; mend that, and it goes on")
     ham, spam = status.learned[HAM], status.learned[SPAM]

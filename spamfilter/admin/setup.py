@@ -8,8 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from spamfilter.admin.servers.dovecot import JUNK_RULE, fitted_junk_conf, installed_version
-from spamfilter.admin.servers.postfix import read_postfix
+from spamfilter.admin.servers.dovecot import (
+    JUNK_RULE,
+    fitted_junk_conf,
+    fitted_junk_rule,
+    installed_version,
+    maildir_pattern,
+    settings_if_readable,
+)
+from spamfilter.admin.servers.postfix import Postfix, PostfixProblem, read_postfix
 from spamfilter.admin.servers.postfix_setup import (
     LISTEN_PORT,
     MILTER_PORT,
@@ -68,7 +75,7 @@ def write_config(file: Path, position: str, state_dir: str | None, domains: Sequ
         "history.days": HISTORY_DAYS,
         "policy.warning_tag": WARNING_TAG,
     }
-    if "smtp.position" in settings and (shift := port_shift(read_postfix())):
+    if "smtp.position" in settings and (shift := port_shift(_postfix()[0])):
         settings["smtp.listen"] = f"127.0.0.1:{LISTEN_PORT + shift}"
         settings.setdefault("smtp.next_hop", f"smtp://127.0.0.1:{RETURN_PORT + shift}")
     if domains:
@@ -98,13 +105,47 @@ def instructions(
         f"systemctl reload {'exim4' if position == 'spamd' else 'postfix'} dovecot\n"
         f"{shlex.join([*program, 'doctor', *flags])}\n"
     )
+    (postfix, complaints), settings = _postfix(), settings_if_readable()
     return [
         ("Save as /etc/sysusers.d/spamfilter.conf", _shipped("systemd/spamfilter.sysusers")),
         ("Save as /etc/systemd/system/spamfilter.service", _unit(program, flags, state_dir)),
-        *(exim if position == "spamd" else postfix_steps(read_postfix(), position, snippet)),
-        *_dovecot_steps(position, dovecot or installed_version()),
+        *(exim if position == "spamd" else complaints + postfix_steps(postfix, position, snippet)),
+        *_dovecot_steps(position, dovecot or installed_version(), settings),
         ("Then run", run),
+        _feedback_step(file, shlex.join(program), shlex.join(flags), settings),
     ]
+
+
+def _postfix() -> tuple[Postfix | None, list[Step]]:
+    try:
+        return read_postfix(), []
+    except PostfixProblem as problem:
+        return None, [("Warning", f"The lines below are not fitted to Postfix: {problem}.\n")]
+
+
+def _feedback_step(file: Path, program: str, flags: str, settings: str) -> Step:
+    title = "Let it learn from the mailboxes, as docs/feedback.md describes"
+    pattern = maildir_pattern(settings)
+    if settings and pattern is None:
+        return title, (
+            "# Dovecot's settings show no Maildirs. Install its imapsieve hook, and set\n"
+            f"# feedback.spool in {file}. To start from mail that is sorted:\n"
+            f"{program} train --spam PATH --ham PATH {flags}".rstrip()
+            + "\n"
+        )
+    note = "" if pattern else "# The Maildirs were not found, so correct this example's path.\n"
+    pattern = pattern or "/var/vmail/*/*/Maildir"
+    return title, (
+        f"{note}# Once, from the mail that is there:\n"
+        + f"{program} import --maildirs {shlex.quote(pattern)} {flags}".rstrip()
+        + f"\n# From then on, from what users move. Under [feedback] in {file}, set\n"
+        f"#   maildirs = {json.dumps([pattern], ensure_ascii=False)}\n"
+        "# and let the daemon read them:\n"
+        "mkdir -p /etc/systemd/system/spamfilter.service.d\n"
+        f"cp {shlex.quote(str(_SHIPPED / 'systemd/read-mailboxes.conf'))} "
+        "/etc/systemd/system/spamfilter.service.d/\n"
+        "systemctl daemon-reload && systemctl restart spamfilter\n"
+    )
 
 
 def _unit(program: list[str], flags: list[str], state_dir: str | None) -> str:
@@ -122,12 +163,12 @@ def _for_systemd(word: str) -> str:
     return (word if is_plain else json.dumps(word, ensure_ascii=False)).replace("%", "%%")
 
 
-def _dovecot_steps(position: str, version: str | None) -> list[Step]:
+def _dovecot_steps(position: str, version: str | None, settings: str) -> list[Step]:
     folder = "config/dovecot/2.4" if version == "2.4" else "config/dovecot"
     note = f"Dovecot {version}" if version else "Dovecot 2.3; for 2.4, give init --dovecot 2.4"
-    junk = fitted_junk_conf(_shipped(f"{folder}/junk.conf"))
+    junk = fitted_junk_conf(_shipped(f"{folder}/junk.conf"), settings)
     steps = [
-        (f"Save as {JUNK_RULE}", _shipped("config/dovecot/junk.sieve")),
+        (f"Save as {JUNK_RULE}", fitted_junk_rule(_shipped("config/dovecot/junk.sieve"), settings)),
         ("Save as /etc/dovecot/conf.d/95-junk.conf", f"# For {note}.\n{junk}"),
     ]
     if position == "delivery":

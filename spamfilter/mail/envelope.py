@@ -2,11 +2,13 @@
 
 import ipaddress
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile
 from typing import NamedTuple
 
 from spamfilter.config.addresses import is_in
 from spamfilter.config.settings import Site
+from spamfilter.mail.masking import is_masked
 from spamfilter.mail.message import Message
 
 # Reads the Received field that our own mail server wrote. A sender can write every lower one.
@@ -15,14 +17,21 @@ _IP = r"\[(?:IPv6:)?(?P<client>[0-9A-Fa-f:.]{2,45})\]"
 _FOLDED_REST = r"(?:(?<=\S{900}) [^\s()]++)*"  # of a HELO name so long that its line was folded
 # The client chooses its HELO name, which may look like an address, so each form is matched whole.
 _FORMS = (
-    re.compile(rf"from \S+ \({_IP}(?::\d+)? helo=(?P<helo>[^\s)]+)"),  # Exim
+    re.compile(rf"from \S+\s\({_IP}(?::\d+)? helo=(?P<helo>[^\s)]+)"),  # Exim
     re.compile(rf"from {_IP}(?::\d+)? \((?:port=\d+ )?helo=(?P<helo>[^\s)]+)"),  # Exim, no name
+    # Exim, when HELO was the address. The client also chooses its ident, which may hold spaces.
+    re.compile(rf"from (?P<helo>{_IP})(?::\d+)?(?:\s+by | \((?:port=\d+[ )]|ident=))"),
     # Postfix, Sendmail and Haraka
     re.compile(rf"from (?P<helo>\S++){_FOLDED_REST} \((?:[^\s()]+ )?{_IP}"),
-    re.compile(rf"from (?P<helo>{_IP})(?::\d+)?\s+by "),  # Exim, when HELO was the address
 )
 # Postfix writes this on a line of its own, and lets no text from a client hold a tab.
 _LOGIN = re.compile(r"\t\(Authenticated sender: ([^\t]+)\)$")
+# What follows "by". A protocol that ends in A means that the client logged in (RFC 3848).
+_WITH_LOGIN = re.compile(r"\S+ (?:\([^()]*\) )?with (?:UTF8)?(?:E?S|L)MTPS?A\s", re.I)
+# Postfix with smtpd_hide_client_session, which is only for the ports where users log in.
+_HIDDEN_SESSION = re.compile(r"by \S+ \([^(),]*\) id \w+[;\s]")
+# Postfix's own, on mail that an alias or a .forward file has sent on. It has a tab before "id".
+_FORWARDED = re.compile(r"by \S+ \([^(),]*\)\tid ")
 _FROM_THIS_HOST = re.compile(r"from localhost\s+by [^\[\]]*$")  # as a content filter writes it
 _READ_CHARACTERS = 4000  # Postfix takes a HELO name of 2,000
 # By IP version. A large sender uses many addresses, and a small one a few that lie side by side.
@@ -33,16 +42,20 @@ class Received(NamedTuple):
     client: str = ""  # its IP address
     helo: str = ""
     login: str = ""
+    has_login: bool = False  # also if the server does not say whose
 
 
 def read_received(value: str) -> Received:
+    # With a second "by", or one past the cut, the first may be the client's own words.
+    is_clear = len(value) <= _READ_CHARACTERS and value.count("\tby ") == 1
     value = value[:_READ_CHARACTERS]
     for form in _FORMS:
         if found := form.match(value):
-            connection, by, _ = value.partition("\tby ")
+            connection, by, server = value.partition("\tby ")
             login = _LOGIN.search(connection) if by else None
-            return Received(found["client"], found["helo"], login[1] if login else "")
-    return Received()
+            has_login = bool(login or (is_clear and _WITH_LOGIN.match(server)))
+            return Received(found["client"], found["helo"], login[1] if login else "", has_login)
+    return Received(has_login=bool(_HIDDEN_SESSION.match(value)))
 
 
 def network_of(address: str, prefix_bits: dict[int, int] = WIDE) -> str:
@@ -65,29 +78,39 @@ class Envelope(NamedTuple):
     recipients: tuple[str, ...] = ()
     queue_id: str = ""
     is_from_outside: bool = False  # the client is not the site's own, and did not log in
+    has_login: bool = False  # also if the server does not say whose, so that `login` is empty
+    is_masked: bool = False  # `client` is a port proxy or NAT, and anyone may be behind it
 
     @property
     def outside_client(self) -> str:
-        """Empty for the site's own clients."""
-        return self.client if self.is_from_outside else ""
+        """Empty for the site's own clients, and if the real address is not known."""
+        return self.client if self.is_from_outside and not self.is_masked else ""
 
     @property
     def is_from_inside(self) -> bool:
         """If the client is not known, a message is neither from inside nor from outside."""
-        return bool(self.login or (self.client and not self.is_from_outside))
+        return bool(self.login or self.has_login or (self.client and not self.is_from_outside))
 
     def completed_from(self, message: Message, site: Site) -> "Envelope":
         """Fills the gaps from the Received fields of our own server and of the relays before it.
 
         No proxy protocol carries the login.
         """
-        fields = (value for name, value in message.header.fields if name == "received")
+        fields: Iterator[str] = (text for name, text in message.header.fields if name == "received")
+        if self.client:
+            fields = dropwhile(_FORWARDED.match, fields)
         top = read_received(next(fields, ""))
-        hop = Received(self.client or top.client, self.helo or top.helo, self.login or top.login)
-        is_outside = bool(hop.client and not hop.login and not is_in(hop.client, site.networks))
+        client, helo = self.client or top.client, self.helo or top.helo
+        hop = Received(client, helo, self.login or top.login, bool(self.login) or top.has_login)
+        is_outside = bool(client and not hop.has_login and not is_in(client, site.networks))
+        masked = False
         if not hop.login and is_in(hop.client, site.relays):
             hop, is_outside = _before_relays(fields, site)
-        return self._replace(**hop._asdict(), is_from_outside=is_outside)
+        elif not hop.has_login:
+            masked = is_masked(client, helo, self.mail_from, site)
+        return self._replace(
+            **hop._asdict(), is_from_outside=is_outside or masked, is_masked=masked
+        )
 
 
 def _before_relays(fields: Iterable[str], site: Site) -> tuple[Received, bool]:
@@ -99,7 +122,7 @@ def _before_relays(fields: Iterable[str], site: Site) -> tuple[Received, bool]:
     inside = Received()
     for value in fields:
         hop = read_received(value)
-        if hop.login:
+        if hop.has_login:
             return hop, False
         if is_in(hop.client, site.networks):
             inside = hop

@@ -210,4 +210,4 @@ def test_only_what_our_server_wrote_authenticates(fields, is_authenticated):
     ],
 )  # fmt: skip
 def test_the_client_and_the_login_are_read_from_received(received, expected):
-    assert read_received(received) == expected
+    assert read_received(received)[:3] == expected

@@ -19,8 +19,7 @@ def main_cf(position, dovecot):
     return POSITIONS[position].get("main", "") + (
         "smtpd_sasl_auth_enable = yes\nsmtpd_sasl_type = dovecot\n"
         f"smtpd_sasl_path = {dovecot.directory}/sasl\n"
-        + "smtpd_sasl_authenticated_header = yes\n" * (position == "delivery")
-        + f"virtual_alias_maps = inline:{{{aliases}}}\n"
+        f"virtual_alias_maps = inline:{{{aliases}}}\n"
     )
 
 

@@ -13,16 +13,24 @@ from typing import NamedTuple
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Address, Config, parse_address, parse_next_hop
+from spamfilter.errors import Problem
 
 _SECONDS = 10
 _SEARCH_PATH = "/usr/sbin:/usr/local/sbin"  # an ordinary user's PATH lacks these
 _ITEM = re.compile(r"\{[^{}]*\}|[^\s,]+")
 _ARGUMENT = re.compile(r"\{[^{}]*\}|\S+")
 _COLUMNS = 8
+# For the default of mynetworks, postconf lists the interfaces, which the service's sandbox forbids.
+_NO_INTERFACES = ("-o", "mynetworks=127.0.0.1")
 _ANY_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SUBJECT = "postfix"
 _FILTERS = {"content_filter": "after-queue", "smtpd_proxy_filter": "before-queue"}
 _TRANSPORTS = ("virtual_transport", "mailbox_transport", "local_transport", "relay_transport")
+# Of the client that takes mail to the filter: each setting's right value, and what another does.
+_CLIENT_SETTINGS = {
+    "line_length_limit": ("0", "it folds long lines, so validly signed mail fails DMARC"),
+    "send_xforward_command": ("yes", "the filter is not told the queue id"),
+}
 
 
 class Service(NamedTuple):
@@ -82,24 +90,49 @@ class Postfix(NamedTuple):
         return re.sub(r"\$[{(]?(\w+)[})]?", lambda match: self.value(match[1]), value)
 
 
+class PostfixProblem(Problem):
+    exit_code = os.EX_UNAVAILABLE
+
+
+def run_postfix(name: str, *arguments: str, seconds: float | None = None) -> bytes:
+    """The output of one of Postfix's programs."""
+    if not (program := _program(name)):
+        raise PostfixProblem(f"{name} is not installed: run this where Postfix is")
+    try:
+        done = subprocess.run([program, *arguments], capture_output=True, timeout=seconds)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise PostfixProblem(f"{name} fails ({error})") from None
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise PostfixProblem(f"{name} fails ({cause})")
+    return done.stdout
+
+
+def _program(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=_SEARCH_PATH)
+
+
 def read_postfix() -> Postfix | None:
-    """None if it is not installed, or has no config."""
-    program = shutil.which("postconf") or shutil.which("postconf", path=_SEARCH_PATH)
+    """None if it is not installed, or has no config. May raise `PostfixProblem`."""
+    if not _program("postconf"):
+        return None
 
     def output(*flags: str) -> str:
-        command = [program or "postconf", *flags]
-        return os.fsdecode(
-            subprocess.run(command, capture_output=True, check=True, timeout=_SECONDS).stdout
-        )
+        return os.fsdecode(run_postfix("postconf", *flags, seconds=_SECONDS))
 
     def settings(*flags: str) -> dict[str, str]:
         pairs = (line.partition("=") for line in output(*flags).splitlines())
         return {name.strip(): value.strip() for name, _, value in pairs}
 
     try:
-        return Postfix(settings("-n"), settings("-x"), parse_services(output("-M")))
-    except (OSError, subprocess.SubprocessError):
-        return None
+        written = settings("-n", *_NO_INTERFACES)
+        return Postfix(
+            written, settings("-x", *_NO_INTERFACES), parse_services(output("-M", *_NO_INTERFACES))
+        )
+    except PostfixProblem as problem:
+        if "main.cf: No such file" in str(problem):
+            return None
+        raise
 
 
 def parse_services(text: str) -> list[Service]:
@@ -138,7 +171,11 @@ def leads_to(destination: str, address: Address) -> bool:
 def examine_postfix(config: Config) -> Iterator[Diagnosis]:
     is_embedded = parse_next_hop(config.smtp.next_hop).protocol == "maildir"
     listeners = config.listeners.keys() - {"spamd", "smtp" if is_embedded else ""}
-    if not listeners or not (postfix := read_postfix()):
+    try:
+        if not listeners or not (postfix := read_postfix()):
+            return
+    except PostfixProblem as problem:
+        yield warning(_SUBJECT, f"not checked, since {problem}: mend that, or run doctor as root")
         return
     entries: list[Service | None] = [*postfix.incoming] or [None]
     used = [(entry, _position(postfix, entry, config)) for entry in entries]
@@ -156,6 +193,7 @@ def examine_postfix(config: Config) -> Iterator[Diagnosis]:
         else:
             yield ok(_SUBJECT, f"{name} uses the filter ({position})")
             yield from _side_effects(postfix, entry, position, config)
+            yield from _what_the_filter_is_told(postfix, entry, position, config)
     if any(position in _FILTERS.values() for _, position in used):
         yield from _loop(postfix, config)
 
@@ -186,6 +224,40 @@ def _side_effects(
         if (own or postfix.value("milter_default_action", entry)).startswith("accept"):
             text = "mail passes unscanned while the filter is down: set its default_action=tempfail"
             yield warning(_SUBJECT, text)
+
+
+def _what_the_filter_is_told(
+    postfix: Postfix, entry: Service | None, position: str, config: Config
+) -> Iterator[Diagnosis]:
+    if position == "milter":
+        return
+    if postfix.value("smtpd_hide_client_session", entry) == "yes":
+        text = "all mail on port 25 passes for a user's: set smtpd_hide_client_session=no there"
+        yield failed(_SUBJECT, text)
+    if transport := _transport(postfix, entry, config):
+        for setting, (wanted, effect) in _CLIENT_SETTINGS.items():
+            name = f"{transport.command}_{setting}"
+            if postfix.value(name, transport) != wanted:
+                advice = f"give its {transport.name} entry -o {name}={wanted}"
+                yield warning(_SUBJECT, f"{effect}: {advice}")
+    # At delivery, the mail of every listener comes by.
+    for service in postfix.services if position == "delivery" else filter(None, [entry]):
+        keys = ("sasl_auth_enable", "sasl_authenticated_header", "hide_client_session")
+        has_logins, names, hides = (postfix.value(f"smtpd_{k}", service) == "yes" for k in keys)
+        if service.command == "smtpd" and has_logins and (hides or not names):
+            setting = "hide_client_session=no" if hides else "sasl_authenticated_header=yes"
+            effect = "so its users cannot forward reports, and no limit on a login holds"
+            text = f"{service.name} does not name logins, {effect}: give it -o smtpd_{setting}"
+            yield warning(_SUBJECT, text)
+
+
+def _transport(postfix: Postfix, entry: Service | None, config: Config) -> Service | None:
+    """The SMTP or LMTP client that takes queued mail to the filter."""
+    ours = parse_address(config.smtp.listen)
+    ways = (postfix.value(key, entry) for key in ("content_filter", *_TRANSPORTS))
+    name = next((way.partition(":")[0] for way in ways if leads_to(way, ours)), "")
+    clients = (service for service in postfix.services if service.command in ("smtp", "lmtp"))
+    return next((client for client in clients if client.name == name), None)
 
 
 def _loop(postfix: Postfix, config: Config) -> Iterator[Diagnosis]:
