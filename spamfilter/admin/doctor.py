@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.dns import examine_dns
+from spamfilter.admin.hold import examine_hold
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix
@@ -133,12 +134,13 @@ async def _greet(hop: Relay) -> None:
 
 def _model(config: Config) -> Iterator[Diagnosis]:
     try:
-        status, clients = read_status(config), list(examine_clients(config))
+        status = read_status(config)
+        from_the_state = [*examine_clients(config), *examine_hold(config)]
     except (Problem, OSError) as problem:
         yield failed("ledger", f"{problem} (mail flows, but nothing is learned)")
         return
     yield ok("ledger", status.ledger)
-    yield from clients
+    yield from from_the_state
     if status.fault:
         yield failed("learning", f"the daemon says: {status.fault}; mend that, and it goes on")
     ham, spam = status.learned[HAM], status.learned[SPAM]

@@ -32,6 +32,14 @@ from spamfilter.errors import Problem
 
 HISTORY_DAYS = 30
 WARNING_TAG = "[Caution]"
+RECIPIENTS_PER_HOUR = 500
+_HOLD_VIRUSES = """
+# With antivirus.clamd, viruses wait in Postfix's hold queue. `spamfilter held` lists them.
+[[rules]]
+name = "viruses"
+test = "VIRUS"
+then = "hold"
+"""
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries config/ and systemd/ inside the package.
 _SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -41,6 +49,7 @@ _UNIT_COMMAND = "/opt/spamfilter/bin/spamfilter serve"
 class Position(NamedTuple):
     settings: dict[str, object]
     snippet: str
+    can_hold: bool = True
 
 
 POSITIONS = {
@@ -53,6 +62,7 @@ POSITIONS = {
     "delivery": Position(
         {"smtp.position": "delivery", "smtp.next_hop": "lmtp://127.0.0.1:10026"},
         "config/postfix/delivery.main.cf",
+        can_hold=False,
     ),
     "milter": Position(
         {"smtp.listen": "off", "milter.listen": f"127.0.0.1:{MILTER_PORT}"},
@@ -61,6 +71,7 @@ POSITIONS = {
     "spamd": Position(
         {"smtp.listen": "off", "spamd.listen": "127.0.0.1:10783"},
         "config/exim/acl_check_data.conf",
+        can_hold=False,
     ),
 }
 
@@ -74,6 +85,7 @@ def write_config(file: Path, position: str, state_dir: str | None, domains: Sequ
         "dns.resolver": SYSTEM,
         "history.days": HISTORY_DAYS,
         "policy.warning_tag": WARNING_TAG,
+        "outbound.recipients_per_hour": RECIPIENTS_PER_HOUR,
     }
     if "smtp.position" in settings and (shift := port_shift(_postfix()[0])):
         settings["smtp.listen"] = f"127.0.0.1:{LISTEN_PORT + shift}"
@@ -85,7 +97,7 @@ def write_config(file: Path, position: str, state_dir: str | None, domains: Sequ
     file.parent.mkdir(parents=True, exist_ok=True)
     try:
         with file.open("x", encoding="utf-8") as output:
-            output.write(as_toml(settings))
+            output.write(as_toml(settings) + _HOLD_VIRUSES * POSITIONS[position].can_hold)
     except FileExistsError:
         raise Exists(f"{file} exists, and is left as it is; name another with --config") from None
 

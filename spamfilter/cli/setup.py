@@ -5,7 +5,13 @@ from typing import Any
 import click
 
 from spamfilter.admin.servers.dovecot import VERSIONS
-from spamfilter.admin.setup import HISTORY_DAYS, POSITIONS, instructions, write_config
+from spamfilter.admin.setup import (
+    HISTORY_DAYS,
+    POSITIONS,
+    RECIPIENTS_PER_HOUR,
+    instructions,
+    write_config,
+)
 from spamfilter.admin.wording import printable
 from spamfilter.cli.common import command, configured
 from spamfilter.config import DEFAULT_FILE
@@ -50,6 +56,9 @@ def init_command(
         f"It also keeps a history of {HISTORY_DAYS} days: each message's sender, recipients and\n"
         "subject, but not its text. To keep none, remove history.days."
     )
+    print(f"Past {RECIPIENTS_PER_HOUR} recipients in an hour, a login's mail is deferred.")
+    if POSITIONS[position].can_hold:
+        print("Once antivirus.clamd is set, its rule holds viruses: see spamfilter held.")
     if not domains:
         print("Set site.domains, so that mail in the name of your own users is checked.")
     steps = instructions(file, position, flags["state_dir"], dovecot)

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
 
 from spamfilter.mail.message import CHANGED_IN_DELIVERY, Fields, Header, Message, lasting_bytes
 from spamfilter.mail.sender import UNCHECKED, Authentication
@@ -27,13 +28,15 @@ _STAMP = re.compile(
     rb"(v=1 verdict=([a-z]+) score=(-?\d{1,4}\.\d) time=(\d{1,12})"
     rb" category=([\w.-]{0,64}) tag=(\d\d?) pass=(\d\d?) id=([0-9a-f]{32})(?: to=([0-9a-f]{16}))?"
     rb"(?: hops=(\d{1,9}))?(?: client=([0-9a-fA-F:.]{2,45}))?"
-    rb"(?: auth=([a-z.]{1,60}) by=([\w.,-]{1,200}))?(?: tests=([\w:,.-]{1,700}))?( shadow=1)?)"
+    rb"(?: auth=([a-z.]{1,60}) by=([\w.,-]{1,200}))?(?: tests=([\w:,.-]{1,700}))?( shadow=1)?"
+    rb"(?: held=([\w.@+%-]{1,128}))?)"
     rb" sig=([0-9a-f]{32})\.([0-9a-f]{32})"
 )
 _STAMP_BYTES = 2000
 # With these the line stays under 998 characters, where servers would fold it inside a word.
 _DOMAINS_CHARACTERS = 200
 _TESTS_CHARACTERS = 380
+_RULE_CHARACTERS = 128  # taken from those of the tests
 _STAMPS_TRIED = 5
 _CLIENT = re.compile(r"[0-9a-fA-F:.]{2,45}")
 _RESULTS = ("author", "spf", "dkim", "arc", "dmarc")  # of `Authentication`
@@ -56,6 +59,7 @@ class Stamp(NamedTuple):
     client: str = ""
     is_trial: bool = False  # the verdict was given in a trial, and nothing was filed by it
     hops: int | None = None  # Received fields at the scan; `sign` counts them, and 0.1.0 did not
+    held_by: str = ""  # the rule that put the message into the hold queue
 
 
 class Marking(NamedTuple):
@@ -96,10 +100,13 @@ def sign(stamp: Stamp, message: Message, key: bytes) -> str:
             [results.spf_domain, results.forwarder, *results.signers], _DOMAINS_CHARACTERS
         )
         text += f" auth={'.'.join(getattr(results, name) for name in _RESULTS)} by={domains or ','}"
+    rule = quote(stamp.held_by, "@+")[:_RULE_CHARACTERS]
+    held = f" held={rule}" if rule else ""
     if tests := [f"{name}:{points:.1f}" for name, points in stamp.tests]:
-        text += f" tests={_listed(tests, _TESTS_CHARACTERS)}"
+        text += f" tests={_listed(tests, _TESTS_CHARACTERS - len(held))}"
     if stamp.is_trial:
         text += _TRIAL
+    text += held
     # The strict header stays the same when Postfix puts an empty line behind it.
     return f"{text} sig={'.'.join(_signatures(text.encode(), message.strict_header, key))}"
 
@@ -165,7 +172,7 @@ def _verified(message: Message, key: bytes | None) -> tuple[Stamp, re.Match[byte
 def _stamp_of(line: re.Match[bytes]) -> Stamp:
     items = [item.decode() for item in line.groups(b"")[1:-2]]
     verdict, score, time, category, tag, passes, *hashes = items[:8]
-    hops, client, results, by, tests, trial = items[8:]
+    hops, client, results, by, tests, trial, held_by = items[8:]
     known_as, recipient = map(bytes.fromhex, hashes)
     weighed = [(name, float(points)) for name, points in _TEST.findall(tests)]
     return Stamp(
@@ -184,6 +191,7 @@ def _stamp_of(line: re.Match[bytes]) -> Stamp:
         client,
         bool(trial),
         int(hops) if hops else None,
+        unquote(held_by),
     )
 
 

@@ -56,6 +56,13 @@ def test_logins_long_lines_and_a_port_proxy(need, trained, dovecot, scratch, run
     assert f"warning clients a proxy or NAT at {proxy}" in said(examine(load(trained.config)))
 
 
+def test_own_mail_behind_a_mask_is_not_junked_with_dns_off(trained):
+    trained.configure({"site.domains": ["example.org"], "site.networks": ["127.0.0.1"]})
+    received = "Received: from app (unknown [172.18.0.1])\n\tby mx\n"
+    result = trained.check(ham(1, sender=BOB, headers=received))
+    assert (result["verdict"], result["tests"]) == ("ham", ["UNCHECKED_OWN_DOMAIN"])
+
+
 def test_a_login_that_postfix_does_not_name_is_no_forger(start, dovecot, trained, monkeypatch):
     master = "smtp inet n - n - - smtpd\n  -o smtpd_sasl_authenticated_header=no\n"
     main = POSITIONS["delivery"]["main"] + "smtpd_sasl_auth_enable = yes\n"
@@ -110,13 +117,18 @@ def test_exim_tells_a_login_from_a_forger(need, trained, scratch, monkeypatch):
 def test_spam_is_filed_under_dovecots_prefix(need, trained, scratch, running, monkeypatch):
     need("dovecot")
     extra = "namespace inbox {\n prefix = INBOX.\n separator = .\n mailbox Junk {\n auto = no\n}\n}"
-    dovecot = running(Dovecot(scratch / "dovecot", extra=extra))
+    dovecot = running(Dovecot(scratch / "dovecot", imapsieve=True, extra=extra))
     super(Dovecot, dovecot).start()
     trained.start(SETTINGS["delivery"] | {"feedback.dovecot_config": dovecot.config}).port = 10024
     with dovecot.login() as client:
         client.create_folder("INBOX.Junk")
     trained.send(gtube())
     assert len(dovecot.messages("INBOX.Junk")) == 1
+    with dovecot.login() as client:
+        client.select_folder("INBOX.Junk")
+        client.move(client.search(), "INBOX")
+    (report,) = dovecot.spool.glob("*.report")
+    assert report.read_bytes().split(b"\n")[3:5] == [b"INBOX", b"junk"]
     config = load(trained.config)
     assert "warning dovecot spam stays in the inbox of users" in said(examine_dovecot(config))
     dovecot.install("junk.sieve", 'if header :is "X-Spam-Flag" "YES" { fileinto :create "Junk"; }')

@@ -83,6 +83,7 @@ class Postfix(Server):
 
     port = 25
     _SERVICES = """
+        pickup unix n - n 60 1 pickup
         cleanup unix n - n - 0 cleanup
         qmgr unix n - n 300 1 qmgr
         rewrite unix - - n - - trivial-rewrite
@@ -131,7 +132,7 @@ class Postfix(Server):
         for name in ("main.cf", "master.cf"):
             os.utime(self.config / name, (1e9, 1e9))  # Postfix waits for fresh files to settle
         queues = "active bounce corrupt defer deferred flush hold incoming private public trace"
-        for name in queues.split():
+        for name in (*queues.split(), "maildrop", "saved"):
             open_directory(directory / "queue" / name, "postfix")
         open_directory(directory / "queue" / "pid")
         programs = Path(run("postconf", "-c", self.config, "-h", "daemon_directory").strip())

@@ -260,11 +260,18 @@ def _transport(postfix: Postfix, entry: Service | None, config: Config) -> Servi
     return next((client for client in clients if client.name == name), None)
 
 
+def ways_back(postfix: Postfix, config: Config) -> list[Service]:
+    """The entries that take mail from the proxy."""
+    hop = parse_next_hop(config.smtp.next_hop).address
+    return [
+        each for each in postfix.services if hop.is_local and hop.port and each.port == hop.port
+    ]
+
+
 def _loop(postfix: Postfix, config: Config) -> Iterator[Diagnosis]:
-    hop, ours = parse_next_hop(config.smtp.next_hop).address, parse_address(config.smtp.listen)
-    for service in postfix.services:
-        is_way_back = hop.is_local and hop.port and service.port == hop.port
+    ours = parse_address(config.smtp.listen)
+    for service in ways_back(postfix, config):
         for key in _FILTERS:
-            if is_way_back and leads_to(postfix.value(key, service), ours):
+            if leads_to(postfix.value(key, service), ours):
                 text = f"mail loop: {service.name} filters again: give it -o {key}="
                 yield failed(_SUBJECT, text)

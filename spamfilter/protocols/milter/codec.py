@@ -14,6 +14,7 @@ HEADER, END_OF_HEADER, BODY, END_OF_MESSAGE, UNKNOWN = b"L", b"N", b"B", b"E", b
 ABORT, QUIT, QUIT_AND_REUSE = b"A", b"Q", b"K"
 
 NEEDED_ACTIONS = 0x01 | 0x10  # add headers; change headers
+QUARANTINE = 0x20  # an action that we can do without
 LEADING_SPACE = 0x100000  # header values keep the space after the colon
 SKIP_DATA_AND_UNKNOWN = 0x200 | 0x100
 # The option that spares each command its reply.
@@ -70,16 +71,17 @@ class Decoder:
         return packets
 
 
-def negotiate(offer: Packet) -> tuple[int, Packet]:
-    """The options that both sides have, and our answer."""
+def negotiate(offer: Packet) -> tuple[int, int, Packet]:
+    """The actions and the options that both sides have, and our answer."""
     if len(offer.data) < 12:
         raise Refusal("malformed", "a short negotiation")
     version, actions, options = struct.unpack_from(">III", offer.data)
     if version < 2 or actions & NEEDED_ACTIONS != NEEDED_ACTIONS:
         raise Refusal("malformed", "the server does not let milters change headers")
     options &= LEADING_SPACE | SKIP_DATA_AND_UNKNOWN | sum(NO_REPLY.values())
-    answer = struct.pack(">III", min(version, VERSION), NEEDED_ACTIONS, options)
-    return options, Packet(NEGOTIATE, answer)
+    actions &= NEEDED_ACTIONS | QUARANTINE
+    answer = struct.pack(">III", min(version, VERSION), actions, options)
+    return actions, options, Packet(NEGOTIATE, answer)
 
 
 def client_of(connect: Packet) -> tuple[bytes, bytes]:
@@ -98,6 +100,11 @@ def insert_header(name: bytes, value: bytes) -> Packet:
 def change_header(name: bytes, occurrence: int, value: bytes) -> Packet:
     """`occurrence` counts from 1. An empty value deletes the header."""
     return Packet(b"m", struct.pack(">I", occurrence) + b"%b\0%b\0" % (name, value))
+
+
+def quarantine(reason: str) -> Packet:
+    """Postfix puts the message into its hold queue."""
+    return Packet(b"q", reason.encode() + b"\0")
 
 
 def smtp_reply(line: str) -> Packet:

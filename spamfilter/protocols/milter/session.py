@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mail.stamp import removed_headers
-from spamfilter.policy.decision import ALL_ACTIONS
+from spamfilter.policy.decision import ALL_ACTIONS, Action
 from spamfilter.policy.trial import is_trial
 from spamfilter.protocols.admission import (
     SMTP_REPLIES,
     TURNED_AWAY,
     ClientConnection,
     Refusal,
+    hold_details,
     serve_stream,
 )
 from spamfilter.protocols.milter import codec
@@ -53,6 +54,7 @@ class Session:
         self._client = client
         self._removed = {n.lower().encode() for n in removed_headers(is_trial(service.config))}
         self._options: int | None = None
+        self._actions = ALL_ACTIONS
         self._server_name = self._remote_address = self._helo = ""
         self._remote_name = b""
         self._mail = _Transaction()
@@ -61,7 +63,8 @@ class Session:
     async def handle(self, packet: Packet) -> list[Packet]:
         command, mail = packet.command, self._mail
         if command == codec.NEGOTIATE:
-            self._options, answer = codec.negotiate(packet)
+            allowed, self._options, answer = codec.negotiate(packet)
+            self._actions = ALL_ACTIONS - (set() if allowed & codec.QUARANTINE else {Action.HOLD})
             return [answer]
         if self._options is None:
             raise Refusal("malformed", "a command before the negotiation")
@@ -168,11 +171,11 @@ class Session:
         message = Message(self._client.buffer.content())
         is_exempt = bool(mail.login) and not service.config.milter.scan_authenticated
         try:
-            scan = await service.scan(envelope, message, ALL_ACTIONS, is_exempt)
+            scan = await service.scan(envelope, message, self._actions, is_exempt)
         except Refusal as refusal:
             return self._refuse(refusal)
         fate, reply = TURNED_AWAY.get(scan.decision.action, ("accepted", ""))
-        service.record(scan, "milter", fate, self._client.peer)
+        service.record(scan, "milter", fate, self._client.peer, **hold_details(scan))
         if reply:
             return [codec.smtp_reply(reply)]
         return [*self._changes(scan), codec.CONTINUE]
@@ -193,6 +196,8 @@ class Session:
             changes.append(codec.change_header(b"Subject", 1, space + tagged))
         for name, value in reversed(headers):
             changes.append(codec.insert_header(name.encode(), space + value.encode()))
+        if scan.decision.action is Action.HOLD:
+            changes.append(codec.quarantine("held by spamfilter"))
         return changes
 
 

@@ -21,6 +21,8 @@ from spamfilter.scan.stages import Scan
 HOSTNAME = socket.gethostname()
 # The same in all workers of one daemon. Seen in a next hop's greeting, it means a loop.
 IDENT = f"spamfilter {secrets.token_hex(4)}"
+# Our EHLO name for mail that the next hop is to hold. Unlike a header, no sender can write it.
+HOLD_NAME = "spamfilter-hold.invalid"
 
 # A parameter is dropped if the next hop lacks its extension. Unknown ones are for it to judge.
 _EXTENSION_OF = {
@@ -40,8 +42,14 @@ _NO_8BIT = Reply.of("554 5.6.3 The next hop takes no 8-bit mail")
 
 class Relay:
     def __init__(
-        self, target: NextHop, tls: ssl.SSLContext | None, seconds: float, final_seconds: float
+        self,
+        target: NextHop,
+        tls: ssl.SSLContext | None,
+        seconds: float,
+        final_seconds: float,
+        name: str = HOSTNAME,
     ) -> None:
+        self._name = name
         self._target = target
         self._tls = tls
         self._seconds = seconds
@@ -156,9 +164,9 @@ class Relay:
 
     async def _hello(self) -> None:
         verb = "LHLO" if self._target.protocol == "lmtp" else "EHLO"
-        reply = await self._ask(f"{verb} {HOSTNAME}")
+        reply = await self._ask(f"{verb} {self._name}")
         if verb == "EHLO" and reply.code >= 500:
-            verb, reply = "HELO", await self._ask(f"HELO {HOSTNAME}")
+            verb, reply = "HELO", await self._ask(f"HELO {self._name}")
         self._require_ok(verb, reply)
         self.extensions = dict(line.upper().partition(" ")[::2] for line in reply.lines[1:])
 

@@ -7,7 +7,7 @@ import ssl
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any, AnyStr, TypeVar
 
 from aiosmtpd.smtp import SMTP
@@ -15,13 +15,14 @@ from aiosmtpd.smtp import SMTP
 from spamfilter import metrics
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import ALL_ACTIONS, ALL_BUT_REJECT
+from spamfilter.policy.decision import Action
 from spamfilter.protocols.admission import (
     SMTP_REPLIES,
     TURNED_AWAY,
     ClientConnection,
     Refusal,
     as_refusal,
+    hold_details,
 )
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.codec import (
@@ -33,10 +34,10 @@ from spamfilter.protocols.smtp.codec import (
     parse_recipient,
     xforward_value,
 )
-from spamfilter.protocols.smtp.hop import LOOP, Extensions, HopFailure
+from spamfilter.protocols.smtp.copies import Copy, split, whole
+from spamfilter.protocols.smtp.hop import LOOP, Extensions, Hop, HopFailure
 from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 from spamfilter.protocols.smtp.setup import ProxySetup
-from spamfilter.scan.stages import Scan
 
 T = TypeVar("T")
 
@@ -49,6 +50,7 @@ _MIRRORED = {"8BITMIME": "BODY", "SMTPUTF8": "SMTPUTF8", "DSN": "RET"}
 _XFORWARD = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
 _FATES = {2: "accepted", 4: "deferred", 5: "refused"}
 _OK = "250 2.0.0 Ok"
+_CHANGED_ITS_MIND = Reply.of("451 4.4.0 The next hop took back an address, try again later")
 COMMAND_BYTES = 4096  # RFC 3461 and RFC 4954 need about 1,100
 _GROUPED = (b"MAIL ", b"RCPT ", b"DATA\r\n")
 _RCPT_LINE = re.compile(rb"RCPT ([^\r\n]*+)\r\n")
@@ -245,15 +247,12 @@ class Session(_Connection):
         super().__init__(service)
         self._proxy = proxy
         self._hop = proxy.new_hop()
-        # After the queue, a rejection would mail a bounce to a forged sender.
-        is_before_queue = service.config.smtp.position == "before-queue"
-        self._actions = ALL_ACTIONS if is_before_queue else ALL_BUT_REJECT
         self._greeting = ""  # the verb that the client used
         self._is_secure = False
         self._promised: list[str] = []  # of the next hop's extensions
         self._forwarded: dict[str, str] = {}
         self._sender: EnvelopePath | None = None
-        self._recipients: list[str] = []
+        self._recipients: list[EnvelopePath] = []
         self._failure: Reply | None = None  # of the next hop, in this transaction
 
     def end_transaction(self) -> None:
@@ -320,7 +319,7 @@ class Session(_Connection):
         else:
             reply = self._failure or await self._of_hop(self._hop.rcpt(recipient))
             if reply.is_ok:
-                self._recipients.append(recipient.address)
+                self._recipients.append(recipient)
             await self.push_in_group(str(reply))
 
     async def smtp_DATA(self, arg: str | None) -> None:
@@ -395,35 +394,65 @@ class Session(_Connection):
             xforward_value(self._forwarded.get(name, "")) for name in ("ADDR", "HELO", "IDENT")
         )
         client = client.lower().removeprefix("ipv6:")
-        return Envelope(client, helo, "", self._sender.address, tuple(self._recipients), queue_id)
+        addresses = tuple(recipient.address for recipient in self._recipients)
+        return Envelope(client, helo, "", self._sender.address, addresses, queue_id)
 
     async def _pass_on(self, message: Message) -> Sequence[Reply]:
         """One reply for all recipients, or one for each."""
         if message.data.count(b"\nReceived:", 0, message.header.end) > MOST_HOPS:
             raise Refusal("mail-loop", f"more than {MOST_HOPS} Received headers")
         with self.waiting_for_us():
-            scan = await self.service.scan(self._envelope(), message, self._actions)
+            scan = await self.service.scan(self._envelope(), message, self._proxy.actions)
         if scan.passes > MOST_PASSES:
             self.refuse(Refusal("mail-loop", "the next hop sends mail back to the filter"))
             return [LOOP]
+        is_lmtp, copies = self._greeting == "LHLO", whole(scan)
+        if self._proxy.can_split:
+            copies = split(scan, self.service.scanner, self._proxy.actions, is_lmtp)
+        replies: dict[int, Reply] = {}
+        for copy in copies:
+            replies |= zip(copy.places, await self._pass_on_copy(copy), strict=True)
+            if not is_lmtp and (summary := _for_all([*replies.values()])).code // 100 == 4:
+                self._failure = summary  # all will come again, so more copies would be doubles
+        return [replies[place] for place in sorted(replies)]
+
+    async def _pass_on_copy(self, copy: Copy) -> Sequence[Reply]:
+        """One reply for each of its recipients."""
+        scan = copy.scan
         fate, own_reply = TURNED_AWAY.get(scan.decision.action, ("", ""))
-        if own_reply:
-            replies: Sequence[Reply] = [Reply.of(own_reply)]
-        else:
-            replies = [self._failure] if self._failure else await self._relay(scan)
+        given = Reply.of(own_reply) if own_reply else self._failure
+        outcome = given or await self._relay(copy)
+        replies = [outcome] * len(copy.places) if isinstance(outcome, Reply) else outcome
         summary = _for_all(replies)
         fate = fate or _FATES[summary.code // 100]
         lines = [_in_one_line(reply) for reply in replies]
-        self.service.record(
-            scan, "smtp", fate, self.client.peer, lines, reply=_in_one_line(summary)
-        )
+        details = {"reply": _in_one_line(summary), **(hold_details(scan) if summary.is_ok else {})}
+        self.service.record(scan, "smtp", fate, self.client.peer, lines, **details)
         return replies
 
-    async def _relay(self, scan: Scan) -> Sequence[Reply]:
+    async def _relay(self, copy: Copy) -> Sequence[Reply] | Reply:
         started = time.perf_counter()
-        replies = await self._of_hop(self._hop.data(scan))
+        if copy.scan.decision.action is Action.HOLD:
+            self._hop.close()  # the next hop may have no process to spare for a second connection
+            with closing(self._proxy.new_hop(is_for_holding=True)) as hop:
+                replies = await self._of_hop(self._send_anew(hop, copy))
+        elif len(copy.places) < len(self._recipients):
+            replies = await self._of_hop(self._send_anew(self._hop, copy))
+        else:
+            replies = await self._of_hop(self._hop.data(copy.scan))
         metrics.RELAY_SECONDS.observe(time.perf_counter() - started)
-        return [replies] if isinstance(replies, Reply) else replies
+        return replies
+
+    async def _send_anew(self, hop: Hop, copy: Copy) -> Sequence[Reply] | Reply:
+        """In a transaction of its own. The next hop has accepted these addresses once already."""
+        assert self._sender
+        recipients = [self._recipients[place] for place in copy.places]
+        if not (await hop.mail(self._sender, self._forwarded, recipients[0])).is_ok:
+            return _CHANGED_ITS_MIND
+        for recipient in recipients:
+            if not (await hop.rcpt(recipient)).is_ok:
+                return _CHANGED_ITS_MIND
+        return await hop.data(copy.scan)
 
     async def _of_hop(self, step: Awaitable[T]) -> T | Reply:
         """Awaits the next hop. Its failure becomes the reply to the rest of the transaction."""

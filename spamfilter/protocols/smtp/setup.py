@@ -6,19 +6,33 @@ from pathlib import Path
 from spamfilter.config import Config, parse_next_hop
 from spamfilter.config.tls import client_context
 from spamfilter.errors import ConfigProblem
+from spamfilter.policy.decision import ALL_ACTIONS, Action, Actions
 from spamfilter.protocols.smtp.hop import Extensions, Hop
 from spamfilter.protocols.smtp.maildir_hop import MaildirHop
-from spamfilter.protocols.smtp.relay import Relay
+from spamfilter.protocols.smtp.relay import HOLD_NAME, HOSTNAME, Relay
 
 STEP_SECONDS = 90.0  # before the queue, Postfix waits 100 seconds for us
 # RFC 5321, section 4.5.3.2.6. The next hop may be delivering, so giving up risks a second copy.
 FINAL_DOT_SECONDS = 600.0
 
 
+def proxy_actions(config: Config) -> Actions:
+    """What the proxy can carry out in its position."""
+    actions, smtp = set(ALL_ACTIONS), config.smtp
+    if smtp.position != "before-queue":  # a rejection would mail a bounce to a forged sender
+        actions.remove(Action.REJECT)
+    if smtp.position == "delivery" or parse_next_hop(smtp.next_hop).protocol != "smtp":
+        actions.remove(Action.HOLD)  # no queue follows
+    return actions
+
+
 class ProxySetup:
     def __init__(self, config: Config) -> None:
         smtp = config.smtp
         self.target = parse_next_hop(smtp.next_hop)
+        self.actions = proxy_actions(config)
+        # Before the queue, a failure between two copies would be up to a stranger's server.
+        self.can_split = smtp.position != "before-queue" and self.target.protocol != "maildir"
         self.hop_extensions: Extensions | None = None  # as last seen
         self.server_tls: ssl.SSLContext | None = None
         self._client_tls: ssl.SSLContext | None = None
@@ -40,7 +54,8 @@ class ProxySetup:
         except OSError as error:
             raise ConfigProblem(f"{key}: expected readable PEM files: {error.strerror}") from None
 
-    def new_hop(self) -> Hop:
+    def new_hop(self, is_for_holding: bool = False) -> Hop:
         if self.target.protocol == "maildir":
             return MaildirHop(Path(self.target.address.path))
-        return Relay(self.target, self._client_tls, self._seconds, self.final_seconds)
+        name = HOLD_NAME if is_for_holding else HOSTNAME
+        return Relay(self.target, self._client_tls, self._seconds, self.final_seconds, name)

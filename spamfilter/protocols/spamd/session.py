@@ -20,6 +20,7 @@ from spamfilter.protocols.spamd.codec import Request, response_head
 from spamfilter.scan.stages import Scan
 
 _READ_BYTES = 1 << 16
+_ACTIONS = ALL_BUT_REJECT - {Action.HOLD}
 _NO_USER = "nobody"
 
 
@@ -44,7 +45,7 @@ async def serve(
             ]
         else:
             envelope = Envelope(recipients=(request.headers.get("user", ""),))
-            scan = await service.scan(envelope, message, ALL_BUT_REJECT)
+            scan = await service.scan(envelope, message, _ACTIONS)
             is_deferred = scan.decision.action is Action.DEFER
             fate = "deferred" if is_deferred else "accepted"
             service.record(scan, "spamd", fate, client.peer, verb=request.verb)

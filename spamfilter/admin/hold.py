@@ -1,0 +1,170 @@
+"""The mail that we put into Postfix's hold queue: listing, releasing and discarding it.
+
+Its signed stamp says that a message is ours, and names the rule. We keep no list, so there is
+nothing to fall out of step with the queue. Each change is one rename or unlink by postsuper.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.servers.postfix import (
+    Postfix,
+    PostfixProblem,
+    leads_to,
+    read_postfix,
+    run_postfix,
+    ways_back,
+)
+from spamfilter.admin.wording import counted, parse_moment
+from spamfilter.config import Config, parse_address
+from spamfilter.errors import Problem
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.rules import copied_rules
+from spamfilter.mail.decoding import decode_field
+from spamfilter.mail.message import Message, to_crlf
+from spamfilter.mail.stamp import unstamp
+from spamfilter.policy.decision import Action
+from spamfilter.protocols.smtp.relay import HOLD_NAME
+from spamfilter.protocols.smtp.setup import proxy_actions
+
+OLD_DAYS = 3
+_SUBJECT = "hold"
+_HELO = "smtpd_helo_restrictions"
+
+
+class NotHeld(Problem):
+    exit_code = os.EX_NOINPUT
+
+
+class Queued(NamedTuple):
+    """A message in the hold queue, whoever put it there."""
+
+    id: str
+    time: int
+    sender: str
+    recipients: list[str]
+
+
+class Held(NamedTuple):
+    queued: Queued
+    subject: str
+    rule: str
+    tests: list[str]  # that gave points
+
+
+def hold_queue() -> list[Queued]:
+    """The oldest first."""
+    lines = run_postfix("postqueue", "-j").split(b"\n")
+    entries = (json.loads(line.decode(errors="replace"), strict=False) for line in lines if line)
+    queued = (
+        Queued(
+            e["queue_id"], e["arrival_time"], e["sender"], [r["address"] for r in e["recipients"]]
+        )
+        for e in entries
+        if e["queue_name"] == "hold"
+    )
+    return sorted(queued, key=lambda each: each.time)
+
+
+def held_by_us(config: Config, queue: list[Queued]) -> Iterator[Held]:
+    with Ledger.open(config) as ledger:
+        key = ledger.stamp_key()
+    for queued in queue:
+        try:
+            content = run_postfix("postcat", "-bhq", queued.id)
+        except PostfixProblem as problem:
+            if "No such file" in str(problem):  # it has just left the queue
+                continue
+            raise PostfixProblem(f"{problem}: run this as root") from None
+        stamp, message = unstamp(Message(to_crlf(content)), key)
+        if stamp and stamp.held_by:
+            subject = decode_field(message.header.values.get("subject", ""))
+            tests = [name for name, points in stamp.tests if points > 0]
+            yield Held(queued, subject, stamp.held_by, tests)
+
+
+def find_held(config: Config, ids: tuple[str, ...]) -> list[Queued]:
+    """Raises `NotHeld` unless we hold them all."""
+    named = [queued for queued in hold_queue() if queued.id in ids]
+    ours = {held.queued.id: held.queued for held in held_by_us(config, named)}
+    if missing := [each for each in ids if each not in ours]:
+        raise NotHeld(f"{missing[0]} is no message that the filter holds: see spamfilter held")
+    return list(ours.values())
+
+
+def release(config: Config, queued: Queued) -> None:
+    """The message goes on from behind the filter, so it is not scanned or held again."""
+    postfix = read_postfix()
+    if postfix and _needs_a_new_life(postfix, queued) and not _filters_local_mail(postfix, config):
+        how, wake_up = "-r", ["postkick", "public", "pickup", "W"]
+    else:
+        how, wake_up = "-H", ["postqueue", "-i", queued.id]
+    run_postfix("postsuper", how, queued.id, "hold")
+    with suppress(PostfixProblem):  # Postfix also finds it by itself, a little later
+        run_postfix(*wake_up)
+
+
+def discard(queued: Queued) -> None:
+    run_postfix("postsuper", "-d", queued.id, "hold")
+
+
+def _needs_a_new_life(postfix: Postfix, queued: Queued) -> bool:
+    """Postfix bounces mail that is past its lifetime at the first delay, unless it is requeued."""
+    lifetime = postfix.value("maximal_queue_lifetime")
+    expires_before = parse_moment(f"{lifetime}d" if lifetime.isdecimal() else lifetime)
+    return queued.time < (expires_before + time.time()) / 2
+
+
+def _filters_local_mail(postfix: Postfix, config: Config) -> bool:
+    """Requeued mail skips the milters, but gets the content filter of local mail."""
+    pickups = (service for service in postfix.services if service.command == "pickup")
+    filters = (postfix.value("content_filter", pickup) for pickup in pickups)
+    has_proxy = "smtp" in config.listeners
+    return has_proxy and any(leads_to(f, parse_address(config.smtp.listen)) for f in filters)
+
+
+def examine_hold(config: Config) -> Iterator[Diagnosis]:
+    rules = (*config.rules, *copied_rules(Path(config.state_dir)))
+    can_hold = {"milter": True, "spamd": False, "smtp": Action.HOLD in proxy_actions(config)}
+    names = [rule.name for rule in rules if rule.then == "hold" and rule.ends > time.time()]
+    for listener in config.listeners if names else ():
+        if not can_hold[listener]:
+            text = f"the {listener} listener cannot hold here, so rule {names[0]} only marks mail"
+            yield warning(_SUBJECT, text)
+    if not any(map(can_hold.get, config.listeners)):
+        return
+    try:
+        postfix = read_postfix()
+    except PostfixProblem:
+        return  # the findings on Postfix say so
+    if postfix and names and can_hold["smtp"] and "smtp" in config.listeners:
+        for service in ways_back(postfix, config):
+            if f"{HOLD_NAME}=HOLD" not in postfix.value(_HELO, service).replace(" ", ""):
+                advice = f"give it -o {_HELO}=check_helo_access,inline:{{{HOLD_NAME}=HOLD}}"
+                yield failed(_SUBJECT, f"{service.name} delivers what it should hold: {advice}")
+    if postfix and postfix.is_running:
+        yield from _age_of_held_mail(config, bool(names))
+
+
+def _age_of_held_mail(config: Config, has_rules: bool) -> Iterator[Diagnosis]:
+    """Mail stays held after its rule has gone, so the queue is read in any case."""
+    try:
+        old = [queued for queued in hold_queue() if queued.time < time.time() - OLD_DAYS * 86400]
+        count = len(list(held_by_us(config, old))) if old else 0
+    except Problem as problem:
+        if has_rules and os.geteuid():  # as in the console, which can never read the queue
+            yield ok(_SUBJECT, "is set up; only root can see the age of held mail")
+        elif has_rules:
+            yield warning(_SUBJECT, f"the age of held mail is not checked, since {problem}")
+        return
+    if count:
+        text = f"{counted(count, 'message')} held for over {OLD_DAYS} days: see spamfilter held"
+        yield warning(_SUBJECT, text)
+    elif has_rules:
+        yield ok(_SUBJECT, f"no mail is held for over {OLD_DAYS} days")

@@ -1,0 +1,171 @@
+"""The recipe of docs/hold.md, and a verdict for each recipient, with real Postfix and Dovecot."""
+
+import os
+import re
+import signal
+import subprocess
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from spamfilter.admin import hold
+from spamfilter.config import load
+from tests.servers.test_setup import init
+from tests.support.carrying import carrying
+from tests.support.mail import forwarding, ham, header, verdict
+from tests.support.postfix import POSITIONS, SETTINGS
+from tests.support.product import COMMAND
+from tests.support.smtp import Client
+from tests.support.system import ROOT, eventually, open_directory, run
+
+ALICE, BOB = "alice@example.org", "bob@example.org"
+RECIPE = tomllib.loads(
+    re.search(r"```toml\n(.*?)```", (ROOT / "docs/hold.md").read_text(), re.S)[1]
+)
+
+
+def program(number):
+    return carrying(ham(number, subject=f"tool {number}"), b"text", "setup.exe")
+
+
+def send(content, *recipients, helo=b"client.example"):
+    client = Client(25, b"EHLO " + helo)
+    reply = client.send(content, recipients=[to.encode() for to in recipients or (ALICE,)])
+    client.close()
+    return reply.startswith("250")
+
+
+@pytest.fixture
+def holding(start, monkeypatch):
+    def holding(position, settings=RECIPE, main=""):
+        postfix = start(position, settings, main=POSITIONS[position].get("main", "") + main)
+        monkeypatch.setenv("MAIL_CONFIG", str(postfix.config))
+        return postfix
+
+    return holding
+
+
+def queued(count):
+    eventually(lambda: len(hold.hold_queue()) >= count)
+    return hold.hold_queue()
+
+
+def findings(site):
+    return "\n".join(" ".join(each) for each in hold.examine_hold(load(site.config)))
+
+
+@pytest.mark.parametrize("position", ["milter", "after-queue", "before-queue"])
+def test_a_program_is_kept_from_the_user_and_not_lost(
+    holding, trained, dovecot, scratch, monkeypatch, position
+):
+    by_postfix = "header_checks = regexp:{{/^Subject:.wait/ HOLD}}\n"
+    holding(position, main=by_postfix)
+    assert send(program(1))
+    assert send(program(2), ALICE, "postmaster@example.org")
+    queued(2)
+    first, second = sorted(trained.objects("held"), key=lambda held: held["subject"])
+    assert (first["subject"], first["rule"], first["recipients"]) == ("tool 1", "programs", [ALICE])
+    assert re.search("tool 2 +programs +DANGEROUS_ATTACHMENT", trained.run("held").stdout)
+    assert trained.events("message")[0]["held"]
+    assert findings(trained).startswith("ok hold")
+    monkeypatch.setattr(hold, "OLD_DAYS", -1)
+    assert findings(trained).startswith("warning hold 2 messages held")
+
+    # A sender has the hold's name and a real stamp, and gets no hold for them.
+    stamp = re.search("X-Spam-Stamp: .* held=programs .*", run("postcat", "-hq", first["id"]))[0]
+    claims = f"{stamp}\r\n".encode()
+    assert send(claims + forwarding(claims + ham(3), to=ALICE), helo=b"spamfilter-hold.invalid")
+    eventually(dovecot.messages)
+    assert send(claims + ham(4, subject="wait"))
+    (other,) = {each.id for each in queued(3)} - {first["id"], second["id"]}
+    for command, wrong in (("release", other), ("discard", "ALL")):
+        assert wrong in trained.run(command, first["id"], wrong, codes=(66,)).stderr
+    assert (len(hold.hold_queue()), dovecot.messages("Junk")) == (3, [])
+
+    trained.run("discard", second["id"])
+    trained.run("release", first["id"])
+    (released,) = eventually(lambda: dovecot.messages("Junk"))
+    assert (header(released, "Subject"), b"setup.exe" in released) == ("tool 1", True)
+    assert [each.id for each in hold.hold_queue()] == [other]
+    if position != "milter":
+        run("postconf", "-P", "127.0.0.1:10025/inet/smtpd_helo_restrictions=")
+        assert "failed hold 127.0.0.1:10025 delivers what it should hold" in findings(trained)
+
+
+@pytest.mark.parametrize("position", ["milter", "after-queue"])
+def test_a_kill_during_a_hold_or_a_release_loses_nothing(
+    holding, trained, dovecot, scratch, position
+):
+    postfix = holding(position)
+
+    def insist(number):
+        def is_taken():
+            try:
+                return send(program(number))
+            except (AssertionError, OSError):  # deferred before DATA
+                return False
+
+        eventually(is_taken)
+
+    with ThreadPoolExecutor(2) as senders:
+        sent = senders.map(insist, range(8))
+        eventually(lambda: trained.events("message"))
+        trained.stop(signal.SIGKILL)
+        trained.start()
+        list(sent)
+    eventually(lambda: postfix.flush() or not postfix.queued())
+    held = trained.objects("held")
+    assert {each["subject"] for each in held} == {f"tool {number}" for number in range(8)}
+    assert dovecot.messages() + dovecot.messages("Junk") == []
+
+    # The command dies between the move out of the hold queue and the wake-up.
+    killer = open_directory(scratch / "bin") / "postsuper"
+    killer.write_text(f'#!/bin/sh\n{run("which", "postsuper").strip()} "$@"\nkill -9 $PPID\n')
+    killer.chmod(0o755)
+    command = [*COMMAND, "release", "--config", trained.config, held[0]["id"], held[1]["id"]]
+    path = {"PATH": f"{killer.parent}:{os.environ['PATH']}"}
+    assert subprocess.run(command, env=os.environ | path).returncode == -signal.SIGKILL
+    (released,) = eventually(lambda: postfix.flush() or dovecot.messages("Junk"))
+    assert header(released, "Subject") == held[0]["subject"]
+    assert len(hold.hold_queue()) == len(held) - 1
+
+
+@pytest.mark.parametrize("position", ["milter", "after-queue"])
+def test_held_mail_is_listed_however_it_is_written(holding, trained, position):
+    holding(position, {"rules": [{"name": "für-alle", "to": ALICE, "then": "hold"}]})
+    long_lines = b"x" * 5000 + b"\r\n" + b"y " * 3000 + b"\r\n"
+    contents = [
+        b"no header\r\n",
+        b" indented\r\nSubject: a\r\n\r\nb\r\n",
+        b"Subject: \xff\x1b[2J\r\nBcc: a@b\r\n\r\n\0\xfe\rFrom x\r\n" + long_lines,
+        b"Subject: a\r\nno field\r\nFrom: a@b\r\n\r\n.\r\n",
+        b"From x\r\nFrom : a\r\nTo: b\r\nX-Spam-Stamp: v=1\r\n\r\n" + long_lines,
+    ]
+    assert all(map(send, contents))
+    queued(len(contents))
+    assert [held["rule"] for held in trained.objects("held")] == ["für-alle"] * len(contents)
+    assert "\x1b" not in trained.run("held").stdout
+
+
+def test_each_recipient_has_their_own_verdict_and_old_mail_a_new_life(holding, trained, dovecot):
+    rules = [{"to": ALICE, "then": "hold"}, {"to": "bob@example.org", "then": "junk"}]
+    aliases = f"virtual_alias_maps = inline:{{robert@example.org={BOB}}}\n"
+    postfix = holding("after-queue", {"rules": rules}, f"{aliases}maximal_queue_lifetime = 0\n")
+    assert send(ham(1), ALICE, BOB, "robert@example.org")
+    (held,) = queued(1)
+    assert held.recipients == [ALICE]
+    assert verdict(eventually(lambda: dovecot.messages("Junk", BOB))[0]) == "spam"
+    assert verdict(eventually(lambda: dovecot.messages("INBOX", BOB))[0]) == "ham"
+    trained.run("release", held.id)
+    eventually(lambda: dovecot.messages("Junk"))
+    assert f"orig_id={held.id}" in postfix.log_file.read_text()
+    assert len(trained.events("message")) == 3
+
+
+def test_init_holds_viruses_where_the_position_can(site, scratch):
+    for position in ("milter", "delivery"):
+        init(scratch / position, "--position", position)
+        rules = [(rule.test, rule.then) for rule in load(scratch / position).rules]
+        assert rules == [("VIRUS", "hold")] * (position == "milter")
+    assert "rule programs only marks" in findings(site.configure(SETTINGS["delivery"] | RECIPE))
