@@ -41,6 +41,7 @@ LIMITS = ("--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096")
 OWN_CGROUP = ("--cgroups=no-conmon", "--cgroup-parent=.")  # so that our own limits still hold
 RUN = (*PODMAN, "run", "--pull=never", "--log-driver=k8s-file", *OWN_CGROUP, *LIMITS)
 NAME = f"spamfilter-{os.getpid()}"  # of the container, its volume and its network namespace
+ONE_COMMAND = (*RUN, "--rm", "--user=0", "--network=none", f"--volumes-from={NAME}")
 RECORDS = [
     ("post.example", "TXT", f"v=spf1 ip4:{CLIENT} -all"),
     ("example.org", "TXT", "v=spf1 -all"),
@@ -175,20 +176,47 @@ def recalling(container, dovecot):
         lambda: re.search(r"^ *(\d+) .*Parcel", container.command("history").stdout, re.M)
     )
     said = run(
-        *(*RUN, "--rm", "--user=0", "--network=none", "--no-healthcheck", f"--volumes-from={NAME}"),
+        *ONE_COMMAND,
         f"--volume={dovecot.directory}:{dovecot.directory}",  # its sockets and its mail
         f"--volume={dovecot.config}:/etc/dovecot/dovecot.conf:ro",
-        *("spamfilter-dovecot", "recall", "--like", listed[1], "--apply"),
+        *("spamfilter-servers", "recall", "--like", listed[1], "--apply"),
     )
     show("recall works from the image built on Dovecot's", not dovecot.messages(), said)
     doctor = container.command("doctor")
     show("the daemon can still use its state", doctor.returncode == 0, doctor.stdout)
 
 
+def releasing(container, postfix, dovecot):
+    def with_postfix(*arguments):
+        # Our Postfix is the host's, so its users' ids must be the host's too.
+        shared = (postfix.directory, "/etc/passwd", "/etc/group")
+        return run(
+            *(*ONE_COMMAND, f"--env=MAIL_CONFIG={postfix.config}"),
+            f"--volume={postfix.config}:/etc/postfix:ro",
+            *(f"--volume={p}:{p}:{'rw' if p == postfix.directory else 'ro'}" for p in shared),
+            *("spamfilter-servers", *arguments),
+        )
+
+    with container.config.open("a") as config:
+        config.write('[[rules]]\nname = "wait"\nsubject = "Wait"\nthen = "hold"\n')
+    container.reload()
+    before = len(dovecot.messages("Junk"))
+    for number in (2, 3):
+        send(ham(number, subject="Wait"))
+    first, second = (file.name for file in (postfix.directory / "queue/hold").iterdir())
+    listed = with_postfix("held")
+    show("held works from the image built on Postfix's", first in listed and second in listed)
+    with_postfix("release", first)
+    with_postfix("discard", second)
+    show("so does release", eventually(lambda: dovecot.messages("Junk")[before:]))
+    show("and discard", second not in with_postfix("held"))
+
+
 def signals(container, dovecot):
     def helpers():
         return [p for p in container.processes() if "helper_main" in " ".join(p.cmdline())]
 
+    delivered(dovecot, SPAM_IN_A_PDF, "Junk")
     orphans = helpers()
     text = container.config.read_text()
     container.config.write_text(text.replace("[policy]", '[policy]\nsubject_tag = "[SPAM]"'))
@@ -218,7 +246,7 @@ def signals(container, dovecot):
 
 
 def main():
-    trees, wheel_folder = {"spamfilter": base(), "spamfilter-dovecot": mail_host()}, wheels()
+    trees, wheel_folder = {"spamfilter": base(), "spamfilter-servers": mail_host()}, wheels()
     with sandbox() as scratch, ExitStack() as cleanup:
 
         def start(server):
@@ -245,6 +273,7 @@ def main():
             filtering(container, dovecot)
             learning(container, dovecot)
             recalling(container, dovecot)
+            releasing(container, postfix, dovecot)
             signals(container, dovecot)
 
         postfix.stop()

@@ -32,7 +32,7 @@ from spamfilter.errors import Problem
 
 HISTORY_DAYS = 30
 WARNING_TAG = "[Caution]"
-RECIPIENTS_PER_HOUR = 500
+RECIPIENTS_PER_HOUR = 1000  # room for an ordinary mail merge
 _HOLD_VIRUSES = """
 # With antivirus.clamd, viruses wait in Postfix's hold queue. `spamfilter held` lists them.
 [[rules]]

@@ -95,7 +95,8 @@ def _find(mail: Evidence) -> Iterator[Test]:
 
 def _own_domain_unproven(mail: Evidence) -> Iterator[Test]:
     if not mail.has_known_carrier:
-        yield UNCHECKED_OWN_DOMAIN if mail.authentication.author == "unknown" else FORGED_DOMAIN
+        is_unchecked = mail.authentication.author == "unknown" or mail.envelope.is_masked
+        yield UNCHECKED_OWN_DOMAIN if is_unchecked else FORGED_DOMAIN
     elif not mail.is_ours:
         yield FORWARDED_OWN_DOMAIN
 

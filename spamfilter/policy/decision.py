@@ -198,14 +198,16 @@ def without_excused(
 def for_all(decisions: Sequence[Decision]) -> int:
     """One copy goes to all recipients, so it follows one of their decisions. Returns its index.
 
-    That is the mildest, except that nobody's rescue takes a warning or a danger from the others.
+    That is the mildest, except that nobody's rescue takes a warning or a danger from the others,
+    and that a sender cannot escape a hold by adding a recipient.
     """
 
-    def rank(decision: Decision) -> tuple[bool, Action, bool, float, bool]:
+    def rank(decision: Decision) -> tuple[bool, bool, Action, bool, float, bool]:
         is_danger = decision.verdict == SPAM and _has_danger(decision.tests)
         action = max(decision.action, Action.WARN)
         is_rescued = REPORTED_HAM in decision.tests
-        return not is_danger, action, not decision.warning, decision.score, not is_rescued
+        is_free = action is not Action.HOLD
+        return is_free, not is_danger, action, not decision.warning, decision.score, not is_rescued
 
     return min(range(len(decisions)), key=lambda index: rank(decisions[index]))
 

@@ -32,7 +32,7 @@ SMTP_REPLIES = {
 }
 # For the actions that keep a scanned message out: a label of `metrics.MESSAGES`, and the reply.
 TURNED_AWAY = {
-    Action.DEFER: ("deferred", "451 4.7.1 The message cannot be checked now, try again later"),
+    Action.DEFER: ("deferred", "451 4.7.1 The message cannot be taken now, try again later"),
     Action.REJECT: ("rejected", "550 5.7.1 Message rejected as spam"),
 }
 

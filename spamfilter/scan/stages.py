@@ -174,7 +174,7 @@ class Scanner:
             score(scan)
             check(scan)
             decide(scan, actions)
-            _act(scan, file.stamp_key)
+            act(scan, file.stamp_key)
             scan.seconds = time.perf_counter() - started - waited
             return scan
         except StateProblem:
@@ -283,7 +283,7 @@ def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
     scan.decision = policy.carried_out(scan, scan.decisions[chosen], actions)
 
 
-def _act(scan: Scan, key: bytes) -> None:
+def act(scan: Scan, key: bytes) -> None:
     """Makes the stamp. The protocol then passes the marked message on, or refuses it."""
     decision, recipients, now = scan.decision, scan.envelope.recipients, int(time.time())
     earlier = stamp.read_stamp(scan.message, key)
@@ -303,5 +303,6 @@ def _act(scan: Scan, key: bytes) -> None:
         scan.authentication,
         "" if scan.envelope.login else scan.envelope.client,  # a user's whereabouts stay here
         decision.is_trial,
+        held_by=decision.rule if decision.action is policy.Action.HOLD else "",
     )
     scan.stamp = stamp.sign(unsigned, scan.message, key)

@@ -61,7 +61,7 @@ class Office:
 
     def _scan(self, content, envelope, authentication, source=CHECK):
         scan = self.filter.scan(content, self.config, envelope, authentication)
-        stages._act(scan, _KEY)
+        stages.act(scan, _KEY)
         marked = stamp.read_stamp(Message(b"".join(scan.marked_message())), _KEY)
         scan.stamp = stamp.sign(marked._replace(time=self.now), scan.message, _KEY)
         if taught := lesson(scan, b""):
