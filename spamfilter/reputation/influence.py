@@ -28,6 +28,7 @@ from numpy.typing import NDArray
 from spamfilter.classifier.hash_table import HashTable
 from spamfilter.classifier.reports import EVERYONE, OPERATOR_SOURCES, SPAM, Report
 from spamfilter.mail.sender import UNCHECKED, Sender
+from spamfilter.reputation.names import name_words
 
 # These are round numbers, kept because they pass `benchmarks.learning users`.
 INFERRED_IMPORTANCE = 0.5
@@ -100,9 +101,8 @@ class Influence:
             return Reach.ALL
         if is_good_sender:
             return Reach.COPIES
-        is_unchecked = sender.address and report.authentication == UNCHECKED
         against = sum(max(weight, 0.0) for _, weight in report.tests)
-        if not (sender.is_authenticated or is_unchecked) or against >= NARROW_TESTS_BELOW:
+        if not _may_be_real(report, sender) or against >= NARROW_TESTS_BELOW:
             return Reach.ALL
         has_paused = hours - self._read("burst hours", user) > BURST_PAUSE_HOURS
         earlier = 0.0 if has_paused else self._read("burst", user)
@@ -142,6 +142,13 @@ class Influence:
 
     def _write(self, item: str, user: str, value: float) -> None:
         self._accounts.put(f"{item}\0{user}".encode(), min(int(value * _UNIT), _MOST))
+
+
+def _may_be_real(report: Report, sender: Sender) -> bool:
+    """Where nothing was checked, a firm's mail is told by a name that is in its domain."""
+    if sender.is_authenticated or report.authentication != UNCHECKED:
+        return sender.is_authenticated
+    return any(len(word) > 2 and word in sender.domain for word in name_words(sender.name))
 
 
 def _damping(debt: float) -> float:
