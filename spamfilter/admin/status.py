@@ -12,6 +12,7 @@ from spamfilter.config import Config
 from spamfilter.ledger import precedence
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.live_accuracy import WINDOW_DAYS, live_accuracy
+from spamfilter.ledger.model import ModelSpec
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.rows import OBSERVATIONS
 from spamfilter.ledger.state import DAEMON_LOCK, Health, is_locked, read_health
@@ -76,7 +77,7 @@ def read_status(config: Config) -> Status:
         learner=file.model.spec.options.learner,
         ready=not file.model.classifier.missing,
         missing=file.model.classifier.missing,
-        model_is_current=file.position == position,
+        model_is_current=file.position == position and file.model.spec == ModelSpec.of(config),
         rejecting="off" if config.policy.reject_score is None else rejecting,
         ham_missing_to_reject=missing_ham,
         live={"days": WINDOW_DAYS, **live._asdict(), **live.ratios},

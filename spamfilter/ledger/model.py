@@ -122,7 +122,7 @@ class Model:
         self._learn_of_sender(report, example, opinion.points)
         if not self.classifier.count(report, report.label):
             return None
-        importance, reach = self._importance(report, example, opinion, given.overturns(earlier))
+        importance, reach = self._importance(report, example, opinion, earlier)
         self.weights.learn(report, report.label == SPAM, importance)
         if reach is Reach.ALL:
             self.classifier.learn(report, example.features, opinion, importance)
@@ -138,8 +138,10 @@ class Model:
             self.correspondents.learn_rescued_bounce(report)
 
     def _importance(
-        self, report: Report, example: Example, opinion: Opinion, overturns_guess: bool
+        self, report: Report, example: Example, opinion: Opinion, earlier: Given
     ) -> tuple[float, Reach]:
+        """`earlier` are the labels that the message and its near-copies had before."""
+        overturns_guess = Given.of(report.label, report.inferred).overturns(earlier)
         is_spam, sender, reach = report.label == SPAM, example.sender, Reach.ALL
         is_disputed = report.user != EVERYONE and self.overrides.is_disputed(
             report.extract, example
@@ -155,7 +157,8 @@ class Model:
         margin = 0.0
         if not self.classifier.missing:
             margin = opinion.weighing.score if is_spam else -opinion.weighing.score
-            reach = self.influence.reach(report, sender, opinion.points, is_good_sender)
+            known = is_good_sender, Given.STATED_SPAM in earlier
+            reach = self.influence.reach(report, sender, opinion.points, *known)
         importance = self.influence.charge(
             report,
             margin,

@@ -93,8 +93,13 @@ class Influence:
         self._taught_by_all += importance
         return importance
 
-    def reach(self, report: Report, sender: Sender, points: float, is_good_sender: bool) -> Reach:
-        """Counts the report towards its user's burst. `points` are the classifier's."""
+    def reach(
+        self, report: Report, sender: Sender, points: float, is_good_sender: bool, is_repeated: bool
+    ) -> Reach:
+        """Counts the report towards its user's burst. `points` are the classifier's.
+
+        It `is_repeated` if a near-copy was reported as spam before.
+        """
         user, hours = report.user, report.time / 3600
         is_users = user != EVERYONE and report.source not in OPERATOR_SOURCES
         if not is_users or report.label != SPAM or report.inferred or self._is_owner(user):
@@ -106,6 +111,8 @@ class Influence:
             return Reach.ALL
         has_paused = hours - self._read("burst hours", user) > BURST_PAUSE_HOURS
         earlier = 0.0 if has_paused else self._read("burst", user)
+        if is_repeated and not earlier:  # so the other report was not part of this burst
+            return Reach.ALL
         # A narrow lesson raises the scores of like mail, so those after it are narrow too.
         was_narrow = earlier and self._read("narrow", user)
         is_narrow = bool(was_narrow) or points < NARROW_BELOW[sender.is_authenticated]

@@ -105,3 +105,13 @@ def test_a_campaign_that_changes_its_sender_is_stopped_too(office):
 
     office.junk(office.receive(copy(1), ALICE))
     assert office.verdict(copy(2)) == "spam"
+
+
+def test_a_campaign_that_was_kept_is_stopped_once_two_users_report_it(office):
+    def copy(number):
+        return pitch(number).replace(b"@codebarn", b"@codebarn-%d" % number)
+
+    office.keep(office.receive(copy(1), CAROL))
+    for number, user in ((2, ALICE), (3, "dave@example.org")):
+        office.junk(office.receive(copy(number), user))
+    assert office.verdict(copy(4)) == "spam"
