@@ -51,10 +51,12 @@ def load(file: Path | None = None, flags: Mapping[str, object] | None = None) ->
 
 
 def _complete_rules(rules: object) -> None:
-    """A rule needs no name, and its `until` needs no time of day."""
+    """A rule needs no name, its `until` no time of day, and its `then` no lower case."""
     for number, rule in enumerate(rules if isinstance(rules, list) else (), 1):
         if isinstance(rule, dict):
             rule.setdefault("name", f"config-{number}")
+            if isinstance(then := rule.get("then"), str):
+                rule["then"] = then.lower()
             if re.fullmatch(r"[\d-]{10}", day := str(rule.get("until"))):
                 rule["until"] = f"{day}T00:00:00"
 

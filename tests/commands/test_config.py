@@ -102,3 +102,8 @@ def test_stemming_without_its_extra_says_how_to_get_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "Stemmer", None)
     with pytest.raises(ConfigProblem, match=r"model.stemming: .*\[stemming\]"):
         load(flags={"model.stemming": True})
+
+
+def test_a_rules_action_may_be_in_any_letter_case(tmp_path):
+    (file := tmp_path / "c.toml").write_text('[[rules]]\nsubject = "parcel"\nthen = "Junk"\n')
+    assert load(file).rules[0].then == "junk"
