@@ -39,6 +39,7 @@ _TESTS_CHARACTERS = 380
 _RULE_CHARACTERS = 128  # taken from those of the tests
 _STAMPS_TRIED = 5
 _CLIENT = re.compile(r"[0-9a-fA-F:.]{2,45}")
+_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
 _RESULTS = ("author", "spf", "dkim", "arc", "dmarc")  # of `Authentication`
 _TRIAL = " shadow=1"
 _TEST = re.compile(r"(\w+):(-?\d+\.\d)")
@@ -96,9 +97,9 @@ def sign(stamp: Stamp, message: Message, key: bytes) -> str:
     if _CLIENT.fullmatch(stamp.client):
         text += f" client={stamp.client}"
     if (results := stamp.authentication) != UNCHECKED:
-        domains = _listed(
-            [results.spf_domain, results.forwarder, *results.signers], _DOMAINS_CHARACTERS
-        )
+        names = (results.spf_domain, results.forwarder, *results.signers)
+        # A sender chooses these, and any other character would leave the stamp unreadable.
+        domains = _listed([n if _DOMAIN.fullmatch(n) else "" for n in names], _DOMAINS_CHARACTERS)
         text += f" auth={'.'.join(getattr(results, name) for name in _RESULTS)} by={domains or ','}"
     rule = quote(stamp.held_by, "@+")[:_RULE_CHARACTERS]
     held = f" held={rule}" if rule else ""

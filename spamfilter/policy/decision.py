@@ -80,10 +80,18 @@ class Decision(NamedTuple):
         must not be deferred for ever.
         """
         if action is Action.HOLD:
-            return self.reason == BY_RULE and not self.ruling.spares_postmaster
+            rule = self.ruling.winner
+            is_kept_out = rule is not None and rule.then in ("hold", "reject")
+            return is_kept_out and not self.ruling.spares_postmaster
         if action is Action.DEFER:
             return any(test.defers for test in self.tests)
         return action is not Action.JUNK or self.verdict == SPAM
+
+    @property
+    def stops_login(self) -> bool:
+        """Whether a rule defers the login's mail, whoever it is for."""
+        rule = self.ruling.winner
+        return bool(rule and rule.then == "defer" and rule.login and not rule.to)
 
     def deferred_by(self, rule: Rule) -> "Decision":
         ruling = self.ruling._replace(winner=rule)
@@ -199,7 +207,7 @@ def for_all(decisions: Sequence[Decision]) -> int:
     """One copy goes to all recipients, so it follows one of their decisions. Returns its index.
 
     That is the mildest, except that nobody's rescue takes a warning or a danger from the others,
-    and that a sender cannot escape a hold by adding a recipient.
+    and that a sender cannot escape a hold, or the stop of their login, by adding a recipient.
     """
 
     def rank(decision: Decision) -> tuple[bool, bool, Action, bool, float, bool]:
@@ -209,7 +217,8 @@ def for_all(decisions: Sequence[Decision]) -> int:
         is_free = action is not Action.HOLD
         return is_free, not is_danger, action, not decision.warning, decision.score, not is_rescued
 
-    return min(range(len(decisions)), key=lambda index: rank(decisions[index]))
+    stopped = [index for index, decision in enumerate(decisions) if decision.stops_login]
+    return min(stopped or range(len(decisions)), key=lambda index: rank(decisions[index]))
 
 
 def _has_danger(tests: tuple[Test, ...]) -> bool:

@@ -73,6 +73,9 @@ class Service:
         decision = scan.decision
         if decision.action is Action.DEFER or (decision.rule and decision.action > Action.DELIVER):
             return scan
+        if decision.action is Action.REJECT and decision.calls_for(Action.DEFER):
+            scan.decision = decision._replace(action=Action.DEFER)  # the score must not hide that
+            return scan
         if any(map(is_virus, decision.tests)):
             scan.decision = decision._replace(action=min(decision.action, Action.JUNK))
             return scan

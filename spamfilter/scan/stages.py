@@ -16,9 +16,10 @@ from pathlib import Path
 from spamfilter.checks import CHECKS, gathered_earlier
 from spamfilter.checks.antivirus import is_virus
 from spamfilter.checks.base import Ask, Evidence, Recipient, Servers, Test
+from spamfilter.checks.content import GTUBE
 from spamfilter.checks.senders import ALLOW_LIST, DENY_LIST
 from spamfilter.classifier.features import Example, prepare
-from spamfilter.classifier.reports import EVERYONE, HAM, SPAM
+from spamfilter.classifier.reports import EVERYONE, HAM, SPAM, UNSURE
 from spamfilter.config import Config
 from spamfilter.errors import StateProblem
 from spamfilter.ledger.model import Model
@@ -76,18 +77,32 @@ class Scan(Evidence):
     def login_verdict(self) -> str:
         """What the message says of the login that sent it.
 
-        Honest users mail scripts too, and a thief is on the same lists as the user.
+        Honest users mail scripts and the test string too, and forward spam to complain of it.
+        A thief is on the same lists as the user.
         """
         if not self.is_scanned:
             return UNSCANNED
         if self.is_login_trusted:
             return HAM
+        if self._is_complaint:
+            return UNSURE
         tests = tuple(
             test
             for test in self.decision.tests
-            if is_virus(test) or not (test.is_payload or test in (ALLOW_LIST, DENY_LIST))
+            if is_virus(test) or not (test.is_payload or test in (ALLOW_LIST, DENY_LIST, GTUBE))
         )
-        return policy.decide(self, tests).verdict
+        verdict = policy.decide(self, tests).verdict
+        return UNSURE if verdict == HAM and GTUBE in self.decision.tests else verdict
+
+    @property
+    def _is_complaint(self) -> bool:
+        """Whether it goes only to our report addresses and postmasters."""
+        feedback, has_domains = self.config.feedback, bool(self.config.site.domains)
+        ours = {each.lower() for each in (feedback.spam_address, feedback.ham_address) if each}
+        return all(
+            recipient.address.lower() in ours or (has_domains and ruling.is_postmaster)
+            for (recipient, _), ruling in zip(self.recipients, self.rulings, strict=True)
+        )
 
     @property
     def headers(self) -> list[tuple[str, str]]:
@@ -290,6 +305,7 @@ def act(scan: Scan, key: bytes) -> None:
     if earlier and now - earlier.time < _LOOP_SECONDS:
         scan.passes = min(earlier.passes + 1, _MOST_PASSES)
     scan.identity = stamp.identity(scan.message)
+    is_of_user = scan.envelope.login or scan.envelope.has_login
     unsigned = stamp.Stamp(
         decision.verdict,
         decision.shown_score,
@@ -301,7 +317,7 @@ def act(scan: Scan, key: bytes) -> None:
         id_of(recipients[0]) if len(recipients) == 1 else b"",
         decision.recorded_tests,
         scan.authentication,
-        "" if scan.envelope.login else scan.envelope.client,  # a user's whereabouts stay here
+        "" if is_of_user else scan.envelope.client,  # a user's whereabouts stay here
         decision.is_trial,
         held_by=decision.rule if decision.action is policy.Action.HOLD else "",
     )

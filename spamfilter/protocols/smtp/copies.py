@@ -35,7 +35,9 @@ def split(scan: Scan, scanner: Scanner, actions: Actions, can_defer_some: bool) 
     if len(groups) == 1:
         return whole(scan)
     key = scanner.model_file.stamp_key
-    return [Copy(_narrowed(scan, places, actions, key), places) for places in groups.values()]
+    copies = [Copy(_narrowed(scan, places, actions, key), places) for places in groups.values()]
+    # An SMTP client sends it all again after a deferral, so no copy may go out ahead of one.
+    return sorted(copies, key=lambda each: each.scan.decision.action is not Action.DEFER)
 
 
 def _marking(decision: Decision) -> tuple[Action, str, str]:
@@ -48,8 +50,8 @@ def _narrowed(scan: Scan, places: list[int], actions: Actions, key: bytes) -> Sc
     part.envelope = scan.envelope._replace(recipients=addresses)
     part.recipients = [scan.recipients[place] for place in places]
     part.rulings = [scan.rulings[place] for place in places]
-    if places[0]:  # the message was counted once for its login, and the first copy stands for it
-        part.submission = None
+    if scan.submission:  # a deferral takes only this copy's share off the login's count
+        part.submission = scan.submission._replace(recipients=len(places))
     decide(part, actions)
     act(part, key)
     return part
