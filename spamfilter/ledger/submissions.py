@@ -20,6 +20,7 @@ from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.state import open_private
 
 DAY = 86400
+MESSAGE_BYTES = 4
 _PREFIX = "logins-"
 _RECORD = struct.Struct("<8s8sdii")  # its size divides a disk block, so a full disk tears none
 
@@ -43,8 +44,14 @@ class Submission(NamedTuple):
     event: int
 
     @classmethod
-    def now(cls, login: bytes, recipients: int, event: int) -> "Submission":
-        return cls(secrets.token_bytes(8), login, time.time(), recipients, event)
+    def now(cls, login: bytes, recipients: int, event: int, message: bytes = b"") -> "Submission":
+        unique = message + secrets.token_bytes(8 - len(message))
+        return cls(unique, login, time.time(), recipients, event)
+
+    @property
+    def message(self) -> bytes:
+        """The start of the id, which is the same for all copies of one queued message."""
+        return self.id[:MESSAGE_BYTES]
 
 
 def today() -> int:

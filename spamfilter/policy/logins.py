@@ -13,7 +13,7 @@ from pathlib import Path
 
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule
-from spamfilter.ledger.submissions import DAY, Event, Journal, Submission
+from spamfilter.ledger.submissions import DAY, MESSAGE_BYTES, Event, Journal, Submission
 from spamfilter.policy.conditions import login_name
 from spamfilter.reputation.aliases import id_of
 
@@ -32,6 +32,11 @@ def stolen_rule(login: str) -> Rule:
     return Rule(f"stolen-{spelled}{suffix}", login=name, then="defer")
 
 
+def _message(queue_id: str) -> bytes:
+    """A mail server hands a queued message over in many copies, which count as one message."""
+    return id_of(queue_id)[:MESSAGE_BYTES] if queue_id else b""
+
+
 @dataclass(slots=True)
 class Activity:
     """Of one login."""
@@ -41,6 +46,7 @@ class Activity:
     spam_messages: float = 0.0
     spam_recipients: float = 0.0
     last_spam: float = 0.0
+    recent_spam: deque[bytes] = field(default_factory=lambda: deque(maxlen=SPAM_MESSAGES))
     stopped: float = 0.0
 
     def add(self, submission: Submission) -> None:
@@ -52,7 +58,15 @@ class Activity:
             # Its rule takes over, and whoever removes that gives the login a new start.
             self.stopped, self.spam_messages, self.spam_recipients = submission.time, 0.0, 0.0
         elif submission.event == Event.SPAM and submission.time > self.stopped:
-            self._suspect(1 if count > 0 else -1, count)
+            is_copy = submission.message in self.recent_spam
+            if count > 0 and not is_copy:
+                self.recent_spam.append(submission.message)
+                self._suspect(1, count)
+            elif count < 0 and is_copy:
+                self.recent_spam.remove(submission.message)  # so that its retry counts
+                self._suspect(-1, count)
+            else:
+                self._suspect(0, count)
             self.last_spam = submission.time
         elif submission.event == Event.HAM and count > 0:
             self._suspect(-HAM_WEIGHT, -HAM_WEIGHT * count)
@@ -63,10 +77,11 @@ class Activity:
         if self.last_spam < now - DAY:
             self.spam_messages = self.spam_recipients = 0.0
 
-    def is_stolen_with(self, spam_recipients: int) -> bool:
+    def is_stolen_with(self, spam_recipients: int, message: bytes = b"") -> bool:
         """If it now sent spam to so many."""
         recipients = self.spam_recipients + spam_recipients
-        keeps_on = self.spam_messages + 1 >= SPAM_MESSAGES and recipients >= SPAM_RECIPIENTS
+        messages = self.spam_messages + (message not in self.recent_spam)
+        keeps_on = messages >= SPAM_MESSAGES and recipients >= SPAM_RECIPIENTS
         return keeps_on or recipients > MOST_SPAM_RECIPIENTS
 
     def _suspect(self, messages: float, recipients: float) -> None:
@@ -87,14 +102,16 @@ class Logins:
         for submission in self._journal.read_new():
             self._activity[submission.login].add(submission)
 
-    def stopping_rule(self, login: str, recipients: int, is_spam: bool) -> Rule | None:
+    def stopping_rule(
+        self, login: str, recipients: int, is_spam: bool, queue_id: str = ""
+    ) -> Rule | None:
         """None if the message may go."""
         self.catch_up()
         activity, now = self._activity[id_of(login)], time.time()
         activity.advance(now)
         if login in self.stolen or 0 <= now - activity.stopped < _HANDOVER_SECONDS:
             return stolen_rule(login)
-        if is_spam and activity.is_stolen_with(recipients):
+        if is_spam and activity.is_stolen_with(recipients, _message(queue_id)):
             self.stolen.add(login)
             return stolen_rule(login)
         # A message that is over the limit by itself could otherwise never go.
@@ -102,13 +119,14 @@ class Logins:
             return OVER_LIMIT
         return None
 
-    def count(self, login: str, recipients: int, verdict: str) -> Submission:
-        submission = Submission.now(id_of(login), recipients, Event.of(verdict))
+    def count(self, login: str, recipients: int, verdict: str, queue_id: str = "") -> Submission:
+        submission = Submission.now(id_of(login), recipients, Event.of(verdict), _message(queue_id))
         self._journal.append([submission])
         return submission
 
     def take_back(self, counted: Submission) -> None:
-        self._journal.append([Submission.now(counted.login, -counted.recipients, counted.event)])
+        undone = Submission.now(counted.login, -counted.recipients, counted.event, counted.message)
+        self._journal.append([undone])
 
     def note_rule(self, login: str) -> None:
         """Once a stolen login's rule is in the ledger."""

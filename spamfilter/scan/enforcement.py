@@ -34,12 +34,13 @@ class Enforcement:
             return
         recipients, verdict = len(scan.envelope.recipients) or 1, scan.login_verdict
         can_defer = Action.DEFER in actions and not decision.is_trial
-        if can_defer and (rule := self.logins.stopping_rule(login, recipients, verdict == SPAM)):
+        is_spam, queue_id = verdict == SPAM, scan.envelope.queue_id
+        if can_defer and (rule := self.logins.stopping_rule(login, recipients, is_spam, queue_id)):
             metrics.LOGIN_DEFERRALS.add("limit" if rule is OVER_LIMIT else "stolen")
             scan.decision = decision.deferred_by(rule)
             scan.decisions = [scan.decision] * len(scan.decisions)
         else:
-            scan.submission = self.logins.count(login, recipients, verdict)
+            scan.submission = self.logins.count(login, recipients, verdict, queue_id)
 
     def note_fate(self, scan: Scan, fate: str) -> None:
         if scan.submission and fate == "deferred":  # it will come again

@@ -117,3 +117,16 @@ def test_the_longest_stamp_fits_on_a_line(rule, is_trial):
     line = f"{stamp.STAMP}: {stamp.sign(longest, message, KEY)}"
     assert len(line) <= 998
     assert stamp.read_stamp(Message(line.encode() + b"\r\n" + message.data), KEY)
+
+
+@pytest.mark.parametrize(("is_one_message", "reached"), [(True, 150), (False, 49)])
+def test_the_queues_copies_of_one_false_positive_count_as_one(scan, is_one_message, reached):
+    scanned = scan(spam(1), [BOB], login="eve")
+    enforcement = Enforcement(scanned.config)
+    for number in range(200):
+        queue_id = "4A2B" if is_one_message else f"4A2B{number}"
+        scanned.envelope = scanned.envelope._replace(queue_id=queue_id)
+        enforcement.limit_login(scanned, ALL_BUT_REJECT)
+        if scanned.decision.action is Action.DEFER:
+            break
+    assert number == reached
