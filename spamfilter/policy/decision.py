@@ -203,6 +203,18 @@ def without_excused(
     )
 
 
+def with_payloads_held(decisions: list[Decision]) -> list[Decision]:
+    """One copy cannot be rejected for some recipients only, and a payload must not reach them."""
+    if all(decision.action is Action.REJECT for decision in decisions):
+        return decisions
+    return [
+        each._replace(action=Action.HOLD)
+        if each.action is Action.REJECT and each.rule and any(t.is_payload for t in each.tests)
+        else each
+        for each in decisions
+    ]
+
+
 def for_all(decisions: Sequence[Decision]) -> int:
     """One copy goes to all recipients, so it follows one of their decisions. Returns its index.
 

@@ -293,9 +293,10 @@ def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
         policy.decide(scan, policy.without_excused(scan, *each), ruling)
         for each, ruling in zip(scan.recipients, scan.rulings, strict=True)
     ]
-    chosen = policy.for_all(scan.decisions)
+    decisions = policy.with_payloads_held(scan.decisions)
+    chosen = policy.for_all(decisions)
     scan.recipient = scan.recipients[chosen][0]
-    scan.decision = policy.carried_out(scan, scan.decisions[chosen], actions)
+    scan.decision = policy.carried_out(scan, decisions[chosen], actions)
 
 
 def act(scan: Scan, key: bytes) -> None:

@@ -130,3 +130,11 @@ def test_the_queues_copies_of_one_false_positive_count_as_one(scan, is_one_messa
         if scanned.decision.action is Action.DEFER:
             break
     assert number == reached
+
+
+def test_a_virus_that_is_rejected_for_some_recipients_only_is_held(scan):
+    def action(*to):
+        rule, site = {"test": "VIRUS", "then": "reject"}, {"site.domains": ["example.org"]}
+        return scan(ham(1), to, rule, gathered=(VIRUS,), settings=site).decision.action
+
+    assert (action(BOB), action(BOB, POSTMASTER)) == (Action.REJECT, Action.HOLD)
