@@ -1,7 +1,9 @@
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -100,3 +102,18 @@ def hop():
 def postgresql(need, scratch, running):
     need("postgres")
     return running(Postgresql(scratch / "postgresql")).start()
+
+
+@pytest.fixture
+def add_address(need):
+    """To the loopback of our private network. If it stayed, getaddrinfo would answer otherwise."""
+    need("ip")
+    with ExitStack() as stack:
+
+        def add(address, *flags):
+            subprocess.run(["ip", "address", "add", address, "dev", "lo", *flags], check=True)
+            stack.callback(
+                subprocess.run, ["ip", "address", "del", address, "dev", "lo"], check=True
+            )
+
+        yield add

@@ -106,10 +106,10 @@ def test_doctor_names_a_resolver_with_no_upstream(relay):
 
 
 def test_resolv_conf_is_read_again_and_may_name_a_link_local_address(
-    need, scratch, running, monkeypatch
+    need, add_address, scratch, running, monkeypatch
 ):
     need("nsd")
-    subprocess.run(["ip", "address", "replace", "fe80::53/64", "dev", "lo", "nodad"], check=True)
+    add_address("fe80::53/64", "nodad")
     running(DnsServer(scratch / "dns", RECORDS, also="fe80::53%lo@53")).start()
     conf = scratch / "resolv.conf"
     monkeypatch.setattr(name_servers, "RESOLV_CONF", conf)

@@ -224,9 +224,8 @@ def test_starttls_on_both_sides_and_clear_commands_do_not_cross_it(proxy, hop, s
     assert below_our_headers(hop.messages[0]) == big
 
 
-def test_a_next_hop_on_another_host_needs_tls_that_verifies(need, trained, scratch):
-    need("ip")
-    run("ip", "address", "replace", "192.0.2.7/32", "dev", "lo")  # in our private network
+def test_a_next_hop_on_another_host_needs_tls_that_verifies(add_address, trained, scratch):
+    add_address("192.0.2.7/32")
     hop, wrong, right = (
         NextHop("192.0.2.7"),
         Certificates(scratch / "a"),
