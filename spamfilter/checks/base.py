@@ -11,7 +11,7 @@ from spamfilter.classifier.learner import Weighing
 from spamfilter.config import Config
 from spamfilter.ledger.model import Model
 from spamfilter.mail.authors import Authors
-from spamfilter.mail.domains import canonical_domains, is_within
+from spamfilter.mail.domains import is_own_domain
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
@@ -72,9 +72,9 @@ class Evidence:
 
     @property
     def claims_our_domain(self) -> bool:
-        ours = canonical_domains(self.config.site.domains)
+        ours = self.config.site.domains
         claimed = (self.sender.domain, *self.authors.domains) if ours else ()
-        return any(is_within(domain, own) for domain in claimed for own in ours)
+        return any(is_own_domain(domain, ours) for domain in claimed)
 
     @property
     def is_ours(self) -> bool:

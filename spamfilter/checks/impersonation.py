@@ -12,7 +12,7 @@ from spamfilter.mail.decoding import without_invisible
 from spamfilter.mail.domains import (
     canonical_domains,
     in_unicode,
-    is_within,
+    is_own_domain,
     registered_domain,
 )
 from spamfilter.mail.links import split_url
@@ -61,9 +61,6 @@ class _Ours(NamedTuple):
     domains: tuple[str, ...]
     mention: re.Pattern[str]  # of one of the domains, in either spelling
     people: People
-
-    def has(self, domain: str) -> bool:
-        return any(is_within(domain, own) for own in self.domains)
 
     def is_shown_in(self, text: str) -> bool:
         return bool(self.mention.search(_as_read(text)))
@@ -168,7 +165,7 @@ def _is_disguised(url: str, text: str, ours: _Ours) -> bool:
     if not ours.is_shown_in(text):
         return False
     scheme, host, _ = split_url(url)
-    if not host or ours.has(host):
+    if not host or is_own_domain(host, ours.domains):
         return False
     if scheme == "mailto":
         return True

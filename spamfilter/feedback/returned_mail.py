@@ -9,7 +9,7 @@ from spamfilter.classifier.reports import EVERYONE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.mail import stamp
 from spamfilter.mail.budgets import FIELD_CHARACTERS
-from spamfilter.mail.domains import canonical_domains, is_within
+from spamfilter.mail.domains import is_own_domain
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
 from spamfilter.mail.message import Message, to_crlf
@@ -75,8 +75,8 @@ class ReturnedMail:
             self.extract.headers, config.model.trusted_servers, self.stamp.authentication
         )
         recipient = split_mailbox(self._message.header.values.get("to", ""))[1]
-        own_domains = canonical_domains(config.site.domains)
-        is_own = any(is_within(sender.domain, domain) for domain in own_domains)
+        own_domains = config.site.domains
+        is_own = is_own_domain(sender.domain, own_domains)
         if envelope.login or (is_own and (sender.is_authenticated or envelope.is_from_inside)):
             return attached
         may_be_own = is_own if own_domains else recipient.endswith(f"@{sender.domain}")

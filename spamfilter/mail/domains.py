@@ -39,6 +39,11 @@ def is_within(domain: str, parent: str) -> bool:
     return domain == parent or domain.endswith(f".{parent}")
 
 
+def is_own_domain(domain: str, configured: tuple[str, ...]) -> bool:
+    """Whether it is one of `site.domains`, or lies below one."""
+    return any(is_within(domain, own) for own in canonical_domains(configured))
+
+
 def is_aligned(one: str, other: str, is_strict: bool = False) -> bool:
     """RFC 7489, section 3.1."""
     return one == other if is_strict else registered_domain(one) == registered_domain(other)

@@ -14,7 +14,7 @@ from pathlib import Path
 from spamfilter.config.addresses import is_in
 from spamfilter.config.settings import Site
 from spamfilter.logs import log
-from spamfilter.mail.domains import canonical_domains, is_within, registered_domain
+from spamfilter.mail.domains import is_own_domain, registered_domain
 
 PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
 MASK_DOMAINS = 3  # a host of the site's own greets with one name
@@ -45,7 +45,7 @@ def may_be_mask(client: str, site: Site) -> bool:
 def foreign_greeting(helo: str, mail_from: str | None, site: Site) -> str:
     """The domain of the HELO name. Empty if it or the sender may be the site's own."""
     names = helo.lower(), (mail_from or "").rpartition("@")[2].lower()
-    is_own = any(is_within(name, own) for name in names for own in canonical_domains(site.domains))
+    is_own = any(is_own_domain(name, site.domains) for name in names)
     is_domain = "." in helo and not helo.startswith("[")
     return registered_domain(names[0]) if is_domain and not is_own else ""
 

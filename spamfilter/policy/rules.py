@@ -21,7 +21,7 @@ from spamfilter.config import Config
 from spamfilter.config.addresses import is_network
 from spamfilter.config.rules import Rule, Then
 from spamfilter.errors import ConfigProblem
-from spamfilter.mail.domains import canonical, canonical_domains, is_within
+from spamfilter.mail.domains import canonical, is_own_domain
 from spamfilter.policy.conditions import Pattern, Values, all_match, patterns, read_message
 from spamfilter.policy.index import Index
 
@@ -94,7 +94,7 @@ class RuleSet:
 
     def __init__(self, config: Config, added: Sequence[Rule] = ()) -> None:
         policy = config.policy
-        self._domains = canonical_domains(config.site.domains)
+        self._domains = config.site.domains
         self.rules = (*added, *config.rules)
         self._matcher = _Matcher(
             [list(conditions_of(rule, policy.spam_score).values()) for rule in self.rules]
@@ -196,7 +196,7 @@ class MessageRules:
         if _local_part(recipient) not in _POSTMASTERS:
             return False
         domain, ours = canonical(recipient.lower()).partition("@")[2], self._set._domains
-        return not domain or not ours or any(is_within(domain, own) for own in ours)
+        return not domain or not ours or is_own_domain(domain, ours)
 
 
 def _local_part(address: str) -> str:
