@@ -11,6 +11,7 @@ from spamfilter.config import Config
 from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
+from spamfilter.policy.rules import RuleSet
 from spamfilter.scan import stages
 
 _NO_MESSAGE = Message(b"")
@@ -40,6 +41,7 @@ class Replay:
         self._messages = messages
         self._config = config
         self._model = Model(spec)
+        self._rules = RuleSet(config)
 
     def learn(self, position: int, report: Report | Sample | None = None) -> None:
         message = self._messages[position]
@@ -64,8 +66,9 @@ class Replay:
     ) -> stages.Scan:
         """From the score to the decision: the message has been read, and no server is asked."""
         _, report, example = self._messages[position]
+        envelope = Envelope(recipients=tuple(recipients))
         scan = stages.Scan(
-            self._config, Envelope(recipients=tuple(recipients)), _NO_MESSAGE, gathered=gathered
+            self._config, envelope, _NO_MESSAGE, gathered=gathered, rules=self._rules
         )
         stages.note_reading(scan, self._model, report.extract)
         stages.score(scan, example)
