@@ -19,7 +19,7 @@ from PIL import Image
 from spamfilter.checks import attachments, senders
 from spamfilter.checks.base import Evidence, Kind
 from spamfilter.config import Config
-from spamfilter.config.settings import Policy
+from spamfilter.config.settings import Policy, Site
 from spamfilter.mail import budgets
 from spamfilter.mail.attachments import helper
 from spamfilter.mail.envelope import Envelope
@@ -40,7 +40,8 @@ from tests.support.files import (
     zip_of,
 )
 from tests.support.filter import Filter
-from tests.support.mail import extract_of
+from tests.support.mail import extract_of, header
+from tests.support.office import Office
 
 CASES = Path(__file__).parent / "cases" / "attachments"
 FILTER = Filter(0)
@@ -394,6 +395,17 @@ def test_an_expected_sender_is_excused_source_code_but_no_program(monkeypatch, r
         WRAPPERS["zip"]("a.js", PROGRAM),
     ):
         assert DANGER in findings(*file)
+
+
+def test_source_code_in_answer_to_the_recipients_own_mail_is_only_warned_of():
+    office, wei = Office(Site(domains=("example.org",))), "wei@example.org"
+    answer = (CASES / "reply-with-source-code.eml").read_bytes()
+    assert office.receive(answer, wei).decision.verdict == "spam"
+    asked = f"From: {wei}\nMessage-ID: {header(answer, 'In-Reply-To')}\n\nCould you send it?\n"
+    office.send(asked.encode(), wei, "karl@dev.example")
+    decision = office.receive(answer, wei).decision
+    assert {"REPLY", "ARCHIVED_SCRIPT"} <= set(decision.test_names)
+    assert decision.verdict != "spam" and decision.warning
 
 
 def test_signed_mail_is_read():
