@@ -146,9 +146,7 @@ def _model(config: Config) -> Iterator[Diagnosis]:
     ham, spam = status.learned[HAM], status.learned[SPAM]
     if status.missing:
         needs = in_words(status.missing)
-        yield warning(
-            "model", f"marks only by strong tests until it has {needs}: run train or import"
-        )
+        yield warning("model", f"marks only by its tests until it has {needs}: run train or import")
     elif max(ham, spam) > _WORST_BALANCE * min(ham, spam):
         rare = HAM if ham < spam else SPAM
         yield warning("model", f"knows {ham} ham and {spam} spam: train more {rare}")
