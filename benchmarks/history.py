@@ -24,7 +24,8 @@ from spamfilter.classifier.features import prepare
 from spamfilter.classifier.likeness import Fingerprint, Vocabulary
 from spamfilter.config import load as load_config
 from spamfilter.config.settings import ModelOptions
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger.database import batches
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.extract import Extract

@@ -7,7 +7,8 @@ from itertools import islice
 from spamfilter.admin.diagnosis import Diagnosis, ok, warning
 from spamfilter.config import Config
 from spamfilter.config.addresses import is_in
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.masking import foreign_greeting, is_crowd, may_be_mask
 

@@ -19,9 +19,10 @@ from spamfilter.cli.common import (
     with_state,
 )
 from spamfilter.cli.display import print_table
+from spamfilter.history.counts import Counts
 from spamfilter.history.entries import IS_OFF, HistoryEntry, find
+from spamfilter.history.search import Query
 from spamfilter.history.summary import TRIAL_CAVEAT, VERDICTS, Summary, Totals, Trial, summarise
-from spamfilter.history.table import Counts, Query
 from spamfilter.ledger.ledger import Ledger
 
 _CELL_CHARACTERS = 50

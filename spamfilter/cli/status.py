@@ -7,7 +7,8 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.status import Status, heading, in_words, read_status, teachers
+from spamfilter.admin.reports import heading, teachers
+from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.wording import exact_time
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state

@@ -7,7 +7,7 @@ from spamfilter.admin.sentences import LABEL_WORDS, reporter
 from spamfilter.admin.wording import brief, counted, printable, short_time
 from spamfilter.checks import describe
 from spamfilter.config import Config
-from spamfilter.console import messages, overview, reports, trying
+from spamfilter.console import messages, overview, reports, search, trying
 from spamfilter.console.guard import guard
 from spamfilter.console.request_state import close_ledger
 from spamfilter.errors import InputProblem, Problem
@@ -31,8 +31,9 @@ def create_app(config: Config, flags: str) -> Flask:
         "number": "{:,}".format,
     }
     app.jinja_env.globals |= {"settings": config, "flags": flags}
-    for blueprint in (guard, overview.pages, messages.pages, reports.pages, trying.pages):
-        app.register_blueprint(blueprint)
+    app.register_blueprint(guard)
+    for module in (overview, search, messages, reports, trying):
+        app.register_blueprint(module.pages)
     app.teardown_request(close_ledger)
     app.register_error_handler(Exception, lambda error: _failure(error, config))
     return app

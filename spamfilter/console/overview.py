@@ -15,8 +15,8 @@ from spamfilter.config import Config
 from spamfilter.console.charts import charts
 from spamfilter.console.request_state import config, ledger, text
 from spamfilter.errors import Problem
+from spamfilter.history.counts import Counts
 from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
-from spamfilter.history.table import Counts
 
 _FRESH_SECONDS = 60
 _PATIENCE_SECONDS = 0.3

@@ -5,7 +5,7 @@ import time
 from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
-from spamfilter.admin.status import TEACHERS_DAYS, Undo, heading, plan_undo, teachers
+from spamfilter.admin.reports import TEACHERS_DAYS, Undo, heading, plan_undo, teachers
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
 from spamfilter.history.table import History

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from spamfilter.errors import InputProblem
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.history.row import HistoryRow
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger.database import batches
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry

@@ -28,7 +28,8 @@ from spamfilter.feedback.sources.doveconf import local_folder_roles
 from spamfilter.history.doveadm import Doveadm, DoveadmProblem, Stored
 from spamfilter.history.entries import HistoryEntry, Specimen, find
 from spamfilter.history.row import HistoryRow
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger import recalls
 from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.ledger.precedence import StoredEntry

@@ -10,7 +10,8 @@ from spamfilter.config import Config
 from spamfilter.config.rules import BOUNCE, Rule
 from spamfilter.history.entries import HistoryEntry, with_reports
 from spamfilter.history.row import HistoryRow
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.domains import registered_domain
 from spamfilter.policy.conditions import Pattern, Values, all_match

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
+from spamfilter.history.counts import Correction, Counts, Volume
 from spamfilter.history.row import DECIDING, domains_in
-from spamfilter.history.table import Correction, Counts, Volume
 from spamfilter.ledger.live_accuracy import LiveAccuracy
 from spamfilter.policy.decision import UNSCANNED
 

@@ -11,7 +11,8 @@ from spamfilter.classifier.features import Example, prepare
 from spamfilter.classifier.reports import Report
 from spamfilter.config import load
 from spamfilter.history.row import HistoryRow
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.extract import Extract

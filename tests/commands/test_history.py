@@ -10,7 +10,8 @@ from spamfilter.admin.sentences import sentences
 from spamfilter.config import Config
 from spamfilter.config.settings import HistoryOptions
 from spamfilter.history.row import TestResult as Weighed
-from spamfilter.history.table import History, Query, search
+from spamfilter.history.search import Query, search
+from spamfilter.history.table import History
 from spamfilter.ledger import recalls
 from spamfilter.ledger.ledger import Ledger
 from tests.support.files import attachment, mixed

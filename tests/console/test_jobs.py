@@ -11,7 +11,7 @@ import pytest
 from spamfilter.config import load
 from spamfilter.feedback.sync_state import SyncState
 from spamfilter.ledger.ledger import Ledger
-from tests.support.browser import DESKTOP, PHONE, chromium
+from tests.support.browser import press, shown, signed_in
 from tests.support.history import add_rows, row
 from tests.support.mail import ham, phish, spam
 from tests.support.system import eventually
@@ -24,36 +24,10 @@ PAGE = f'<a href="https://evil.example/">Click</a> &lt;b&gt;bold <p hidden>salt<
 
 @pytest.fixture
 def page(need, trained, console):
-    """Signed in. Fails the test if a page breaks its own policy, or asks another host."""
     need("chromium")
     trained.start({"feedback.maildirs": [trained.maildir]})
-    origin, faults = f"http://127.0.0.1:{console.port}", []
-    with chromium() as browser:
-        tab = browser.new_context(viewport=DESKTOP, base_url=origin).new_page()
-        tab.on("dialog", faults.append)
-        tab.on("console", lambda line: "favicon" in line.location["url"] or faults.append(line))
-        tab.on("request", lambda sent: sent.url.startswith(origin) or faults.append(sent.url))
-        tab.goto(console.link())
+    with signed_in(console) as tab:
         yield tab
-    assert faults == []
-
-
-def shown(page):
-    """The page's text, once it is seen to be inert and to fit a phone."""
-    page.wait_for_load_state()
-    assert not page.locator("main :is(script, img, iframe, b, a[href*='//'])").count()
-    page.set_viewport_size(PHONE)
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    page.set_viewport_size(DESKTOP)
-    text = page.inner_text("main")
-    assert "\u202e" not in text
-    return " ".join(text.split())
-
-
-def press(page, name, role="button"):
-    with page.expect_navigation():
-        page.get_by_role(role, name=name).first.click()
-    return shown(page)
 
 
 def is_watched(site, count):

@@ -17,3 +17,35 @@ def chromium():
         )
         yield browser
         browser.close()
+
+
+@contextmanager
+def signed_in(console):
+    """A tab. Fails the test if a page breaks its own policy, or asks another host."""
+    origin, faults = f"http://127.0.0.1:{console.port}", []
+    with chromium() as browser:
+        tab = browser.new_context(viewport=DESKTOP, base_url=origin).new_page()
+        tab.on("dialog", faults.append)
+        tab.on("console", lambda line: "favicon" in line.location["url"] or faults.append(line))
+        tab.on("request", lambda sent: sent.url.startswith(origin) or faults.append(sent.url))
+        tab.goto(console.link())
+        yield tab
+    assert faults == []
+
+
+def shown(page):
+    """The page's text, once it is seen to be inert and to fit a phone."""
+    page.wait_for_load_state()
+    assert not page.locator("main :is(script, img, iframe, b, a[href*='//'])").count()
+    page.set_viewport_size(PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    page.set_viewport_size(DESKTOP)
+    text = page.inner_text("main")
+    assert "\u202e" not in text
+    return " ".join(text.split())
+
+
+def press(page, name, role="button"):
+    with page.expect_navigation():
+        page.get_by_role(role, name=name).first.click()
+    return shown(page)

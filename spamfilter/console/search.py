@@ -1,0 +1,49 @@
+"""The search of the history."""
+
+from flask import Blueprint, render_template, request
+
+from spamfilter.console.request_state import PAGE_ROWS, ledger, moment, number, text
+from spamfilter.history.entries import entry, find
+from spamfilter.history.search import Query
+from spamfilter.history.summary import VERDICTS
+
+_FILTERS = ("to", "from", "subject", "id", "since", "until", "verdict", "disagreed", "like")
+
+pages = Blueprint("search", __name__)
+
+
+@pages.get("/messages")
+def search() -> tuple[str, int]:
+    filters = {name: text(name) for name in _FILTERS if text(name)}
+    entries, fault = [], ""
+    try:
+        query = _query()
+    except ValueError as error:
+        fault = str(error)
+    else:
+        entries = list(find(ledger(), query, PAGE_ROWS + 1))
+    page = render_template(
+        "messages.html",
+        entries=entries[:PAGE_ROWS],
+        has_more=len(entries) > PAGE_ROWS,
+        filters=filters,
+        verdicts=VERDICTS,
+        fault=fault,
+    )
+    return page, 400 if fault else 200
+
+
+def _query() -> Query:
+    like = number("like")
+    return Query(
+        recipient=text("to"),
+        sender=text("from"),
+        subject=text("subject"),
+        id=text("id"),
+        verdict=text("verdict").lower(),
+        since=moment("since"),
+        until=moment("until"),
+        disagreed="disagreed" in request.args,
+        like=None if like is None else entry(ledger(), like).row.fingerprint,
+        before=number("before"),
+    )

@@ -1,0 +1,109 @@
+"""Finds rows of the history by what people type, or by likeness."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from spamfilter.classifier.likeness import ALIKE, HASHES, Fingerprint, picks_agreeing_at
+from spamfilter.history.row import ID_DIGITS, HistoryRow
+from spamfilter.history.table import DISAGREED, History
+from spamfilter.ledger.database import Database, batches
+from spamfilter.mail.folding import folded
+
+_FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
+_WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
+
+
+class Query(NamedTuple):
+    """What is empty does not narrow the search."""
+
+    recipient: str = ""
+    sender: str = ""  # in From, the envelope sender or the login
+    subject: str = ""
+    id: str = ""  # a Message-ID or a queue id
+    verdict: str = ""
+    since: float | None = None
+    until: float | None = None
+    disagreed: bool = False  # with the other filter, in a trial
+    like: Fingerprint | None = None
+    before: int | None = None  # a row's id, for the next page
+
+
+def search(history: History, query: Query) -> Iterator[tuple[int, HistoryRow]]:
+    """The rows that match, the newest first.
+
+    Any part of an address or a subject can be searched for, and no index serves that. So a search
+    reads through the narrow `history` table from the newest row back, a stretch at a time.
+    """
+    for ids in _matching_ids(history, query):
+        for batch in batches(ids, 100):
+            for number, row in history.rows(batch).items():
+                if not query.like or query.like.is_like(row.fingerprint):
+                    yield number, row
+
+
+def _matching_ids(history: History, query: Query) -> Iterator[list[int]]:
+    database, ids = history.ledger.database, history.id_range()
+    conditions = list(_conditions(query))
+    where = " AND ".join(["id >= ? AND id < ?", *(text for text, _ in conditions)])
+    values = [value for _, value in conditions if value is not None]
+    end, stretch = ids.stop if query.before is None else min(query.before, ids.stop), _FIRST_STRETCH
+    while end > ids.start:
+        bounded = (end - stretch, end, *values)
+        if query.like:
+            matching = _alike(database, query.like, where, bounded)
+        else:
+            matching = [
+                n for (n,) in database.run(f"SELECT id FROM history WHERE {where}", bounded)
+            ]
+        yield sorted(matching, reverse=True)
+        end, stretch = end - stretch, min(2 * stretch, _LONGEST_STRETCH)
+
+
+def _alike(
+    database: Database, like: Fingerprint, where: str, values: tuple[object, ...]
+) -> list[int]:
+    """The database joins a stretch's fingerprint keys into one string, which NumPy compares.
+
+    Each key ends in its row's id.
+    """
+    select = f"SELECT group_concat(sketch, '') FROM history WHERE {where}"
+    ((joined,),) = database.run(select, values)
+    if not joined or not like.whole:
+        return []
+    table = np.frombuffer(joined.encode(), np.uint8).reshape(-1, HASHES + ID_DIGITS)
+    ids: set[int] = set()
+    for key in like.keys:
+        agrees = table[:, :HASHES] == np.frombuffer(key.hex().encode(), np.uint8)
+        alike = table[np.einsum("ij->i", agrees.view(np.uint8)) >= picks_agreeing_at(ALIKE)]
+        ids.update(int(line[HASHES:].tobytes(), 16) for line in alike)
+    return list(ids)
+
+
+def _conditions(query: Query) -> Iterator[tuple[str, object]]:
+    texts = {
+        "recipients": _as_address(query.recipient),
+        "senders": _as_address(query.sender),
+        "subject": query.subject,
+        "ids": query.id.strip(),
+    }
+    for column, text in texts.items():
+        if text:
+            escaped = re.sub(r"[!%_]", r"!\g<0>", folded(text.encode(errors="replace").decode()))
+            yield f"{column} LIKE ? ESCAPE '!'", f"%{escaped}%"
+    if query.verdict:
+        yield "verdict = ?", query.verdict
+    if query.since is not None:
+        yield "time >= ?", query.since
+    if query.until is not None:
+        yield "time < ?", query.until
+    if query.disagreed:
+        yield DISAGREED, None
+
+
+def _as_address(text: str) -> str:
+    """A whole address must fill its line, so that ann@example.org does not find joann."""
+    address = text.strip().rpartition("<")[2].removesuffix(">")
+    return f"\n{address}\n" if _WHOLE_ADDRESS.fullmatch(address) else text.strip()
