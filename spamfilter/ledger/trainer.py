@@ -139,18 +139,19 @@ class Trainer:
         is_long = self._postponed and self._postponed == ledger.position().revision
         return time.monotonic() >= self._rest_until["long" if is_long else "short"]
 
-    def _rest(self, kind: str, started: float) -> None:
+    def _rest(self, kind: str, started: float, cpu_before: float) -> None:
+        """Only CPU time is charged: a wait for a busy core or disk must not lengthen the rest."""
         since = max(self._rest_until[kind], started - _SAVED_UP_SECONDS)
-        self._rest_until[kind] = since + (time.monotonic() - started) / REBUILD_SHARE
+        self._rest_until[kind] = since + (time.thread_time() - cpu_before) / REBUILD_SHARE
 
     def _rebuilding(self, ledger: Ledger) -> Iterator[bool]:
-        started, spec = time.monotonic(), ModelSpec.of(self.config)
+        started, cpu, spec = time.monotonic(), time.thread_time(), ModelSpec.of(self.config)
         plan = Plan.of(ledger, spec)
         checkpoints = Checkpoints(self._state_dir, ledger, plan)
         kind = "long" if len(plan.order) - checkpoints.newest > _SHORT_REBUILD else "short"
         if self.file and started < self._rest_until[kind]:
             self._postponed = plan.position.revision
-            self._rest("short", started)
+            self._rest("short", started, cpu)
             return
         draft = checkpoints.draft(spec)
         first = done = checkpoints.newest
@@ -173,7 +174,7 @@ class Trainer:
         draft.publish()
         self.file, self.rebuild_reason, self.progress = draft, "", (0, 0)
         self.matched_at, self._postponed, self._checkpoint_seq = started, "", plan.position.seq
-        self._rest(kind, started)
+        self._rest(kind, started, cpu)
         metrics.REBUILDS.add()
 
 

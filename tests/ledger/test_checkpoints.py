@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -67,6 +68,23 @@ def test_a_command_does_not_also_teach_the_model_that_it_is_replacing(learning):
     learning.ledger.add([report(n) for n in range(200, 220)])
     learning.afresh()
     assert (learning.replayed, replaced.position.seq) == (220, 200)
+
+
+@pytest.mark.parametrize(("cpu_seconds", "rests"), [(0, False), (600, True)])
+def test_a_rebuild_earns_a_rest_by_its_work_and_not_by_its_waiting(
+    learning, monkeypatch, cpu_seconds, rests
+):
+    now, cpu = time.monotonic(), 0
+    clocks = SimpleNamespace(monotonic=lambda: now, thread_time=lambda: cpu)
+    monkeypatch.setattr(trainer, "time", clocks)
+    own = Trainer(learning.config)
+    learning.ledger.revise()
+    own.step(learning.ledger)
+    now, cpu = now + 600, cpu_seconds
+    while own.step(learning.ledger):
+        pass
+    learning.ledger.revise()
+    assert own.step(learning.ledger) != rests
 
 
 def test_a_command_leaves_the_work_to_a_daemon_that_is_between_two_trainers(learning, monkeypatch):
