@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,18 @@ def read_index(index):
     """The label and the file of each message."""
     rows = (line.split(maxsplit=1) for line in index.read_text().splitlines())
     return [(label, index.parent.absolute() / path) for label, path in rows]
+
+
+def corpora_of(arguments):
+    """The rows under each name. Indexes that are joined by commas are shuffled into one corpus."""
+    corpora = {}
+    for argument in arguments:
+        indexes = list(map(Path, argument.split(",")))
+        rows = [row for index in indexes for row in read_index(index)]
+        if len(indexes) > 1:
+            random.Random(1).shuffle(rows)
+        corpora[" with ".join(index.parent.name for index in indexes)] = rows
+    return corpora
 
 
 def write_index(file, rows):

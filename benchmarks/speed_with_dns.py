@@ -1,20 +1,23 @@
 """CPU beside rspamd when both check SPF, DKIM, DMARC and two lists, and memory with two workers.
 
-Each message is signed for its From domain, and comes from an address that no cache has seen.
+Each message is signed for its From domain, and comes from an address that no cache has seen. Every
+round has messages of its own, so no filter has met a message before it is timed.
 """
 
 import argparse
 import ipaddress
-import itertools
 import re
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from dkim import MessageFormatError
+
 from benchmarks import load
-from benchmarks.common import on_the_wire, print_table, pss_mib, read_index, sandbox
+from benchmarks.common import corpora_of, on_the_wire, print_table, pss_mib, read_index, sandbox
 from benchmarks.peers import Rspamd
-from benchmarks.speed import SCANS, daemon_trial, medians
+from benchmarks.speed import ROUNDS, SCANS, daemon_trial, medians
 from tests.support.console import Console
 from tests.support.dns import DnsServer, block_list
 from tests.support.product import COMMAND
@@ -23,21 +26,23 @@ from tests.support.system import free_port
 
 LISTS = ("clients.example", "links.example")
 NETWORK = ipaddress.ip_network("198.18.0.0/15")
+_MOST = ROUNDS * SCANS
 _FROM = re.compile(rb"^From:.*\n(?:[ \t].*\n)*", re.I | re.M)
 _FROM_DOMAIN = re.compile(rb"^From:.*@((?:[a-z0-9-]{1,63}\.){1,5}[a-z]{2,9})\b", re.I | re.M)
 
 
-def signed(index, key, folder):
+def signed(rows, key, folder):
     """The domain and the file of each message."""
-    files = [file for _, file in read_index(index)]
     folder.mkdir()
-    for number, file in enumerate(files[:: max(len(files) // SCANS, 1)][:SCANS]):
+    for number, (_, file) in enumerate(rows[:: max(len(rows) // _MOST, 1)][:_MOST]):
         content = on_the_wire(file)
         found = _FROM_DOMAIN.search(content.partition(b"\r\n\r\n")[0])
         domain = found[1].decode().lower() if found else f"sender{number}.example"
         if not found:  # some corpora have had their addresses removed
             content = b"From: a@%b\r\n%b" % (domain.encode(), _FROM.sub(b"", content, 1))
-        (copy := folder / str(number)).write_bytes(key.sign(content, domain))
+        with suppress(MessageFormatError):  # a malformed header goes unsigned
+            content = key.sign(content, domain)
+        (copy := folder / str(number)).write_bytes(content)
         yield domain, copy
 
 
@@ -50,29 +55,33 @@ def records(domains, key):
 
 
 def compare(corpus, mail, site, rspamd, clients):
-    def senders():
-        return ((str(next(clients)), f"a@{domain}") for domain, _ in itertools.cycle(mail))
+    count = len(mail) // ROUNDS
+    our_rounds, their_rounds = ((mail[n::ROUNDS][:count] for n in range(ROUNDS)) for _ in "ab")
 
     def ours():
-        envelopes = itertools.starmap(load.envelope, senders())
-        return load.send(site.port, messages, SCANS, 1, envelopes=envelopes)
+        domains, files = zip(*next(our_rounds), strict=True)
+        envelopes = (load.envelope(next(clients), f"a@{domain}") for domain in domains)
+        messages = [file.read_bytes() for file in files]
+        result = load.send(site.port, messages, count, 1, envelopes=envelopes)
+        time.sleep(1)  # for the history's last rows
+        return result
 
     def theirs():
         latencies, verified = [], 0
-        for (_, file), (client, sender) in zip((mail * SCANS)[:SCANS], senders(), strict=False):
+        for domain, file in next(their_rounds):
+            envelope = {"IP": str(next(clients)), "From": f"a@{domain}", "Helo": "client.example"}
             started = time.perf_counter()
-            rspamd.score(file, {"IP": client, "From": sender, "Helo": "client.example"})
+            rspamd.score(file, envelope)
             latencies.append(time.perf_counter() - started)
             verified += {"R_SPF_ALLOW", "R_DKIM_ALLOW", "DMARC_POLICY_ALLOW"} <= rspamd.symbols
-        assert verified > SCANS / 2, rspamd.symbols
+        assert verified > count / 2, rspamd.symbols
         return load.Result(sum(latencies), 0, latencies)
 
-    messages = [file.read_bytes() for _, file in mail]
     peer = [server.process for server in rspamd.servers]
     found = medians(
         {
-            "ours": daemon_trial([site.process], SCANS, ours),
-            "theirs": daemon_trial(peer, SCANS, theirs),
+            "ours": daemon_trial([site.process], count, ours),
+            "theirs": daemon_trial(peer, count, theirs),
         }
     )
     assert sum("SENDER_VERIFIED" in e.get("tests", ()) for e in site.events("message")[-100:]) > 50
@@ -99,28 +108,34 @@ def memory(site, messages, settings):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("indexes", nargs="+", type=Path, help="both are trained on the first")
-    indexes = parser.parse_args().indexes
+    parser.add_argument("training", type=Path, help="the index on which both are trained")
+    parser.add_argument("corpora", nargs="+", help="each an index, or several joined by commas")
+    parser.add_argument("--cpu-only", action="store_true", help="leave out the memory")
+    arguments = parser.parse_args()
     with sandbox() as scratch:
         key, site = DkimKey(), load.proxy_to(load.start_sink(scratch / "sink"), scratch / "site")
-        site.run("train", "--index", indexes[0])
-        corpora = {i.parent.name: list(signed(i, key, scratch / i.parent.name)) for i in indexes}
+        site.run("train", "--index", arguments.training)
+        corpora = {
+            name: list(signed(rows, key, scratch / name))
+            for name, rows in corpora_of(arguments.corpora).items()
+        }
         domains = {domain for mail in corpora.values() for domain, _ in mail}
         resolver = DnsServer(scratch / "dns", list(records(domains, key)), port=53).start()
         lists = [
             {"zone": zone, "of": of} for zone, of in zip(LISTS, ("client", "link"), strict=True)
         ]
         checks = {"dns.resolver": resolver.address, "dns.lists": lists, "history.days": 30}
-        messages = [file.read_bytes() for _, file in corpora[indexes[0].parent.name]]
+        messages = [file.read_bytes() for _, file in next(iter(corpora.values()))[:SCANS]]
         console = {"console.listen": f"127.0.0.1:{free_port()}"}
         steps = {"two workers": {}, "with DNS and history": checks, "and the console": console}
-        rows = [(name, *memory(site, messages, settings)) for name, settings in steps.items()]
-        print_table(("PSS, MiB", "after mail", "during a rebuild"), rows)
+        if not arguments.cpu_only:
+            rows = [(name, *memory(site, messages, settings)) for name, settings in steps.items()]
+            print_table(("PSS, MiB", "after mail", "during a rebuild"), rows)
 
         rspamd = Rspamd(scratch / "rspamd", LISTS)
-        for label, file in read_index(indexes[0])[::4]:
+        for label, file in read_index(arguments.training)[::4]:
             rspamd.train(file, label)
-        site.start({"workers": 1, "console.listen": "off"})
+        site.start(checks | {"workers": 1, "console.listen": "off"})
         clients = NETWORK.hosts()
         rows = [compare(name, mail, site, rspamd, clients) for name, mail in corpora.items()]
         print_table(("CPU ms a message", "spamfilter, with history", "rspamd", "ratio"), rows)
