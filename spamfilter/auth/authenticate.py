@@ -29,12 +29,13 @@ async def authenticate(
 ) -> Authentication:
     queries, domains = Queries(resolver), authors.domains[: budgets.AUTHORS]
     signed = SignedMessage(message, queries)
-    spf, signatures, arc, policies = await asyncio.gather(
-        check_spf(queries, envelope, message),
-        check_dkim(signed, domains),
-        check_arc(signed, domains),
-        together(find_policy(queries, domain) for domain in domains),
+    others = (
+        asyncio.create_task(check_dkim(signed, domains)),
+        asyncio.create_task(check_arc(signed, domains)),
+        asyncio.create_task(together(find_policy(queries, domain) for domain in domains)),
     )
+    spf = await check_spf(queries, envelope, message)
+    signatures, arc, policies = await others[0], await others[1], await others[2]
     results = conclude(spf, signatures, arc.result, policies, authors.is_sole)
     by_srs = results.spf_domain if _REWRITTEN_SENDER.match(envelope.mail_from or "") else ""
     return replace(results, forwarder=(arc.domain if arc.result == "pass" else by_srs) or "")

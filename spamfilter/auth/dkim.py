@@ -11,7 +11,6 @@ import base64
 import hashlib
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import dkim
@@ -26,6 +25,7 @@ from spamfilter.auth import limits
 from spamfilter.auth.body_hash import BodyHash, hash_body
 from spamfilter.auth.resolver import Queries, together
 from spamfilter.auth.results import Identity
+from spamfilter.caching import cached_if_short
 from spamfilter.mail.domains import domain_name, is_aligned
 from spamfilter.mail.message import Message
 from spamfilter.mail.sender import Result
@@ -44,28 +44,21 @@ _REQUIRED_TAGS = (b"v", b"a", b"b", b"bh", b"d", b"h", b"s")
 class Signature(NamedTuple):
     field: Field
     tags: dict[bytes, bytes]  # none if the field is malformed or too large
+    domain: str
+    key_name: str  # empty if the signature names no key that we could verify it with
 
     @classmethod
     def of(cls, field: Field) -> "Signature":
-        return cls(field, _tags(field[1], limits.SIGNATURE_BYTES))
-
-    @property
-    def domain(self) -> str:
-        return self._name(b"d")
-
-    @property
-    def key_name(self) -> str:
-        """Empty if the signature names no key that we could verify it with."""
-        domain, selector = self.domain, self._name(b"s")
-        is_usable = domain and selector and self.tags.get(b"a") in _KEY_TYPES
-        return f"{selector}._domainkey.{domain}" if is_usable else ""
+        tags = _tags(field[1], limits.SIGNATURE_BYTES)
+        domain, selector = [
+            domain_name(tags.get(tag, b"").decode(errors="replace")) for tag in (b"d", b"s")
+        ]
+        is_usable = domain and selector and tags.get(b"a") in _KEY_TYPES
+        return cls(field, tags, domain, f"{selector}._domainkey.{domain}" if is_usable else "")
 
     @property
     def signed_names(self) -> list[bytes]:
         return _items(self.tags.get(b"h", b"").lower())
-
-    def _name(self, tag: bytes) -> str:
-        return domain_name(self.tags.get(tag, b"").decode(errors="replace"))
 
 
 class SignedMessage:
@@ -76,7 +69,8 @@ class SignedMessage:
         self._signed_bytes = 0
         self._fields: dict[bytes, list[Field]] = {}
         end = message.header.end
-        if message.is_well_formed and end <= limits.HEADER_BYTES:
+        is_signed = "dkim-signature" in message.header.values or "arc-seal" in message.header.values
+        if is_signed and message.is_well_formed and end <= limits.HEADER_BYTES:
             fields = _FIELD.findall(message.data, 0, end)
             for name, value in fields if len(fields) <= limits.HEADER_FIELDS else ():
                 self._fields.setdefault(name.rstrip().lower(), []).append((name, value))
@@ -109,7 +103,7 @@ class SignedMessage:
             return "unknown"
         # A wildcard may put other TXT records beside the key.
         key = next((record for record in records if "p=" in record.replace(" ", "")), "")
-        return "pass" if _verifies(signature, key.encode("latin-1"), covered) else "fail"
+        return "pass" if _verifies(signature, key, covered) else "fail"
 
     async def _verify_body(self, signature: Signature) -> Result:
         is_relaxed = signature.tags.get(b"c", b"").endswith(b"/relaxed")
@@ -166,10 +160,9 @@ def _is_sound(signature: Signature, required_tags: Sequence[bytes]) -> bool:
     return len(b"".join(signature.tags[b"b"].split())) <= limits.RSA_BITS[-1] // 6 + 4  # base64
 
 
-def _verifies(signature: Signature, record: bytes, covered: list[Field]) -> bool:
-    tags = _tags(record, limits.KEY_BYTES)
-    key = public_key(tags.get(b"k", b"rsa"), tags[b"p"]) if _allows(tags, signature) else None
-    if key is None:
+def _verifies(signature: Signature, record: str, covered: list[Field]) -> bool:
+    tags, key = _read_key(record)
+    if key is None or not _allows(tags, signature):
         return False
     try:
         form = CanonicalizationPolicy.from_c_value(signature.tags.get(b"c"))
@@ -186,8 +179,7 @@ def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
     identity = signature.tags.get(b"i", b"").lower()
     is_for_subdomain = b"@" in identity and not identity.endswith(b"@" + signature.domain.encode())
     return (
-        b"p" in key
-        and key.get(b"v", b"DKIM1") == b"DKIM1"
+        key.get(b"v", b"DKIM1") == b"DKIM1"
         and key.get(b"k", b"rsa") == _KEY_TYPES[signature.tags[b"a"]]
         and b"sha256" in _items(key.get(b"h", b"sha256"))
         and not {b"*", b"email"}.isdisjoint(_items(key.get(b"s", b"*")))
@@ -195,7 +187,12 @@ def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
     )
 
 
-@lru_cache(maxsize=limits.CACHED_KEYS)
+@cached_if_short(limits.CACHED_KEYS, limits.KEY_BYTES)
+def _read_key(record: str) -> tuple[dict[bytes, bytes], Key | None]:
+    tags = _tags(record.encode("latin-1"), limits.KEY_BYTES)
+    return tags, public_key(tags.get(b"k", b"rsa"), tags[b"p"]) if b"p" in tags else None
+
+
 def public_key(kind: bytes, text: bytes) -> Key | None:
     """From the k= and p= tags. None if the key is revoked, malformed, too short or too costly."""
     try:

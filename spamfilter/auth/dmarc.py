@@ -1,11 +1,14 @@
 """Finds the DMARC policy of a From domain (RFC 7489, section 6.6.3)."""
 
 import re
+from typing import Any
 
 from dmarc import DMARC, DMARCAlignment, RecordSyntaxError
 
+from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries, together
 from spamfilter.auth.results import DmarcPolicy
+from spamfilter.caching import cached_if_short
 from spamfilter.mail.domains import registered_domain
 
 _VERSION = re.compile(r"[vV][ \t]*=[ \t]*DMARC1[ \t]*(;|\Z)")
@@ -23,12 +26,18 @@ async def find_policy(queries: Queries, domain: str) -> DmarcPolicy:
     return DmarcPolicy(domain, is_unknown=None in answers)
 
 
-def _read(text: str, domain: str, owner: str) -> DmarcPolicy:
+@cached_if_short(limits.CACHED_POLICIES, limits.CACHED_POLICY_CHARACTERS)
+def _parsed(text: str) -> Any:
     # The library refuses a whole record for one malformed tag, which the RFC ignores.
     tags = ";".join(filter(_PLAIN_TAG.fullmatch, text.split(";")))
     try:
-        record = DMARC().parse_record(tags, domain, strict=False)
+        return DMARC().parse_record(tags, "", strict=False)
     except RecordSyntaxError:
+        return None
+
+
+def _read(text: str, domain: str, owner: str) -> DmarcPolicy:
+    if not (record := _parsed(text)):
         return DmarcPolicy(domain)
     action = (owner != domain and record.sp.value) or record.p.value
     # Mail outside the sample of pct= gets the next milder action (section 6.6.4). We draw no

@@ -10,8 +10,10 @@ OPEN_QUERIES = 1000  # in one worker, each with a socket; client lists are asked
 RESEND_SECONDS = 1.0  # doubled each time; the first retransmission timeout of TCP (RFC 6298)
 RESOLVER_SECONDS = 5  # until resolv.conf is read again, or the resolver's name is looked up again
 ANSWER_BYTES = 16 * 1024  # several times the TXT records of a domain with many services
-ANSWER_RECORDS = 50  # in all sections, at 40 microseconds each; 13 name servers with glue are 39
+ANSWER_RECORDS = 50  # in all sections; 13 name servers with glue are 39
 TEXT_RECORDS = 200  # in its place for TXT other than keys: SPF shares its name with many services
+CACHED_POLICIES = 500  # parsed SPF records in one worker, and as many of DMARC
+CACHED_POLICY_CHARACTERS = 1024  # of one; the RFC of SPF advises 450
 
 # SPF, for one message
 SPF_QUERIES = 50  # ten terms (RFC 7208, section 4.6.4), four of them "mx" with ten hosts each

@@ -9,10 +9,11 @@ Nothing blocks and nothing queues, so a slow zone holds up only the messages tha
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import Coroutine, Iterable
+from typing import Any, NamedTuple, TypeVar
 
 from spamfilter.auth import limits, transport
+from spamfilter.auth.codec import Answer
 from spamfilter.auth.name_servers import NameServers
 from spamfilter.config.dns import Dns
 from spamfilter.metrics import QUERIES
@@ -45,12 +46,12 @@ class Cache:
         self._entries.move_to_end(question)
         return entry.records
 
-    def put(self, question: Question, answer: transport.Answer) -> None:
+    def put(self, question: Question, answer: Answer) -> None:
         if old := self._entries.pop(question, None):
             self._size -= old.size
         records = answer.records
         size = _ENTRY_BYTES + len(question[0]) + sum(_RECORD_BYTES + len(text) for text in records)
-        expires = time.monotonic() + min(answer.ttl, limits.CACHE_SECONDS)
+        expires = time.monotonic() + answer.ttl
         self._entries[question] = _Entry(records, expires, size)
         self._size += size
         while self._size > limits.CACHE_BYTES:
@@ -105,7 +106,8 @@ class Queries:
         return await self._resolver.lookup(question, self.seconds_left, is_urgent)
 
 
-async def together(lookups: Iterable[Awaitable[_T]]) -> list[_T]:
-    """Like `asyncio.gather`, but a single lookup, which is the usual case, costs no task."""
+async def together(lookups: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
+    """Like `asyncio.gather`, but cheaper: the first, which is often the only one, has no task."""
     pending = list(lookups)
-    return await asyncio.gather(*pending) if len(pending) > 1 else [await one for one in pending]
+    tasks = list(map(asyncio.create_task, pending[1:]))
+    return [await each for each in (*pending[:1], *tasks)]

@@ -2,15 +2,18 @@
 
 import re
 from contextlib import nullcontext
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from itertools import takewhile
 
 from spftrace import BaseResolver, Evaluator, Limits, SpfPermError
+from spftrace.evaluator import normalise_ip
 from spftrace.macros import MacroContext
-from spftrace.parser import Term
+from spftrace.parser import Term, parse
 
 from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries
 from spamfilter.auth.results import Identity
+from spamfilter.caching import cached_if_short
 from spamfilter.mail.domains import NAME_CHARACTERS, domain_name
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
@@ -24,6 +27,7 @@ _RESULTS: dict[str, Result] = {
 }
 _SENDER_FIELDS = ("return-path", "x-envelope-from")
 _LONG_TERM = re.compile(rf"(?<![^ ])[^ ]{{{limits.SPF_TERM_CHARACTERS + 1}}}")
+_FEW_TERMS = 3
 _LIBRARY_SECONDS = 60  # above any dns.seconds, since the message's deadline is the one that counts
 
 
@@ -40,7 +44,9 @@ async def evaluate(queries: Queries, envelope: Envelope) -> tuple[str, str]:
     """The domain that was checked, and one of the results in RFC 7208, section 2.6."""
     local_part, _, domain = (envelope.mail_from or envelope.helo).rpartition("@")
     domain = domain_name(domain)
-    evaluator = _Evaluator(_Source(queries), Limits(time_limit=_LIBRARY_SECONDS, max_queries=None))
+    evaluator = _Evaluator(
+        _Source(queries, envelope.client), Limits(time_limit=_LIBRARY_SECONDS, max_queries=None)
+    )
     sender, helo = f"{local_part[:NAME_CHARACTERS]}@{domain}", envelope.helo[:NAME_CHARACTERS]
     return domain, (await evaluator.evaluate(envelope.client, sender, helo)).verdict
 
@@ -71,8 +77,8 @@ class _Evaluator(Evaluator):
 class _Source(BaseResolver):
     """The DNS as one evaluation sees it. The library itself takes records of any size."""
 
-    def __init__(self, queries: Queries) -> None:
-        self._queries = queries
+    def __init__(self, queries: Queries, client: str) -> None:
+        self._queries, self._client = queries, client
         self._asked = self._bytes = self._macros = 0
 
     async def _lookup(self, name: str, rtype: str) -> tuple[str, list[str]]:
@@ -91,4 +97,25 @@ class _Source(BaseResolver):
         is_too_much = self._bytes > limits.SPF_BYTES or self._macros > limits.SPF_MACROS
         if is_too_much or _LONG_TERM.search(record):
             raise SpfPermError("the records are too large")
-        return record
+        if record.count(" ") <= _FEW_TERMS:
+            return record
+        # Large senders list dozens of networks, and the library would parse each for each message.
+        client = normalise_ip(self._client)
+        kept = [term for term, network in _terms(record) if network is None or client in network]
+        return " ".join(kept)
+
+
+@cached_if_short(limits.CACHED_POLICIES, limits.CACHED_POLICY_CHARACTERS)
+def _terms(record: str) -> list[tuple[str, IPv4Network | IPv6Network | None]]:
+    """Each with the network that it names, if any. A malformed record is left in one piece."""
+    try:
+        terms = parse(record).terms
+    except SpfPermError:
+        return [(record, None)]
+    return [("v=spf1", None), *[(term.raw, _network(term)) for term in terms]]
+
+
+def _network(term: Term) -> IPv4Network | IPv6Network | None:
+    if not term.is_mechanism or term.name not in ("ip4", "ip6"):
+        return None
+    return ip_network(f"{term.arg}/{term.cidr4 if term.name == 'ip4' else term.cidr6}", False)

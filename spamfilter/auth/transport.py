@@ -1,97 +1,107 @@
 """One question to a recursive resolver: over UDP, and over TCP if the answer does not fit.
 
-dnspython builds and parses the messages. The sockets are ours, so that an answer's size is checked
-before it is parsed: a sender's zone can answer with thousands of records. Each query has its own
-connected socket, which gives it a random port, and fails at once if nothing listens.
+Each query has its own connected socket, which gives it a random port, and fails at once if nothing
+listens.
 """
 
 import asyncio
 import socket
-import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
-from typing import Any, NamedTuple
-
-import dns.flags
-import dns.message
-import dns.name
-import dns.rcode
-import dns.rdatatype
-from dns.exception import DNSException
+from typing import Any
 
 from spamfilter.auth import limits
+from spamfilter.auth.codec import Answer, Query, is_truncated
 
 Server = tuple[str, int]
-_UDP_BYTES = 1232  # the most that is never fragmented (DNS Flag Day 2020)
-_HEADER = struct.Struct("!6H")  # id, flags, and the records in each of four sections
-
-
-class Answer(NamedTuple):
-    records: tuple[str, ...]  # none if the name or the type does not exist
-    ttl: int
 
 
 async def ask(servers: Sequence[Server], name: str, kind: str, seconds: float) -> Answer | None:
     """None if no server answers in time. A silent one is asked again, a failing one is not."""
     try:
-        # Not from_text, which would read a backslash in the name as an escape.
-        labels = dns.name.Name([*name.encode(errors="replace").split(b"."), b""])
-    except DNSException:
-        return Answer((), 0)  # too long or malformed, so it cannot exist
-    query = dns.message.make_query(labels, kind, use_edns=0, payload=_UDP_BYTES)
-    waiting: set[asyncio.Task[Answer | None]] = set()
-    untried = list(servers)
+        query = Query(name, kind)
+    except ValueError:
+        return Answer((), 0)
     loop = asyncio.get_running_loop()
-    deadline = loop.time() + seconds
+    asked, untried = _AskedServers(loop, query.packet), list(servers)
+    deadline, pause = loop.time() + seconds, limits.RESEND_SECONDS
     try:
-        while (untried or waiting) and (left := deadline - loop.time()) > 0:
+        while (untried or asked.sockets) and (left := deadline - loop.time()) > 0:
             if untried:
-                waiting.add(loop.create_task(_ask_server(untried.pop(0), query)))
+                asked.add(untried.pop(0))
+            else:
+                asked.send_again()
+                pause *= 2
             # The next server gets its turn in time, and the earlier ones may still answer.
-            turn = min(limits.RESEND_SECONDS, left / 2) if untried else left
-            done, waiting = await asyncio.wait(waiting, timeout=turn, return_when="FIRST_COMPLETED")
-            if answer := next(filter(None, (task.result() for task in done)), None):
-                return answer
+            for server, reply in await asked.replies(min(pause, left / 2 if untried else left)):
+                if is_truncated(reply):
+                    share = (deadline - loop.time()) / (2 if untried or asked.sockets else 1)
+                    reply = await _over_tcp(server, query.packet, share)
+                if answer := query.read(reply):
+                    return answer
         return None
     finally:
-        for task in waiting:
-            task.cancel()
+        for server in list(asked.sockets):
+            asked.drop(server)
 
 
-async def _ask_server(server: Server, query: dns.message.Message) -> Answer | None:
-    with suppress(OSError, EOFError, DNSException, struct.error):
-        question = query.to_wire()
-        reply = await _over_udp(server, question)
-        if _HEADER.unpack_from(reply)[1] & dns.flags.TC:
-            reply = await _over_tcp(server, question)
-        records = sum(_HEADER.unpack_from(reply)[3:])
-        if len(reply) <= limits.ANSWER_BYTES and records <= _most_records(query):
-            return _read(query, dns.message.from_wire(reply))
-    return None
+class _AskedServers:
+    """Those that have the query over UDP, and have neither replied nor failed."""
 
+    def __init__(self, loop: asyncio.AbstractEventLoop, packet: bytes) -> None:
+        self._loop, self._packet = loop, packet
+        self._replies: list[tuple[Server, bytes]] = []
+        self._news: asyncio.Future[None] | None = None
+        self.sockets: dict[Server, socket.socket] = {}
 
-def _most_records(query: dns.message.Message) -> int:
-    question = query.question[0]
-    is_key = b"_domainkey" in question.name.labels
-    is_text = question.rdtype == dns.rdatatype.TXT and not is_key
-    return limits.TEXT_RECORDS if is_text else limits.ANSWER_RECORDS
+    def add(self, server: Server) -> None:
+        family = socket.AF_INET6 if ":" in server[0] else socket.AF_INET
+        try:
+            if server not in self.sockets:
+                udp = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+                self.sockets[server] = udp
+                udp.connect(_with_scope(server) if "%" in server[0] else server)
+                self._loop.add_reader(udp.fileno(), self._receive, server)
+            self.sockets[server].send(self._packet)
+        except OSError:
+            self._end(server, b"")
 
+    def send_again(self) -> None:
+        for server in list(self.sockets):
+            self.add(server)
 
-async def _over_udp(server: Server, question: bytes) -> bytes:
-    loop = asyncio.get_running_loop()
-    family = socket.AF_INET6 if ":" in server[0] else socket.AF_INET
-    with socket.socket(family, socket.SOCK_DGRAM) as udp:
-        udp.setblocking(False)
-        udp.connect(_with_scope(server) if "%" in server[0] else server)
-        for attempt in count():
-            udp.send(question)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(limits.RESEND_SECONDS * 2**attempt):
-                    while (reply := await loop.sock_recv(udp, 4096))[:2] != question[:2]:
-                        pass  # it has another query's id
-                    break
-    return reply
+    def drop(self, server: Server) -> None:
+        if udp := self.sockets.pop(server, None):
+            self._loop.remove_reader(udp.fileno())
+            udp.close()
+
+    async def replies(self, seconds: float) -> list[tuple[Server, bytes]]:
+        """Waits this long for at least one. That of a server which cannot be reached is empty."""
+        if not self._replies:
+            self._news = self._loop.create_future()
+            timer = self._loop.call_later(seconds, self._wake)
+            await self._news
+            timer.cancel()
+        replies, self._replies = self._replies, []
+        return replies
+
+    def _receive(self, server: Server) -> None:
+        try:
+            if (reply := self.sockets[server].recv(4096))[:2] == self._packet[:2]:  # the query's id
+                self._end(server, reply)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._end(server, b"")
+
+    def _end(self, server: Server, reply: bytes) -> None:
+        self.drop(server)
+        self._replies.append((server, reply))
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._news and not self._news.done():
+            self._news.set_result(None)
 
 
 def _with_scope(server: Server) -> tuple[Any, ...]:
@@ -99,37 +109,14 @@ def _with_scope(server: Server) -> tuple[Any, ...]:
     return socket.getaddrinfo(*server, flags=socket.AI_NUMERICHOST)[0][4]
 
 
-async def _over_tcp(server: Server, question: bytes) -> bytes:
-    reader, writer = await asyncio.open_connection(*server)
-    try:
-        writer.write(len(question).to_bytes(2) + question)
-        return await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
-    finally:
-        writer.close()
-
-
-def _read(query: dns.message.Message, response: dns.message.Message) -> Answer | None:
-    if not isinstance(response, dns.message.QueryMessage) or not query.is_response(response):
-        return None
-    if response.rcode() not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
-        return None
-    chain = response.resolve_chaining()
-    if chain.answer:
-        return Answer(tuple(map(_text, chain.answer)), chain.minimum_ttl)
-    authority = {records.rdtype for records in response.authority}
-    if dns.rdatatype.SOA in authority:
-        return Answer((), chain.minimum_ttl)
-    # RFC 2308: without an SOA record there is no TTL, and NS records alone are a referral.
-    is_referral = dns.rdatatype.NS in authority and response.rcode() == dns.rcode.NOERROR
-    return None if is_referral else Answer((), 0)
-
-
-def _text(record: Any) -> str:
-    match record.rdtype:
-        case dns.rdatatype.TXT:
-            return b"".join(record.strings).decode("latin-1")
-        case dns.rdatatype.MX:
-            return b".".join(record.exchange.labels[:-1]).decode("latin-1")
-        case dns.rdatatype.PTR:
-            return b".".join(record.target.labels[:-1]).decode("latin-1")
-    return str(record.address)
+async def _over_tcp(server: Server, packet: bytes, seconds: float) -> bytes:
+    """Empty if the server fails."""
+    with suppress(OSError, EOFError):  # a timeout is an OSError too
+        async with asyncio.timeout(seconds):
+            reader, writer = await asyncio.open_connection(*server)
+            try:
+                writer.write(len(packet).to_bytes(2) + packet)
+                return await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
+            finally:
+                writer.close()
+    return b""

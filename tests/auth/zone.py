@@ -50,6 +50,7 @@ _KEYS = {
     "web": _RSA.record + "; s=web",
     "exact": _RSA.record + "; t=s",
 }
+_NETWORKS = "ip4:10.1.0.0/16 ip4:192.0.2.8/30 ip6:2001:db8:5::/48"
 _POLICIES = {
     "bank.example": "p=reject",
     "strict.example": "p=reject; adkim=s; aspf=s",
@@ -78,6 +79,8 @@ RECORDS = [
     ("mx.bank.example", "AAAA", FRIEND_6),
     ("mx.bank.example", "TXT", "v=spf1 a -all"),
     ("news.strict.example", "TXT", "v=spf1 include:bank.example -all"),
+    ("large.example", "TXT", f"v=spf1 -ip4:192.0.2.9 {_NETWORKS} include:bank.example ~all"),
+    ("typo.example", "TXT", f"v=spf1 {_NETWORKS} ip4:10.0.0.300 -all"),
     ("other.example", "TXT", "v=spf1 +all"),
     ("lists.example", "TXT", f"v=spf1 ip4:{FORWARDER} -all"),
     ("alumni.example", "TXT", f"v=spf1 ip4:{FORWARDER} -all"),

@@ -7,13 +7,13 @@ hide text from the reader but not from us.
 import operator
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from math import isfinite
 from typing import NamedTuple, TypeVar
 
 from tinycss2.ast import IdentToken  # type: ignore[import-untyped]
 from tinycss2.color4 import parse_color  # type: ignore[import-untyped]
 
+from spamfilter.caching import cached_if_short
 from spamfilter.mail.html.tree import Budget
 
 T = TypeVar("T")
@@ -46,10 +46,7 @@ _SYSTEM_COLORS = {"canvas": "white", "window": "white", "field": "white", "canva
                   "windowtext": "black"}  # fmt: skip
 
 
-def cached(function: Callable[[str], T]) -> Callable[[str], T]:
-    """Remembers results for short texts only, so that a sender cannot fill memory."""
-    remembered = lru_cache(_CACHED_VALUES)(function)
-    return lambda text: remembered(text) if len(text) <= CACHED_CHARACTERS else function(text)
+cached = cached_if_short(_CACHED_VALUES, CACHED_CHARACTERS)
 
 
 def pixels(text: str, em: float = FONT_SIZE, whole: float = WIDTH) -> float | None:
