@@ -25,7 +25,6 @@ from spamfilter.mail.sender import decode_mailbox
 from spamfilter.mail.text import InlineText, read_inline, squeezed, within
 
 _MIME_FIELDS = ("content-type", "content-transfer-encoding")
-_TAG_CHARACTERS = 100  # so that one tag cannot fill the budget for markup
 
 
 class Extract(Struct, frozen=True):
@@ -116,7 +115,6 @@ class MessageReader:
         if decoys:
             room = max(budgets.HIDDEN_CHARACTERS - len(hidden), 0)
             hidden = f"{hidden}\n{within(decoys, room)}".strip()
-        tags = [tag for page in pages for tag in page.markup][: budgets.MARKUP_CHARACTERS]
         images = _distinct([url for page in pages for url in page.images], budgets.LINKS)
         kinds = _distinct([" ".join(part[:3]) for part in self._parts], budgets.ATTACHMENTS)
         names = [short_name(part.filename) for part in self._parts if part.filename]
@@ -126,7 +124,7 @@ class MessageReader:
             kept_fields(self._fields, charset),
             text,
             hidden,
-            " ".join([tag[:_TAG_CHARACTERS] for tag in tags])[: budgets.MARKUP_CHARACTERS],
+            " ".join([tag for page in pages for tag in page.markup])[: budgets.MARKUP_CHARACTERS],
             [(links.shortened(url), shown and squeezed(shown)[:cut]) for url, shown in targets],
             [url[:cut] for url in images],
             kinds + _distinct(attached.findings, budgets.ATTACHMENTS),

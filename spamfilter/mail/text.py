@@ -60,7 +60,7 @@ def tidied(page: Page) -> Page:
     """Moves the URLs in the text to the links, or tracking links would fill the text's budget."""
     text, links = split_text(page.text)
     return page._replace(
-        text=squeezed(text), hidden=squeezed(page.hidden), links=page.links + links
+        text=squeezed(text), hidden=_squeezed_ends(page.hidden), links=page.links + links
     )
 
 
@@ -72,6 +72,16 @@ def squeezed(text: str) -> str:
         gap = " " if any(map(str.isspace, text[half - 1 : half + 1])) else ""
         return f"{squeezed(text[:half])}{gap}{squeezed(text[half:])}".strip()
     return " ".join(text.split())
+
+
+def _squeezed_ends(hidden: str) -> str:
+    """Leaves out the middle of a long hidden text, if its ends alone fill the budget."""
+    reach = 3 * budgets.HIDDEN_CHARACTERS // 2
+    if len(hidden) > 2 * reach:
+        ends = squeezed(hidden[:reach]), squeezed(hidden[-reach:])
+        if min(map(len, ends)) > budgets.HIDDEN_CHARACTERS:
+            return " ".join(ends)
+    return squeezed(hidden)
 
 
 def within(texts: Sequence[str], budget: int) -> str:

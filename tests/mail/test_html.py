@@ -4,7 +4,6 @@ from hypothesis import strategies as st
 
 from spamfilter.mail.html import read_html
 from spamfilter.mail.html.page import ALT_CHARACTERS
-from spamfilter.mail.html.tree import Budget, Memo
 from spamfilter.mail.text import budget_shares
 from tests.support.hostile_html import SHAPES, WORD
 
@@ -252,19 +251,6 @@ def test_documents_share_the_budget():
     assert sum(among_small) == pytest.approx(1)
     assert not read_html(source, among_small[0]).is_unstyled
     assert read_html(source, among_equals[0]).is_unstyled
-
-
-def test_a_remembered_result_costs_the_same():
-    calls = []
-
-    def work(budget, steps):
-        calls.append(steps)
-        budget.spend(steps)
-
-    memo, budget = Memo(1), Budget(100)
-    for steps in (7, 7, 1, 7):
-        memo.get(budget, work, steps)
-    assert (budget.left, calls) == (78, [7, 1, 7])
 
 
 @pytest.mark.parametrize("name", [name for name in SHAPES if name.endswith(("32 KB", "512 KB"))])

@@ -22,7 +22,7 @@ from spamfilter.mail.html.tree import (
     Budget,
     OverBudgetError,
     Tree,
-    opening_tags,
+    markup_of,
     targets,
     without_tags,
 )
@@ -32,9 +32,9 @@ __all__ = ["Page", "read_html"]
 
 def read_html(source: str, share: float = 1) -> Page:
     """`share` is the part of a message's budget that this document may use."""
-    markup = opening_tags(source)
+    markup = markup_of(source)
     try:
         return read_tree(Tree(source, Budget(STEPS * share)), markup)
     except (OverBudgetError, RecursionError):
-        links, images = targets(markup)
+        links, images = targets(source)
         return Page(without_tags(source), "", markup, links, images, is_unstyled=True)

@@ -16,6 +16,10 @@ EFFECTS = frozenset(
     ("opacity", "filter", "transform", "scale", "zoom", "clip", "clip-path", "overflow-x",
      "overflow-y", "content-visibility")
 )  # fmt: skip
+MOVES = frozenset(
+    ("margin-left", "margin-top", "padding-left", "padding-top", "position", "transform",
+     "translate")
+)  # fmt: skip
 _FUNCTION = re.compile(r"(?<![\w-])([\w-]++)\(((?>[^()]++|\([^()]*+\))*+)\)")
 _DEGREES = re.compile(rf"({NUMBER})deg", re.A)
 _CUTTING = ("hidden", "clip", "scroll", "auto")
@@ -111,10 +115,13 @@ def _inset(start: str, end: str, em: float, whole: float, position: str) -> floa
 
 def has_size(declared: dict[str, str]) -> bool | None:
     """Whether the box is given a size that can be seen. None if it takes that of its content."""
-    sizes = {name: pixels(declared[name]) for name in _SIZES if name in declared}
-    if any(size is not None and size <= SLIT for size in sizes.values()):
-        return False
-    return True if sizes.get("height") or ("top" in declared and "bottom" in declared) else None
+    is_sized = "top" in declared and "bottom" in declared
+    for name in _SIZES:
+        if name in declared and (size := pixels(declared[name])) is not None:
+            if size <= SLIT:
+                return False
+            is_sized |= name == "height"
+    return is_sized or None
 
 
 def has_room(declared: dict[str, str]) -> bool:

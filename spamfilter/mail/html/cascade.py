@@ -8,32 +8,35 @@ and blocks.
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 
 from turbohtml import DocumentFragment, Element, Namespace
 
 from spamfilter.mail.html.css import (
-    BLOCK_READERS,
     CACHED_CHARACTERS,
     FONT_SIZES,
+    STEPS_PER_DECLARATION,
+    Block,
+    Declared,
     cached,
     legacy_color,
     longhands,
     media_applies,
+    read_block,
     rules,
-    special_steps,
+    steps_to_read,
 )
 from spamfilter.mail.html.selectors import Matcher, Specificity
-from spamfilter.mail.html.style import Style, child_style
-from spamfilter.mail.html.tree import BLOCKS, Budget, Memo, Tree
+from spamfilter.mail.html.style import REMOVED, Style, child_style
+from spamfilter.mail.html.tree import BLOCKS, Budget, Tree
 
-_STEPS_PER_STYLE = 15
-_STEPS_PER_DECLARATION = 4
+_STEPS_PER_STYLE = 15.0
 _STEPS_PER_MATCH = 1
-_FEW_BLOCKS = 20  # thousands on one element would push each other out of the cache
+_KEPT_STYLES = 2048  # from one message to the next; a bulk mail has about 30
+_STEPS_OF_KEPT_STYLE = 100  # the price bounds the size of its declarations
 _VARIABLE_DEPTH = 16  # of variables that name other variables; it also ends a cycle
 
 _VARIABLE = re.compile(r"var\( ?(--[\w-]*+) ?(?:,((?>[^()]++|\([^()]*+\))*+))?\)")
-_ARGUMENTS = re.compile(r"\((?<!url\()[^)]*+")
 
 _UNSHOWN = ("head", "title", "style", "script", "template", "datalist", "noembed", "noframes", "rp")
 # The client's own style sheet.
@@ -79,7 +82,6 @@ _OLD_FONT_SIZES = [*FONT_SIZES.values()][1:8]  # <font size=1> to <font size=7>
 _OLD_FONT_SIZE = re.compile(r"([+-]?)0*(\d{1,2})", re.A)
 
 Blocks = tuple[str, ...]
-_STYLES: Memo[Style] = Memo(4096)  # a bulk mail has about 50, so this holds many templates
 
 
 class Cascade:
@@ -92,7 +94,7 @@ class Cascade:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._budget = tree.budget
-        self._paid: set[str] = set()  # the blocks whose first reading has been paid for
+        self._read: dict[str, tuple[Block, float]] = {}
         self._table_block = "font-size:16px;color:black" if tree.has_quirks else ""
         self.styles: dict[tuple[Style, str, Blocks, str | None], Style] = {}
         self.blocks = self._attribute_blocks()
@@ -103,21 +105,41 @@ class Cascade:
         blocks = (*outer, inline) if inline else outer
         if tag == "table":  # in quirks mode, it takes its font size and colour from the page
             blocks = (self._table_block, *blocks)
-        for css in blocks:
-            if css not in self._paid:
-                self._paid.add(css)
-                self._budget.spend(_steps_to_read(css))
-        has_quirks = self._tree.has_quirks
-        key = "".join((tag, *blocks))
-        if len(key) > CACHED_CHARACTERS or "--" in key or parent.variables:  # too large to keep
-            style = _style(self._budget, parent, tag, blocks, has_quirks)
-        else:
-            style = _STYLES.get(self._budget, _style, parent, tag, blocks, has_quirks)
-        if tag == "body" and has_quirks:
-            ink = bytes(round(255 * part) for part in style.color or (0, 0, 0, 1))
+        style = REMOVED if parent.is_removed else self._style(parent, tag, blocks)
+        if tag == "body" and self._tree.has_quirks:
+            ink = bytes(round(255 * part) for part in style.paint.color or (0, 0, 0, 1))
             self._table_block = f"font-size:16px;color:#{ink.hex()}"
         self.styles[parent, tag, outer, inline] = style
         return style
+
+    def _style(self, parent: Style, tag: str, blocks: Blocks) -> Style:
+        declared = dict(_DEFAULTS.get(tag, ()))
+        important: Declared = {}
+        steps, has_variables = _STEPS_PER_STYLE, False
+        for css in blocks:
+            block, steps_to_apply = self._read.get(css) or self._read_block(css)
+            declared |= block.normal
+            important |= block.important
+            steps += steps_to_apply
+            has_variables |= block.has_variables
+        self._budget.spend(steps)
+        declared |= important
+        if tag in ("html", "body"):  # their overflow is that of the window
+            declared |= {"overflow-x": "visible", "overflow-y": "visible"}
+        if has_variables:
+            variables = _substitute_variables(declared, parent, self._budget)
+            return child_style(parent, declared, variables)
+        if parent.variables or steps > _STEPS_OF_KEPT_STYLE:
+            return child_style(parent, declared, parent.variables)
+        return _kept_style(parent, *declared.items())
+
+    def _read_block(self, css: str) -> tuple[Block, float]:
+        """Also gives the price of each use: its functions and long values are worked out anew."""
+        block = read_block(css, self._tree.has_quirks, self._budget)
+        is_cheap = len(css) <= CACHED_CHARACTERS and "(" not in css
+        read = block, block.steps / 4 if is_cheap else block.steps
+        self._read[css] = read
+        return read
 
     def _attribute_blocks(self) -> dict[Element, Blocks]:
         document = self._tree.document
@@ -130,7 +152,7 @@ class Cascade:
             declarations = []
             for name in _OLD_ATTRIBUTES.get(element.tag, ()):
                 if value := element.attr(name):
-                    self._budget.spend(_STEPS_PER_DECLARATION + len(value) / 2)
+                    self._budget.spend(STEPS_PER_DECLARATION + len(value) / 2)
                     declarations.append(_old_attribute(f"{name}={value}"))
             if declarations:
                 blocks[element] = tuple(declarations)
@@ -174,31 +196,23 @@ class Cascade:
         }
 
 
-def _style(budget: Budget, parent: Style, tag: str, blocks: Blocks, has_quirks: bool) -> Style:
-    declared = dict(_DEFAULTS.get(tag, ()))
-    important: dict[str, str] = {}
-    budget.spend(_STEPS_PER_STYLE)
-    for css in blocks:
-        # A short block is read only once, but the functions in a block are worked out each time.
-        is_cheap = len(css) <= CACHED_CHARACTERS and "(" not in css and len(blocks) <= _FEW_BLOCKS
-        budget.spend(_steps_to_read(css) / (4 if is_cheap else 1))
-        block = BLOCK_READERS[has_quirks](css)
-        declared |= block.normal
-        important |= block.important
-    declared |= important
-    if tag in ("html", "body"):  # their overflow is that of the window
-        declared |= {"overflow-x": "visible", "overflow-y": "visible"}
-    variables = parent.variables
-    if "--" in "".join([*declared, *declared.values()]):
-        known = dict(variables)
-        known |= {name: declared.pop(name) for name in list(declared) if name[:2] == "--"}
-        budget.spend(len(known) / 3)
-        variables = tuple(known.items())
-        for name in [name for name, value in declared.items() if "var(" in value]:
-            value = _substituted(declared.pop(name), known, budget)
-            budget.spend(_steps_to_read(f"{name}:{value}"))
-            declared.update(longhands(name, value, has_quirks=False))
-    return child_style(parent, declared, variables)
+@lru_cache(_KEPT_STYLES)
+def _kept_style(parent: Style, *declared: tuple[str, str]) -> Style:
+    return child_style(parent, dict(declared), ())
+
+
+def _substitute_variables(
+    declared: Declared, parent: Style, budget: Budget
+) -> tuple[tuple[str, str], ...]:
+    """Changes `declared`. Returns the variables that the element's children inherit."""
+    known = dict(parent.variables)
+    known |= {name: declared.pop(name) for name in list(declared) if name[:2] == "--"}
+    budget.spend(len(known) / 3)
+    for name in [name for name, value in declared.items() if "var(" in value]:
+        value = _substituted(declared.pop(name), known, budget)
+        budget.spend(steps_to_read(f"{name}:{value}"))
+        declared.update(longhands(name, value, has_quirks=False))
+    return tuple(known.items())
 
 
 def _substituted(value: str, variables: dict[str, str], budget: Budget) -> str:
@@ -213,22 +227,6 @@ def _substituted(value: str, variables: dict[str, str], budget: Budget) -> str:
         if not count:
             break
     return value.strip()
-
-
-@cached
-def _steps_to_read(css: str) -> float:
-    """The arguments of functions cost the most, and `all` stands for many declarations."""
-    css = css.lower()
-    declarations = css.count(";") + 2 + 10 * css.count("all")
-    words = sum(map(css.count, " \t\n,/"))
-    arguments = sum(map(len, _ARGUMENTS.findall(css)))
-    return (
-        len(css) / 30
-        + declarations * _STEPS_PER_DECLARATION
-        + words / 2
-        + arguments * 2
-        + special_steps(css) * 3
-    )
 
 
 @cached

@@ -26,6 +26,8 @@ FONT_SIZE = 16.0  # the default of browsers
 # Few inline styles of real mail are longer, and one bulk mail has about 25 distinct ones.
 CACHED_CHARACTERS = 500
 _CACHED_VALUES = 1024
+_CACHED_DECLARATIONS, _DECLARATION_CHARACTERS = 4096, 100
+STEPS_PER_DECLARATION = 4
 
 # Values: lengths and colours. Their readers take lower-case text, and give None for a bad value.
 
@@ -143,11 +145,14 @@ for _ in range(4):  # deeper ones end early, which spoils only a value that is n
 GROUP = rf"""\\.?|{STRING}|{_PARENTHESES}|\[(?>[^\]"']++|{STRING})*+\]?"""  # holds no separator
 
 _DECLARATION = re.compile(rf"""(?>[^;"'(\[{{\\]++|{GROUP}|\{{[^}}]*+\}}?)++""", re.S)
+_NOTHING: dict[str, str] = {}
+_SPECIAL = re.compile(r"""["'(\[{\\*]""")  # without these, every semicolon ends a declaration
 _WORD = re.compile(rf"""(?>[^ ,/"'(\[\\]++|{GROUP})++""", re.S)
 _COMMENT = re.compile(
     rf"""(\\.|{STRING}|url\([^"')]*+)|/\*(?>[^*]++|\*(?!/))*+(?:\*/)?""", re.S | re.I
 )
 _ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})\s?|(.))", re.S)
+_ARGUMENTS = re.compile(r"\((?<!url\()[^)]*+")
 _BARE_NUMBER = re.compile(NUMBER)
 _UNKNOWN_FUNCTION = re.compile(
     r"(?:[a-z]++\([^()]*?)?(?:calc|min|max|clamp|round|abs|color-mix|light-dark)\(|[a-z]++\(from "
@@ -201,11 +206,16 @@ _BACKGROUND_WORD = re.compile(
 )
 
 
+Declared = dict[str, str]
+
+
 class Block(NamedTuple):
     """A value that uses var() is kept as it was written, under a name that may be a shorthand."""
 
-    normal: dict[str, str]
-    important: dict[str, str]
+    normal: Declared
+    important: Declared
+    has_variables: bool
+    steps: float  # that it takes to read
 
 
 def without_comments(css: str) -> str:
@@ -216,32 +226,70 @@ def words(value: str) -> list[str]:
     return _WORD.findall(value)
 
 
-def _read_block(css: str, has_quirks: bool) -> Block:
-    block = Block({}, {})
-    for declaration in _DECLARATION.findall(without_comments(css)):
-        if "\\" in declaration:
-            declaration = _ESCAPE.sub(_unescaped, declaration)
-        name, _, value = declaration.lower().partition(":")
-        name = name.strip()
-        name = _ALIASES.get(name, name)
-        if name not in _LONGHANDS and name not in _SHORTHANDS and name[:2] != "--":
-            continue
-        declared = block.normal
-        if "!" in value and (pieces := value.rpartition("!"))[2].strip() == "important":
-            declared, value = block.important, pieces[0]
-        value = " ".join(value.split())
-        if name[:2] == "--" or "var(" in value:
-            declared[name] = value
-        else:
-            declared.update(longhands(name, value, has_quirks))
+def read_block(css: str, has_quirks: bool, budget: Budget) -> Block:
+    """A long block is paid for before it is read. A short one cannot take long."""
+    if is_long := len(css) > CACHED_CHARACTERS:
+        budget.spend(steps_to_read(css))
+    block = _BLOCK_READERS[has_quirks](css)
+    budget.spend(0 if is_long else block.steps)
     return block
 
 
-# By whether the document is in quirks mode.
-BLOCK_READERS = {
-    False: cached(lambda css: _read_block(css, has_quirks=False)),
-    True: cached(lambda css: _read_block(css, has_quirks=True)),
-}
+def steps_to_read(css: str) -> float:
+    """The arguments of functions cost the most, and `all` stands for many declarations."""
+    css = css.lower()
+    declarations = css.count(";") + 1 + 10 * css.count("all")
+    words = sum(map(css.count, " \t\n,/"))
+    arguments = sum(map(len, _ARGUMENTS.findall(css)))
+    return (
+        len(css) / 30
+        + declarations * STEPS_PER_DECLARATION
+        + words / 2
+        + arguments * 2
+        + _special_steps(css) * 3
+    )
+
+
+def _read_block(css: str, read: Callable[[str], Block]) -> Block:
+    normal: Declared = {}
+    important: Declared = {}
+    is_plain = not _SPECIAL.search(css)
+    declarations = css.split(";") if is_plain else _DECLARATION.findall(without_comments(css))
+    has_variables, steps = False, STEPS_PER_DECLARATION + (0 if is_plain else len(css) / 10)
+    for its_normal, its_important, its_variables, its_steps in map(read, declarations):
+        normal |= its_normal
+        important |= its_important
+        has_variables |= its_variables
+        steps += its_steps
+    return Block(normal, important, has_variables, steps)
+
+
+def _read_declaration(declaration: str, has_quirks: bool) -> Block:
+    steps = steps_to_read(declaration)
+    if "\\" in declaration:
+        declaration = _ESCAPE.sub(_unescaped, declaration)
+    name, _, value = declaration.lower().partition(":")
+    name = name.strip()
+    name = _ALIASES.get(name, name)
+    if name not in _LONGHANDS and name not in _SHORTHANDS and name[:2] != "--":
+        return Block(_NOTHING, _NOTHING, False, steps)
+    before, sign, after = value.rpartition("!")
+    is_important = bool(sign) and after.strip() == "important"
+    value = " ".join((before if is_important else value).split())
+    has_variables = name[:2] == "--" or "var(" in value
+    declared = {name: value} if has_variables else dict(longhands(name, value, has_quirks))
+    normal, important = (_NOTHING, declared) if is_important else (declared, _NOTHING)
+    return Block(normal, important, has_variables, steps)
+
+
+def _block_reader(has_quirks: bool) -> Callable[[str], Block]:
+    """Templates differ in their blocks, but most declarations are the same in all mail."""
+    remember = cached_if_short(_CACHED_DECLARATIONS, _DECLARATION_CHARACTERS)
+    read = remember(lambda declaration: _read_declaration(declaration, has_quirks))
+    return cached(lambda css: _read_block(css, read))
+
+
+_BLOCK_READERS = {has_quirks: _block_reader(has_quirks) for has_quirks in (False, True)}
 
 
 def _unescaped(escape: re.Match[str]) -> str:
@@ -376,7 +424,7 @@ def split_selectors(selectors: str) -> list[str]:
 
 def rules(css: str, budget: Budget) -> Iterator[Rule]:
     budget.spend(
-        len(css) / 30 + (css.count("{") + css.count("}")) * _STEPS_PER_BRACE + special_steps(css)
+        len(css) / 30 + (css.count("{") + css.count("}")) * _STEPS_PER_BRACE + _special_steps(css)
     )
     # The open blocks, each as a rule with no declarations, or as None if it does not apply.
     blocks: list[Rule | None] = [Rule("", "")]
@@ -397,7 +445,7 @@ def rules(css: str, budget: Budget) -> Iterator[Rule]:
                 yield Rule(outer.selectors, text, outer.is_unlayered)
 
 
-def special_steps(css: str) -> float:
+def _special_steps(css: str) -> float:
     """The price of the characters at which the patterns for CSS have to stop."""
     return sum(map(css.count, "\"'([\\*")) / 3
 
@@ -465,4 +513,4 @@ def _has_feature(feature: str) -> bool:
 
 
 def _is_supported(declaration: str) -> bool:
-    return bool(BLOCK_READERS[False](declaration).normal)
+    return bool(_BLOCK_READERS[False](declaration).normal)

@@ -34,7 +34,7 @@ _URL_BLANKS = dict.fromkeys(map(ord, "\t\n\r"))
 class Page(NamedTuple):
     text: str
     hidden: str
-    markup: list[str]  # the distinct opening tags, without their brackets
+    markup: list[str]  # the first distinct opening tags, without their brackets
     links: list[tuple[str, str]]  # the target, and the text that stands for it
     images: list[str]
     is_unstyled: bool = False  # it was too complex to tell which text is hidden

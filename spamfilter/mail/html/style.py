@@ -24,12 +24,24 @@ OFF_LEFT, OFF_RIGHT, OFF_TOP, OFF_BOTTOM = -500, 2000, -500, 5000
 _BLACK, _WHITE = (0.0, 0.0, 0.0, 1.0), (1.0, 1.0, 1.0, 1.0)
 _INHERITING = ("inherit", "unset", "revert", "revert-layer", "currentcolor")
 _INLINE = ("inline", "contents", "initial", "unset", "ruby", "inline flow")
+_PAINTING = frozenset(
+    ("color", "text-fill-color", "text-stroke-color", "text-shadow", "background-color",
+     "background-image", "background-clip")
+)  # fmt: skip
 _GRADIENT_STOP = re.compile(r"#\w++|(?:rgb|hsl)a?\([^()]*+\)|\b[a-z]++")
 
 
-class Style(Struct, frozen=True, cache_hash=True, gc=False):
+class Paint(Struct, frozen=True, cache_hash=True, gc=False):
     """A colour of None is not known: the background is an image, or a value was not understood."""
 
+    color: Color | None = _BLACK
+    fill: str = "currentcolor"
+    outline: Color | None = None  # of a shadow or a stroke, or the background seen through letters
+    background: Color | None = _WHITE
+    contrast: float = 1
+
+
+class Style(Struct, frozen=True, cache_hash=True, gc=False):
     is_text_shown: bool = True
     is_box_shown: bool = True  # so that an image in it is seen
     is_space_shown: bool = True
@@ -47,10 +59,7 @@ class Style(Struct, frozen=True, cache_hash=True, gc=False):
     opacity: float = 1
     scale: float = 1
     font_size: float = FONT_SIZE
-    color: Color | None = _BLACK
-    fill: str = "currentcolor"
-    outline: Color | None = None  # of a shadow or a stroke, or the background seen through letters
-    background: Color | None = _WHITE
+    paint: Paint = Paint()
     x: float = 0
     y: float = 0
     indent: float = 0
@@ -83,7 +92,8 @@ def child_style(
     x, y = parent.x, parent.y
     if position == "fixed" or (is_out_of_flow and not parent.is_anchored):
         x, y = 0 if "left" in declared else x, 0 if "top" in declared else y
-    x, y = boxes.moved(declared, display, font_size, x, y)
+    if not boxes.MOVES.isdisjoint(declared):
+        x, y = boxes.moved(declared, display, font_size, x, y)
 
     opacity, scale, is_clipped = parent.opacity, parent.scale, parent.is_clipped
     is_cut = (
@@ -100,14 +110,7 @@ def child_style(
         is_clipped = True
     is_positioned = is_out_of_flow or position in ("relative", "sticky")
 
-    ink = parent.color
-    if (value := get("color")) and value not in _INHERITING:
-        ink = _BLACK if value == "initial" else color(value)
-    fill = get("text-fill-color", parent.fill)
-    background, outline = _backdrop(parent, declared, ink)
-    contrast = _contrast(ink if fill in _INHERITING else color(fill), background)
-    if outline:
-        contrast = max(contrast, _contrast(outline, background))
+    paint = parent.paint if _PAINTING.isdisjoint(declared) else _painted(parent.paint, declared)
 
     is_box_shown = (
         is_visible
@@ -119,7 +122,7 @@ def child_style(
     )
     is_space_shown = is_box_shown and font_size * scale >= SMALLEST_FONT
     is_text_shown = (
-        is_space_shown and is_drawn and not is_flat and contrast * opacity >= LEAST_CONTRAST
+        is_space_shown and is_drawn and not is_flat and paint.contrast * opacity >= LEAST_CONTRAST
     )
     if display.startswith("inline"):
         has_gap = display != "inline" and is_box_shown and boxes.has_room(declared)
@@ -130,9 +133,8 @@ def child_style(
         gap=" " if has_gap else "", display=display, is_clipped=is_clipped, is_cut=is_cut,
         is_cut_anchored=is_cut and (is_positioned or parent.is_cut_anchored),
         is_anchored=is_positioned or parent.is_anchored, is_drawn=is_drawn, is_visible=is_visible,
-        is_flat=is_flat, opacity=opacity, scale=scale, font_size=font_size, color=ink, fill=fill,
-        outline=outline, background=background, x=x, y=y, indent=indent, variables=variables,
-        has_size=boxes.has_size(declared),
+        is_flat=is_flat, opacity=opacity, scale=scale, font_size=font_size, paint=paint, x=x, y=y,
+        indent=indent, variables=variables, has_size=boxes.has_size(declared),
     )  # fmt: skip
 
 
@@ -147,8 +149,20 @@ def _display(parent: Style, declared: dict[str, str], is_out_of_flow: bool) -> s
     return "block" if is_block else "inline"
 
 
+def _painted(parent: Paint, declared: dict[str, str]) -> Paint:
+    ink = parent.color
+    if (value := declared.get("color")) and value not in _INHERITING:
+        ink = _BLACK if value == "initial" else color(value)
+    fill = declared.get("text-fill-color", parent.fill)
+    background, outline = _backdrop(parent, declared, ink)
+    contrast = _contrast(ink if fill in _INHERITING else color(fill), background)
+    if outline:
+        contrast = max(contrast, _contrast(outline, background))
+    return Paint(ink, fill, outline, background, contrast)
+
+
 def _backdrop(
-    parent: Style, declared: dict[str, str], ink: Color | None
+    parent: Paint, declared: dict[str, str], ink: Color | None
 ) -> tuple[Color | None, Color | None]:
     """The colour behind the text, and any second colour that its letters are drawn with."""
     background, outline = parent.background, parent.outline

@@ -7,14 +7,15 @@ was measured on hostile documents. Reading tags without a tree takes linear time
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Generic, TypeVar
+from itertools import filterfalse, islice
+from operator import itemgetter
 
 import turbohtml
 from turbohtml import unescape
 
-T = TypeVar("T")
+from spamfilter.mail import budgets
 
 # Leaves time within 150 ms to read the document again without styles.
 STEPS = 80_000
@@ -24,8 +25,8 @@ _STEPS_PER_ELEMENT = 2  # to walk it and the text after it
 _STEPS_PER_COPY = 0.3
 _CHARACTERS_PER_COPY = 100  # a copy of a long tag counts as several
 
-# An extract keeps this many characters of markup, so more tags could be of no use.
-_MARKUP_TAGS = 2000
+_MOST_TAGS = 2000  # distinct ones, in which links are looked for if there is no tree
+_TAG_CHARACTERS = 100  # so that one tag cannot fill the budget for markup
 
 BLOCKS = frozenset(
     ("address", "article", "aside", "blockquote", "body", "center", "dd", "details", "dialog",
@@ -84,29 +85,6 @@ class Budget:
         self.left -= steps
         if self.left < 0:
             raise OverBudgetError
-
-
-class Memo(Generic[T]):
-    """Results kept from one message to the next, since bulk mail is made from few templates.
-
-    A result that is used again costs the steps that it cost to make. So whether a message exceeds
-    its budget does not depend on the messages before it.
-    """
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._results: dict[Hashable, tuple[T, float]] = {}
-
-    def get(self, budget: Budget, work: Callable[..., T], *arguments: Hashable) -> T:
-        if known := self._results.get(arguments):
-            budget.spend(known[1])
-            return known[0]
-        before = budget.left
-        result = work(budget, *arguments)
-        if len(self._results) >= self._size:
-            self._results.clear()
-        self._results[arguments] = result, before - budget.left
-        return result
 
 
 class Tree:
@@ -172,11 +150,22 @@ class Tree:
             raise OverBudgetError
 
 
-def opening_tags(source: str) -> list[str]:
-    """The distinct opening tags, without their brackets."""
-    tags = dict.fromkeys(_OPENING_TAG.findall(source))
-    tags.pop("", None)
-    return list(tags)[:_MARKUP_TAGS]
+def opening_tags(source: str) -> Iterator[str]:
+    """The distinct ones, without their brackets. The source is read only as far as is needed."""
+    tags, seen = map(itemgetter(1), _OPENING_TAG.finditer(source)), set[str | None]([None])
+    for tag in islice(filterfalse(seen.__contains__, tags), _MOST_TAGS):
+        seen.add(tag)
+        yield tag
+
+
+def markup_of(source: str) -> list[str]:
+    """The first opening tags, as far as an extract has room for them."""
+    tags, room = [], budgets.MARKUP_CHARACTERS
+    for tag in opening_tags(source):
+        tags.append(tag[:_TAG_CHARACTERS])
+        if (room := room - len(tags[-1]) - 1) < 0:
+            break
+    return tags
 
 
 def without_tags(source: str) -> str:
@@ -187,9 +176,9 @@ def without_tags(source: str) -> str:
     return unescape("".join(pieces))
 
 
-def targets(tags: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
-    """The links, with no text, and the images of these opening tags."""
-    matches = _TARGET.findall("<" + "<".join(tags))
+def targets(source: str) -> tuple[list[tuple[str, str]], list[str]]:
+    """The links, with no text, and the images of the opening tags."""
+    matches = _TARGET.findall("<" + "<".join(opening_tags(source)))
     return (
         [(unescape(url), "") for image, url in matches if not image],
         [unescape(url) for image, url in matches if image],
