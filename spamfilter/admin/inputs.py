@@ -13,21 +13,26 @@ from spamfilter.classifier.reports import CLASSES, NO_CATEGORY
 from spamfilter.config.settings import CATEGORY_NAME, MAX_CATEGORIES
 from spamfilter.errors import InputProblem
 from spamfilter.feedback.folders import as_labelled
+from spamfilter.mail.sender import addresses_in, without_prose
 from spamfilter.mailboxes import read_file, read_stream
 from spamfilter.mailboxes.folders import MailFile, mail_files
-from spamfilter.mailboxes.messages import SavedMessage, mail_fields
+from spamfilter.mailboxes.messages import SavedMessage, mail_fields, only_if_mail
 
 STDIN = "-"
 _FILES_SAMPLED = 50
 _MESSAGES_SAMPLED = 10  # of one mbox
 _LEAST_SHARE_OF_MAIL = 0.1  # a few plain texts may begin like mail by chance
 _SAMPLED_BYTES = 1 << 24
+# Text, but never the body of a message.
+_DATA_FILES = (".svg", ".csv", ".tsv", ".json", ".xml", ".ics", ".vcf", ".rtf")
+_PATH_BYTES = 4096
 
 
 class Labelled(NamedTuple):
     label: str
     file: MailFile
     shown: str = ""  # the path as an index gave it
+    is_named: bool = False  # by itself, and not found in a folder or an index
 
     def messages(self, limit: int) -> Iterator[SavedMessage]:
         return (as_labelled(saved, self.label) for saved in messages_in(self.file, limit))
@@ -60,13 +65,33 @@ def _is_folder_of_mail(files: Sequence[MailFile]) -> bool:
 
 def messages_in(file: MailFile, limit: int) -> Iterator[SavedMessage]:
     if file.path == STDIN:
-        return read_stream(cast(BufferedReader, sys.stdin.buffer), STDIN, limit, is_single=False)
-    return read_file(file, limit)
+        piped = read_stream(cast(BufferedReader, sys.stdin.buffer), STDIN, limit, is_single=False)
+        return (only_if_mail(saved) if _is_path(saved.content) else saved for saved in piped)
+    is_data = file.path.lower().endswith(_DATA_FILES)
+    return read_file(file._replace(must_be_mail=True) if is_data else file, limit)
+
+
+def _is_path(content: bytes) -> bool:
+    """Whether the first line names a file, as when the output of `find` is piped in."""
+    line = content[:_PATH_BYTES].partition(b"\n")[0].strip()
+    return (b"/" in line or b"." in line) and os.path.isfile(line)
+
+
+def recipient_named(text: str) -> str:
+    """A login or an address, also as a mail program copies it: Alice <alice@example.org>."""
+    addresses = set(addresses_in(without_prose(text))) if re.search("[<(,;:]", text) else set()
+    if len(addresses) > 1:
+        raise InputProblem(f"{text} has several addresses. Give one.")
+    return addresses.pop() if addresses else text.strip()
 
 
 def labelled_paths(pairs: Iterable[tuple[str, str]], categories: Iterable[str]) -> list[Labelled]:
     labels = _Labels(categories)
-    return [Labelled(labels.spelled(name), file) for name, path in pairs for file in files_at(path)]
+    return [
+        Labelled(labels.spelled(name), file, is_named=file.path == path)
+        for name, path in pairs
+        for file in files_at(path)
+    ]
 
 
 def read_index(index: Path, categories: Iterable[str]) -> list[Labelled]:

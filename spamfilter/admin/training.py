@@ -9,12 +9,24 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
 from spamfilter.admin.inputs import Labelled, files_at, messages_in
-from spamfilter.classifier.reports import CHECK, CONSOLE, EVERYONE, IMPORT, TRAIN, Report, Sample
+from spamfilter.classifier.reports import (
+    CHECK,
+    CLASSES,
+    CONSOLE,
+    EVERYONE,
+    IMPORT,
+    SPAM,
+    TRAIN,
+    Report,
+    Sample,
+)
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
 from spamfilter.feedback.collector import Collector
@@ -22,26 +34,65 @@ from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sources import mailbox_sources
 from spamfilter.feedback.sync_state import SyncState
 from spamfilter.ledger.ledger import Ledger, Tally, submit
+from spamfilter.mailboxes.messages import SavedMessage
 
 _COPIES_TRIED = 5
+MOST_SINGLES = 10  # messages, each given by itself, of which `train` tells the outlook
+
+
+@dataclass
+class Training:
+    tally: Tally = field(default_factory=Counter)
+    forwards: int = 0  # whose attached messages were learned in their place
+    # The name and content of mail that came through the filter, and was given by itself.
+    singles: list[tuple[str, bytes]] = field(default_factory=list)
 
 
 def train(
-    config: Config, ledger: Ledger, entries: Iterable[Labelled], user: str, is_sorted: bool
-) -> Tally:
-    tally: Tally = Counter()
-    key = ledger.stamp_key()
+    config: Config,
+    ledger: Ledger,
+    entries: Iterable[Labelled],
+    user: str,
+    is_sorted: bool,
+    as_is: bool = False,
+) -> Training:
+    training, key = Training(), ledger.stamp_key()
 
     def reports() -> Iterator[Report]:
         for entry in entries:
-            for saved in entry.messages(config.limits.message_bytes):
+            for saved, is_alone in _each_and_whether_alone(entry, config.limits.message_bytes):
                 if saved.skipped:
-                    tally["skipped", saved.skipped] += 1
-                else:
-                    yield ReturnedMail(saved.content, key).report(entry.label, TRAIN, user)
+                    training.tally["skipped", saved.skipped] += 1
+                    continue
+                given = ReturnedMail(saved.content, key)
+                may_forward = not as_is and _may_be_forward(given, entry.label, is_alone)
+                if not (meant := given.meant(config) if may_forward else [given]):
+                    training.tally["skipped", "unproven-user"] += 1
+                training.forwards += bool(meant) and given not in meant
+                for mail in meant:
+                    if is_alone and mail.stamp and len(training.singles) < MOST_SINGLES:
+                        training.singles.append((saved.name, mail.content))
+                    yield mail.report(entry.label, TRAIN, user)
 
     stored = submit(ledger, reports(), lambda _: is_sorted)
-    return tally + stored
+    training.tally += stored
+    return training
+
+
+def _each_and_whether_alone(entry: Labelled, limit: int) -> Iterator[tuple[SavedMessage, bool]]:
+    messages = entry.messages(limit)
+    first = list(islice(messages, 2 if entry.is_named else 0))
+    return ((saved, len(first) == 1) for saved in chain(first, messages))
+
+
+def _may_be_forward(mail: ReturnedMail, label: str, is_alone: bool) -> bool:
+    """In sorted mail, a colleague's "is this real?" is good mail, and spam may carry a decoy.
+
+    So there a forward must be spam, and it or what it carries must have come through the filter.
+    """
+    if is_alone:
+        return label in CLASSES
+    return label == SPAM and any(each.stamp for each in (mail, *mail.attached()))
 
 
 def forget_mail(config: Config, ledger: Ledger, paths: Iterable[str]) -> int:

@@ -4,7 +4,9 @@ from typing import Any
 import click
 
 from spamfilter.admin.erasure import forget_user, wipe_copies
-from spamfilter.admin.inputs import is_sorted_by_label
+from spamfilter.admin.inputs import is_sorted_by_label, recipient_named
+from spamfilter.admin.inspection import Inspector
+from spamfilter.admin.outlook import outlook_of_file
 from spamfilter.admin.status import in_words
 from spamfilter.admin.training import forget_mail, import_mailboxes, train
 from spamfilter.admin.wording import counted
@@ -12,6 +14,7 @@ from spamfilter.classifier.reports import CLASSES, NO_CATEGORY, fold_user
 from spamfilter.cli.common import clean_up_on_signals, command, complain, since_option, with_state
 from spamfilter.cli.display import tracked, update_model
 from spamfilter.cli.labelled import labelled_mail, labelled_options
+from spamfilter.config import Config
 from spamfilter.errors import InputProblem
 from spamfilter.ledger.ledger import Ledger, Tally
 from spamfilter.ledger.model import Model
@@ -21,19 +24,25 @@ from spamfilter.mailboxes.messages import SKIP_TEXTS
 @command("train", "--spam sorted/spam --ham sorted/ham.mbox")
 @labelled_options
 @click.option("--user", default="", metavar="NAME", help="As this user's reports, not the site's.")
-def train_command(user: str, **flags: Any) -> int:
+@click.option("--as-is", is_flag=True, help="Learn a forward itself, not what is attached to it.")
+def train_command(user: str, as_is: bool, **flags: Any) -> int:
     """Learn from labelled mail.
 
     Works with the daemon running or not. The opposite label replaces an earlier one.
     """
-    config = with_state(flags)
+    config, user = with_state(flags), fold_user(recipient_named(user))
     entries = labelled_mail(flags, config)
     is_sorted = not flags["index"] or is_sorted_by_label(entries)
     with Ledger.open(config) as ledger:
         files = tracked(entries, "Reading", len(entries))
-        tally = train(config, ledger, files, fold_user(user), is_sorted)
-        _print_tally(tally)
+        training = train(config, ledger, files, user, is_sorted, as_is)
+        _print_tally(tally := training.tally)
+        if training.forwards:
+            forwards = counted(training.forwards, "forward")
+            complain(f"of {forwards}, the attached mail was learned; --as-is learns the whole")
         _say_if_not_ready(update_model(config, ledger))
+        if training.singles:
+            _say_what_teaching_leaves(config, ledger, training.singles, user)
     labels = {entry.label for entry in entries}
     if unused := labels - {*CLASSES, NO_CATEGORY, *config.categories}:
         complain(f"stored, but unused until [categories] names them: {', '.join(sorted(unused))}")
@@ -100,11 +109,20 @@ def forget_command(
             print(f"deleted {file}")
 
 
+def _say_what_teaching_leaves(
+    config: Config, ledger: Ledger, taught: list[tuple[str, bytes]], user: str
+) -> None:
+    with Inspector(config) as inspector:
+        for name, content in taught:
+            outlook = outlook_of_file(inspector.inspect(content, user), ledger, user)
+            if outlook and not outlook.is_as_taught:
+                advice = ["`spamfilter rules add` can change that."] * bool(outlook.rule_kind)
+                complain(" ".join([f"{name}:", outlook.answer, *outlook.reasons, *advice]))
+
+
 def _say_if_not_ready(model: Model) -> None:
     if model.classifier.missing:
-        complain(
-            f"nothing is marked as spam until {in_words(model.classifier.missing)} are learned"
-        )
+        complain(f"only checks mark spam until {in_words(model.classifier.missing)} are learned")
 
 
 def _print_tally(tally: Tally) -> None:

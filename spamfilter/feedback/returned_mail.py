@@ -9,6 +9,7 @@ from spamfilter.classifier.reports import EVERYONE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.mail import stamp
 from spamfilter.mail.budgets import FIELD_CHARACTERS
+from spamfilter.mail.decoding import decode_field
 from spamfilter.mail.domains import is_own_domain
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
@@ -26,7 +27,7 @@ class ReturnedMail:
     """Read as it was when we scanned it, if it has a stamp that verifies."""
 
     def __init__(self, content: bytes, stamp_key: bytes | None) -> None:
-        self._key = stamp_key
+        self.content, self._key = content, stamp_key
         stored = Message(to_crlf(content))
         self.marking = stamp.read_marking(stored)
         self.stamp, self._message = stamp.unstamp(stored, stamp_key)
@@ -43,6 +44,14 @@ class ReturnedMail:
     @property
     def has_header(self) -> bool:
         return bool(self._message.header.fields)
+
+    @property
+    def is_as_scanned(self) -> bool:
+        return bool(self.stamp) and stamp.identity(self._message) == self.identity
+
+    @property
+    def subject(self) -> str:
+        return decode_field(self._message.header.values.get("subject", "")[:FIELD_CHARACTERS])
 
     @property
     def delivery(self) -> bytes:

@@ -16,6 +16,7 @@ from spamfilter.mailboxes.mbox import (
     read_mbox,
 )
 from spamfilter.mailboxes.messages import SavedMessage, checked, only_if_mail
+from spamfilter.mailboxes.resaved import as_sent
 
 ENVELOPE_LINE_BYTES = 1005  # the longest that `split_envelope_line` knows
 _ENVELOPE_LINE = re.compile(rb"From [^\s:][^\n]{0,998}\n(?=[!-9;-~]+:)")
@@ -63,6 +64,13 @@ def split_envelope_line(content: bytes) -> tuple[bytes, bytes]:
 
 
 def _read(source: Any, name: str, limit: int, is_single: bool) -> Iterator[SavedMessage]:
+    # No mail program writes this mark, so an editor has saved the text as UTF-8.
+    is_resaved = source.peek(len(codecs.BOM_UTF8)).startswith(codecs.BOM_UTF8)
+    for message in _split(source, name, limit, is_single):
+        yield message._replace(content=as_sent(message.content)) if is_resaved else message
+
+
+def _split(source: Any, name: str, limit: int, is_single: bool) -> Iterator[SavedMessage]:
     if not is_single and _MBOX_WITH_CR.match(source.peek(ENVELOPE_LINE_BYTES)):
         lines = lines_ending_in_cr(source)
         yield from read_mbox(next(lines), lines, name, limit)

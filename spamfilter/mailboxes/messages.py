@@ -22,6 +22,7 @@ SKIP_TEXTS = {
     "spam-or-trash": "labelled or filed as Spam or Trash",
     "not-spam": "not labelled as Spam in Gmail",
     "own-verdict": "in Junk by the filter's own verdict",
+    "unproven-user": "perhaps a forward, perhaps forged: give what is attached, or use --as-is",
 }
 HEAD_BYTES = 1 << 15  # in which a header must show that it is one
 _FIELD = re.compile(rb"[\w-]+[ \t]*:")

@@ -1,0 +1,218 @@
+"""What will happen to the next message like one that was just taught.
+
+The postmaster's report settles its own message, and teaches the text and the weights of signs. It
+changes no doubt, danger, rule or list entry for other mail. So the taught message is decided again
+as if nobody had reported this very text.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from spamfilter.admin.inspection import Inspection
+from spamfilter.checks import named_test
+from spamfilter.checks.base import Kind, Test
+from spamfilter.checks.content import GTUBE
+from spamfilter.checks.senders import (
+    ALLOW_LIST,
+    ALLOW_OVERRULED,
+    ALLOW_UNPROVEN,
+    DENY_LIST,
+    REPORTED_HAM,
+    REPORTED_SPAM,
+)
+from spamfilter.classifier.reports import HAM, SPAM, Report
+from spamfilter.config import Config
+from spamfilter.history.entries import entry
+from spamfilter.history.row import HistoryRow
+from spamfilter.history.table import History
+from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.model_file import ModelFile, UnusableModel
+from spamfilter.ledger.rules import copied_rules
+from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.message import Message
+from spamfilter.policy.decision import UNSCANNED, Action, Decision, for_all, weight_of
+from spamfilter.policy.rules import RuleSet
+from spamfilter.reputation.senders import SENDER_WARNINGS
+from spamfilter.scan import stages
+from spamfilter.scan.stages import Scan
+
+PATIENCE_SECONDS = 2.0  # that a page waits for the model to learn a report
+_ANOTHER_TEXT = b"another text"  # in place of the digest by which a report settles its message
+_REPORTED = (REPORTED_HAM, REPORTED_SPAM)
+_OF_RULES_AND_REPORTS = (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED, DENY_LIST, *_REPORTED)
+_FATES = {
+    Action.DELIVER: "pass",
+    Action.WARN: "carry a warning",
+    Action.JUNK: "be marked as spam",
+    Action.HOLD: "be held",
+    Action.DEFER: "be deferred",
+    Action.REJECT: "be rejected",
+}
+
+
+class Outlook(NamedTuple):
+    answer: str
+    reasons: list[str]
+    is_as_taught: bool
+    rule_kind: str  # of the rule that would help: "allow", "block", or empty if none is advised
+    row_id: int | None  # from which that rule can be filled in
+
+
+def wait_until_learned(config: Config, ledger: Ledger) -> None:
+    """Gives up after `PATIENCE_SECONDS`, and the outlook then says that it may change."""
+    goal, deadline = ledger.position(), time.monotonic() + PATIENCE_SECONDS
+    with suppress(UnusableModel):  # the report is stored all the same
+        file = ModelFile.open(Path(config.state_dir))
+        while time.monotonic() < deadline:
+            if file.is_replaced:
+                file = ModelFile.open(Path(config.state_dir))
+            if file.position.revision == goal.revision and file.position.seq >= goal.seq:
+                return
+            time.sleep(0.05)
+
+
+def outlook_of_row(config: Config, ledger: Ledger, row_id: int, user: str = "") -> Outlook | None:
+    """After the report of `user`, or of the postmaster. None if there is nothing to go by."""
+    row, state_dir = entry(ledger, row_id).row, Path(config.state_dir)
+    report = _report_on(ledger, row.message, user)
+    if not report or report.features or row.is_exempt or row.verdict == UNSCANNED:
+        return None
+    try:
+        model = ModelFile.open(state_dir).model
+    except UnusableModel:
+        return None
+    scan = _scan_of(row, report, config)
+    scan.rules = rules = RuleSet(config, copied_rules(state_dir))
+    stages.note_reading(scan, model, report.extract)
+    stages.score(scan)
+    _check_as_another(scan)
+    # A report holds too little of a message for all checks, so the row says what they found.
+    found, matching = list(_tests_of(row, report)), rules.for_message(scan)
+    for index, (recipient, present) in enumerate(scan.recipients):
+        lapsed = SENDER_WARNINGS - {test.name for test in present} if scan.is_known else ()
+        tests = [test for test in found if test.name not in lapsed]
+        tests += [test for test in present if test in _REPORTED]
+        with_lists, scan.rulings[index] = matching.for_recipient(recipient.address, tuple(tests))
+        scan.recipients[index] = recipient, with_lists
+    return _outlook(scan, report, ledger, row_id)
+
+
+def outlook_of_file(inspection: Inspection, ledger: Ledger, user: str = "") -> Outlook | None:
+    """Decides the inspection's scan anew."""
+    scan, message = inspection.scan, inspection.mail.identity
+    row_id = next(reversed(History(ledger).ids_of(message)), None)
+    # A file has lost its envelope, on which rules and checks may depend.
+    if row_id and not any(scan.envelope.recipients):
+        return outlook_of_row(scan.config, ledger, row_id, user)
+    if not (report := _report_on(ledger, message, user)):
+        return None
+    _check_as_another(scan)
+    return _outlook(scan, report, ledger, row_id)
+
+
+def _report_on(ledger: Ledger, message: bytes, user: str) -> Report | None:
+    own = (each for each in ledger.about([message])[message] if each.user == user)
+    stated = [each.seq for each in own if each.label in (HAM, SPAM) and not each.inferred]
+    return next((each for each in ledger.fetch(stated[-1:]) if isinstance(each, Report)), None)
+
+
+def _scan_of(row: HistoryRow, report: Report, config: Config) -> Scan:
+    lines = (f"{name}: {' '.join(value.split())}\r\n" for name, value in report.extract.headers)
+    header = Message("".join(lines).encode(errors="replace"))
+    envelope = Envelope(row.client, row.helo, row.login, row.mail_from, tuple(row.recipients))
+    authentication = report.authentication
+    if row.is_authenticated:  # a report that a check stored does not say so
+        authentication = replace(authentication, author="pass")
+    return Scan(config, envelope.completed_from(header, config.site), header, authentication)
+
+
+def _tests_of(row: HistoryRow, report: Report) -> Iterator[Test]:
+    starting_weights = dict(report.tests)
+    for name in row.test_names:
+        test = named_test(name)
+        if test and test not in _OF_RULES_AND_REPORTS and not test.defers:
+            is_named_list = name != test.name  # its weight is a setting
+            points = starting_weights.get(name, test.points) if is_named_list else test.points
+            yield test._replace(name=name, points=points)
+
+
+def _check_as_another(scan: Scan) -> None:
+    scan.example = scan.example._replace(content=_ANOTHER_TEXT)
+    stages.check(scan)
+
+
+def _outlook(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) -> Outlook:
+    stages.decide(scan)
+    decision = scan.decisions[for_all(scan.decisions)]
+    action, is_good = decision.action, report.label == HAM
+    is_as_taught = action is Action.DELIVER if is_good else decision.verdict == SPAM
+    will = "would, after the trial," if scan.config.policy.shadow else "will"
+    still = "" if is_as_taught else " still"
+    reasons = [] if is_as_taught else list(_obstacles(scan, decision, is_good))
+    if is_as_taught and not decision.missing and decision.reason in ("model", "tests"):
+        reasons = [f"{_score(decision)} Mail with other words may score otherwise."]
+    if _is_learning(scan.config, ledger, report.message):
+        reasons.append("The model has not finished learning this, so its score may yet change.")
+    # A rule that lets a sender in would also let in whatever a thief of that mailbox sends.
+    has_payload = is_good and any(test.is_payload for test in decision.tests)
+    rule_kind = "" if is_as_taught or has_payload else "allow" if is_good else "block"
+    answer = f"Mail like it {will}{still} {_FATES[action]}."
+    return Outlook(answer, reasons, is_as_taught, rule_kind, row_id)
+
+
+def _is_learning(config: Config, ledger: Ledger, message: bytes) -> bool:
+    learned = ModelFile.open(Path(config.state_dir)).position
+    is_behind = any(each.seq > learned.seq for each in ledger.about([message])[message])
+    return is_behind or learned.revision != ledger.position().revision
+
+
+def _obstacles(scan: Scan, decision: Decision, is_good: bool) -> Iterator[str]:
+    """What keeps such mail from being treated as it was taught."""
+    tests = decision.tests
+    dangers = [test for test in tests if test.kind is Kind.DANGER]
+    if decision.rule:
+        yield f'The rule "{decision.rule}" decides that, and teaching changes no rule.'
+    elif GTUBE in tests:
+        yield "It holds the GTUBE test string, which is always spam."
+    elif (listed := decision.ruling.entry) and decision.reason.endswith("-list"):
+        setting, _, value = listed.name.partition(":")
+        yield f"The entry {value} of policy.{setting} decides that, and teaching changes no entry."
+    elif dangers:
+        yield from map(_named, dangers)
+        yield "That is a danger, and teaching excuses it for this one message at most."
+    elif is_good and decision.action is Action.WARN:
+        yield from (_named(test) for test in tests if test.kind is Kind.DOUBT)
+        yield "That is a doubt, and teaching excuses it for this one message only."
+    elif (REPORTED_SPAM if is_good else REPORTED_HAM) in tests:
+        yield "The recipient has reported this sender otherwise, and that counts for their mail."
+    else:
+        yield from _points_against(scan, decision, 1 if is_good else -1)
+    if is_good and any(test.is_payload for test in tests):
+        yield "A rule for this sender would let in any file, even from a thief of that mailbox."
+
+
+def _points_against(scan: Scan, decision: Decision, sign: int) -> Iterator[str]:
+    if decision.missing:
+        yield "The filter has learned too little to judge the text, so only tests count."
+    else:
+        yield f"{_score(decision)} The text counts {scan.points:+.1f}."
+    for test in decision.tests:
+        if sign * (weight := weight_of(test, scan.model)) > 0:
+            yield f"{_named(test)} That counts {weight:+.1f}."
+    for rule in decision.ruling.scoring:
+        yield f'The rule "{rule.name}" gives it {rule.effect}.'
+    if not decision.missing:
+        yield "Teaching more such mail moves only the points of its text and its signs."
+
+
+def _score(decision: Decision) -> str:
+    return f"It scores {decision.shown_score:.1f}, and mail is spam from {decision.threshold:.1f}."
+
+
+def _named(test: Test) -> str:
+    return f"{test.name}: {test.description}"
