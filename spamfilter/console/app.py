@@ -14,12 +14,19 @@ from spamfilter.errors import InputProblem, Problem
 from spamfilter.logs import log, where
 
 _FORM_BYTES = 64 * 1024  # around a message of the largest size
+_OVERSIZE = (
+    4  # up to so many times that size, a file is refused without losing the rest of its form
+)
 
 
 def create_app(config: Config, flags: str) -> Flask:
     app = Flask(__package__)
-    most = config.limits.message_bytes + _FORM_BYTES
-    app.config.update(SPAMFILTER=config, MAX_CONTENT_LENGTH=most, MAX_FORM_MEMORY_SIZE=most)
+    app.config.update(
+        SPAMFILTER=config,
+        FLAGS=flags,
+        MAX_CONTENT_LENGTH=_OVERSIZE * config.limits.message_bytes + _FORM_BYTES,
+        MAX_FORM_MEMORY_SIZE=config.limits.message_bytes + _FORM_BYTES,
+    )
     app.jinja_env.filters |= {
         "printable": printable,
         "brief": brief,
@@ -35,11 +42,12 @@ def create_app(config: Config, flags: str) -> Flask:
     for module in (overview, search, messages, reports, trying):
         app.register_blueprint(module.pages)
     app.teardown_request(close_ledger)
-    app.register_error_handler(Exception, lambda error: _failure(error, config))
+    app.register_error_handler(Exception, lambda error: _failure(error, config, flags))
     return app
 
 
-def _failure(error: Exception, config: Config) -> tuple[str, int]:
+def _failure(error: Exception, config: Config, flags: str) -> tuple[str, int]:
+    check = f"Run `spamfilter doctor{flags}` to see whether mail is affected"
     if isinstance(error, RequestEntityTooLarge):
         status, title = 413, "That is too large"
         advice = (
@@ -53,11 +61,9 @@ def _failure(error: Exception, config: Config) -> tuple[str, int]:
         status, title, advice = 404, "That is not here", f"Sorry, {error}. Search for it again."
     elif isinstance(error, Problem | OSError):
         status, title = 503, "The filter's data cannot be read"
-        advice = (
-            f"{error}. Mail still flows. Run `spamfilter doctor`, mend what it finds, and reload."
-        )
+        advice = f"{error}. {check}, mend what it finds, and reload."
     else:
         log.error("console failed", fault=where(error))
         status, title = 500, "The console has a bug"
-        advice = 'Mail still flows. Please report the "console failed" line of the log.'
+        advice = f'Please report the "console failed" line of the log. {check}.'
     return render_template("failure.html", title=title, advice=advice), status

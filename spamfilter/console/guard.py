@@ -1,12 +1,15 @@
 """What every request needs: the right client and Host, a session, and for a change a token."""
 
+import hashlib
 import hmac
+import re
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
-from flask import Blueprint, abort, g, redirect, request
+from flask import Blueprint, abort, current_app, g, redirect, request
 from werkzeug import Response
 
+from spamfilter.admin.wording import printable
 from spamfilter.config.addresses import is_in
 from spamfilter.console.passes import LINK, SECONDS, SESSION, Passes
 from spamfilter.console.request_state import config
@@ -20,8 +23,10 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_COOKIE = "spamfilter"
-_SIGN_IN = "Run `spamfilter console` on the filter's host, and open the link that it prints."
+_ASKED = "asked"  # the cookie that keeps the address which was asked for before signing in
+# Browsers read a second slash, or a backslash, as the start of another host's name.
+_OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]{0,2000}")
+_LOOPBACK = ("127.0.0.0/8", "::1")
 
 guard = Blueprint("guard", __name__)
 
@@ -35,9 +40,9 @@ def admit() -> Response | None:
         return _refusal(400, "This is not the console's name. Set console.url if it should be.")
     if request.endpoint == "guard.sign_in" and request.method == "GET":
         return None
-    session = request.cookies.get(_COOKIE, "")
+    session = request.cookies.get(_cookie(SESSION), "")
     if not _passes().is_valid(SESSION, session):
-        return _refusal(403, f"You are not signed in. {_SIGN_IN}")
+        return _ask_to_sign_in()
     g.form_token = hmac.new(session.encode(), b"form", "sha256").hexdigest()
     if request.method not in ("GET", "HEAD"):
         _refuse_other_sites()
@@ -53,25 +58,58 @@ def add_headers(response: Response) -> Response:
 @guard.get("/sign-in")
 def sign_in() -> Response:
     if request.method != "GET" or not _passes().use_up(LINK, request.args.get("token", "")):
-        return _refusal(403, f"This link has been used, or has expired. {_SIGN_IN}")
-    response = redirect("/", 303)
-    response.set_cookie(
-        _COOKIE,
-        _passes().issue(SESSION),
-        SECONDS[SESSION],
-        secure=config().console.origin.startswith("https:"),
-        httponly=True,
-        samesite="Lax",  # "Strict" would drop the cookie on a link that is opened from another page
-    )
+        return _refusal(403, f"This link has been used, or has expired. {_how_to_sign_in()}")
+    asked = request.cookies.get(_cookie(_ASKED), "")  # any server on this host can set it
+    response = redirect(asked if _OWN_ADDRESS.fullmatch(asked) else "/", 303)
+    _set_cookie(response, SESSION, _passes().issue(SESSION), SECONDS[SESSION])
+    if asked:
+        response.delete_cookie(_cookie(_ASKED))
     return response
 
 
 @guard.post("/sign-out")
 def sign_out() -> Response:
-    _passes().use_up(SESSION, request.cookies[_COOKIE])
-    response = Response(f"You are signed out. {_SIGN_IN}\n", mimetype="text/plain")
-    response.delete_cookie(_COOKIE)
+    _passes().use_up(SESSION, request.cookies[_cookie(SESSION)])
+    response = Response(f"You are signed out. {_how_to_sign_in()}\n", mimetype="text/plain")
+    response.delete_cookie(_cookie(SESSION))
     return response
+
+
+def _ask_to_sign_in() -> Response:
+    response = _refusal(403, f"You are not signed in. {_how_to_sign_in()}")
+    asked = f"{quote(request.path)}?{quote(request.query_string, '%&=+')}".removesuffix("?")
+    is_page = request.method == "GET" and request.headers.get("Sec-Fetch-Dest") == "document"
+    if is_page and request.endpoint and _OWN_ADDRESS.fullmatch(asked):
+        _set_cookie(response, _ASKED, asked, SECONDS[LINK])
+    return response
+
+
+def _how_to_sign_in() -> str:
+    """A stranger on another machine is not told the paths of this one."""
+    is_near = not config().console.proxy and is_in(request.remote_addr or "", _LOOPBACK)
+    flags = printable(current_app.config["FLAGS"])
+    if is_near or "form_token" in g or not flags:
+        how = f"`spamfilter console{flags}` on the filter's host"
+    else:
+        how = "`spamfilter console` on the filter's host, with the daemon's --config or --state-dir"
+    return f"Run {how}, and open the link that it prints."
+
+
+def _cookie(kind: str) -> str:
+    """Its name. All ports of a host share their cookies, and each may have a console."""
+    place = f"{request.host} {config().console.origin}".encode()
+    return f"spamfilter-{kind}-{hashlib.sha256(place).hexdigest()[:8]}"
+
+
+def _set_cookie(response: Response, kind: str, value: str, seconds: int) -> None:
+    response.set_cookie(
+        _cookie(kind),
+        value,
+        seconds,
+        secure=config().console.origin.startswith("https:"),
+        httponly=True,
+        samesite="Lax",  # "Strict" would drop the cookie on a link that is opened from another page
+    )
 
 
 def _refuse_other_sites() -> None:

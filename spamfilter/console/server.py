@@ -4,8 +4,9 @@ import os
 import socket
 import ssl
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from cheroot import wsgi
 from cheroot.server import HTTPConnection
@@ -16,7 +17,8 @@ from spamfilter.console.app import create_app
 from spamfilter.daemon.children import is_told_to_stop
 from spamfilter.logs import log
 
-THREADS = 8
+CONNECTIONS = 100  # each has a thread, which a client that stalls can hold
+REQUESTS = 8  # of those that have arrived, so many are worked on at a time
 HEADER_BYTES = 64 * 1024
 SILENT_SECONDS = 600  # until the kernel hands us a connection that has sent nothing
 _NICENESS = 10  # mail comes first
@@ -66,12 +68,22 @@ def serve(config: Config, beat: Callable[[], None], flags: str) -> None:
             return
 
 
+def _in_turns(app: WSGIApplication) -> WSGIApplication:
+    turns = threading.Semaphore(REQUESTS)
+
+    def answer(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        with turns:
+            return app(environ, start_response)
+
+    return answer
+
+
 def _start(config: Config, flags: str) -> _Server:
     options = config.console
     server = _Server(
         parse_address(options.listen)[:2],
-        create_app(config, flags),
-        THREADS,
+        _in_turns(create_app(config, flags)),
+        CONNECTIONS,
         server_name="spamfilter",
         request_queue_size=64,
     )

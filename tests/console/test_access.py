@@ -3,13 +3,14 @@
 import os
 import select
 import socket
+from collections import defaultdict
 from contextlib import ExitStack
 
 import pytest
 
 from spamfilter.config import Config, load
 from spamfilter.console.app import create_app
-from spamfilter.console.server import THREADS
+from spamfilter.console.server import REQUESTS
 from spamfilter.errors import ConfigProblem
 from tests.support.console import Console
 from tests.support.mail import ham
@@ -21,17 +22,14 @@ def test_a_stranger_gets_nothing_from_any_address(trained, console):
     trained.start().send(ham(99, subject="secret plans"))
     trained.history(count=1)
     rules = create_app(Config(), "").url_map.iter_rules()
-    paths = {rule.build({"row_id": 1, "filename": "console.css"}, False)[1] for rule in rules}
+    values = defaultdict(lambda: 1, filename="console.css")
+    paths = {rule.build({name: values[name] for name in rule.arguments})[1] for rule in rules}
     assert {"/", "/messages/1", "/static/console.css", "/reports/undo"} < paths
     link_token = console.link().partition("=")[2]
+    name = Console(trained).sign_in().cookie.partition("=")[0]
     for path in (*paths, "/sign-in?token=", "/nowhere", "/static/../passes.py"):
         for method in ("GET", "HEAD", "POST", "OPTIONS", "PUT"):
-            for cookie in (
-                "",
-                "spamfilter=",
-                f"spamfilter={link_token}",
-                "spamfilter=../ledger.db",
-            ):
+            for cookie in ("", f"{name}=", f"{name}={link_token}", f"{name}=../ledger.db"):
                 reply = console.request(method, path, "label=spam", {"Cookie": cookie})
                 assert (reply.status, reply.headers["Set-Cookie"]) == (403, None), (method, path)
                 assert "<" not in reply.text and "secret" not in reply.text
@@ -55,6 +53,23 @@ def test_a_link_works_once_and_links_and_sessions_end(trained, console):
     assert (console.get(old).status, console.get("/").status) == (403, 403)
     assert console.sign_in().post("/sign-out").status == 200
     assert console.get("/").status == 403
+
+
+def test_signing_in_leads_on_only_to_an_address_of_the_console(trained, console):
+    trained.start()
+    asked = "/messages?subject=caf%C3%A9+%26&to=a%40b"
+    refusal = console.get(asked, {"Sec-Fetch-Dest": "document"})
+    cookie = refusal.headers["Set-Cookie"].partition(";")[0]
+    name = cookie.partition("=")[0]
+    elsewhere = (
+        "//evil.example",
+        '"/\\134evil.example"',
+        '"/\\011/evil.example"',
+        "https://a.example",
+    )
+    for given, target in ((cookie, asked), *((f"{name}={each}", "/") for each in elsewhere)):
+        link = "/" + console.link().split("/", 3)[3]
+        assert console.get(link, {"Cookie": given}).headers["Location"] == target
 
 
 def test_other_sites_and_other_names_change_nothing(trained, console):
@@ -81,7 +96,7 @@ def test_bad_input_gets_advice_and_uploads_have_the_limit_of_mail(trained, conso
     trained.start({"limits.message_bytes": 2000})
     console.sign_in()
     for reply, status, advice in (
-        (console.post("/try", text="x" * 2001), 413, "limits.message_bytes"),
+        (console.submit("/try", text="x" * 2001), 200, "limits.message_bytes"),
         (
             console.request(
                 "POST",
@@ -92,9 +107,9 @@ def test_bad_input_gets_advice_and_uploads_have_the_limit_of_mail(trained, conso
             413,
             "2,000",
         ),
-        (console.post("/try", text=" "), 400, "Paste a message"),
-        (console.post("/try", text="\0\0"), 400, "not mail"),
-        (console.post("/try/teach", key="x", label="spam"), 410, "Try it again"),
+        (console.submit("/try", text=" "), 200, "Paste a message"),
+        (console.submit("/try", text="\0\0"), 200, "not mail"),
+        (console.post("/try/forgotten", label="spam"), 410, "Try it again"),
         (console.post("/reports/undo", user="a"), 400, "preview"),
         (console.get("/messages?since=soon"), 400, "an age (36h)"),
         (console.get("/messages?before=" + "9" * 30), 400, "Start again"),
@@ -108,7 +123,8 @@ def test_bad_input_gets_advice_and_uploads_have_the_limit_of_mail(trained, conso
     (trained.state / "ledger.db").write_bytes(b"damaged" * 999)
     for journal in trained.state.glob("ledger.db-*"):
         journal.unlink()
-    assert "spamfilter doctor" in console.get("/messages").text
+    advice = console.get("/messages").text
+    assert f"spamfilter doctor --config {trained.config}" in advice and "flows" not in advice
     eventually(lambda: "restore a backup" in console.get("/").text)
     assert not trained.events("console failed")
 
@@ -120,8 +136,9 @@ def test_it_serves_tls_or_one_stated_proxy(trained, console, scratch):
     assert secure.link().startswith("https://127.0.0.1:") and "Secure" in secure.cookie
     with ExitStack() as stack:
         address = ("127.0.0.1", secure.port)
-        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(THREADS + 1)]
-        idle[0].sendall(b"\x16\x03")  # the start of a handshake
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(3 * REQUESTS)]
+        for connection in idle[REQUESTS:]:
+            connection.sendall(b"\x16\x03")  # the start of a handshake
         assert secure.get("/try").status == 200
         # The page did not have to wait until the server gave up on one of them.
         assert select.select(idle, [], [], 0)[0] == []
@@ -130,6 +147,8 @@ def test_it_serves_tls_or_one_stated_proxy(trained, console, scratch):
     proxy = Console(trained, source="127.0.0.9").sign_in()
     assert proxy.post("/check", {"Origin": behind["console.url"]}).status == 303
     assert console.get("/", proxy.headers).status == 403
+    stranger = proxy.get("/", {"Cookie": ""}).text
+    assert "the daemon's --config" in stranger and str(trained.config) not in stranger
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,10 @@ class Console:
         body = urlencode({"token": self.token} | fields)
         return self.request("POST", path, body, form | (headers or {}))
 
+    def submit(self, path, **fields):
+        """The page to which the form leads."""
+        return self.get(self.post(path, **fields).headers["Location"])
+
     def request(self, method, path, body=None, headers=None):
         options = {"timeout": 60, "source_address": self._source and (self._source, 0)}
         if self._tls:
