@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.inputs import STDIN, files_at, messages_in
+from spamfilter.admin.inputs import STDIN, files_at, messages_in, recipient_named
 from spamfilter.admin.rules import fetch_rules
 from spamfilter.admin.wording import printable
 from spamfilter.classifier.reports import SPAM
@@ -54,7 +54,7 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
                     codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
         readable = [message for message in batch if not message.skipped]
         parsed = [Message(to_crlf(message.content)) for message in readable]
-        reading = scanner.scan_saved(Envelope(recipients=(user,)), parsed)
+        reading = scanner.scan_saved(Envelope(recipients=(recipient_named(user),)), parsed)
         decisions = [scan.decision for scan in loop.run_until_complete(reading)]
         codes |= {int(decision.verdict == SPAM) for decision in decisions}
         names = (printable(message.name) for message in readable)

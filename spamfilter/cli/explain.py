@@ -7,6 +7,7 @@ from typing import Any
 import click
 import msgspec
 
+from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspection, Inspector, messages_at, row_number
 from spamfilter.admin.sentences import parts_of, reporter, sentences
 from spamfilter.admin.wording import printable, short_time
@@ -49,7 +50,7 @@ def explain_command(path: str, user: str, verbose: bool, as_json: bool, **flags:
         with suppress(Problem):  # the model alone can explain all but a report
             opened = stack.enter_context(Ledger.open(config))
         for count, (name, content) in enumerate(messages_at(path, config)):
-            inspection = inspector.inspect(content, user)
+            inspection = inspector.inspect(content, recipient_named(user))
             if as_json:
                 _print_json(name, inspection, opened)
             else:
@@ -110,6 +111,8 @@ def _print_inspection(
             f"When it arrived, on {when}, it was {mail.stamp.verdict} at {mail.stamp.score}."
         )
     _print_verdict(printable(name), row, reasons)
+    if mail.attached():
+        print("This is the covering message. Save an attached one to have that explained.")
     if ledger and (ids := History(ledger).ids_of(row.message)):
         print(f"`spamfilter explain {ids[-1]}` gives the reasons as they were when it arrived.")
     if scan.model.spec.categories:

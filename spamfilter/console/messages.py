@@ -3,9 +3,10 @@
 from flask import Blueprint, redirect, render_template, url_for
 from werkzeug import Response
 
+from spamfilter.admin.outlook import outlook_of_row, wait_until_learned
 from spamfilter.admin.sentences import parts_of, sentences
 from spamfilter.admin.training import has_text, retrieve, teach
-from spamfilter.console.request_state import config, label, ledger
+from spamfilter.console.request_state import config, label, ledger, text
 from spamfilter.history.entries import entry, find
 from spamfilter.history.search import Query
 
@@ -31,6 +32,7 @@ def message(row_id: int) -> str:
         copies=copies[:_NEAR_COPIES_SHOWN],
         has_more_copies=len(copies) > _NEAR_COPIES_SHOWN,
         has_text=has_text(config(), ledger(), row.message),
+        outlook=outlook_of_row(config(), ledger(), row_id) if text("done") else None,
     )
 
 
@@ -38,4 +40,5 @@ def message(row_id: int) -> str:
 def teach_message(row_id: int) -> Response:
     chosen, held = label(), retrieve(config(), ledger(), entry(ledger(), row_id).row.message)
     done = teach(ledger(), held, chosen) if held else "gone"
+    wait_until_learned(config(), ledger())
     return redirect(url_for(".message", row_id=row_id, done=done), 303)
