@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+import msgspec
 from msgspec.structs import replace
 
 from spamfilter import metrics
@@ -25,6 +26,7 @@ from spamfilter.ledger.migrations import migrate, new_token, refuse_newer
 from spamfilter.ledger.model_file import Position
 from spamfilter.ledger.precedence import Outcome, StoredEntry
 from spamfilter.ledger.rows import OBSERVATIONS, Entry
+from spamfilter.mail.message import Fields
 from spamfilter.reputation.aliases import Alias
 
 FILE_NAME = "ledger.db"
@@ -43,6 +45,15 @@ _SMALL_TABLES = {
 _ByMessage = defaultdict[bytes, list[StoredEntry]]
 # Counts by label and outcome, or by "skipped" and the reason.
 Tally = Counter[tuple[str, str]]
+
+
+class _Header(msgspec.Struct):
+    """Of an extract. A search would spend most of its time on decoding the rest."""
+
+    headers: Fields = []
+
+
+_decode_header = msgspec.msgpack.Decoder(_Header).decode
 
 
 class Ledger:
@@ -119,6 +130,18 @@ class Ledger:
         select = f"SELECT reporter, message, label FROM reports WHERE {condition}"
         return self.database.run(select, (time,))
 
+    def reporters(self) -> dict[str, float]:
+        """Each user who has a report, stated or inferred, with the time of their latest."""
+        latest = (
+            "SELECT time FROM reports WHERE reporter = users.reporter"
+            f" AND label NOT IN {OBSERVATIONS} ORDER BY time DESC LIMIT 1"
+        )
+        users = "SELECT DISTINCT reporter FROM reports WHERE reporter > ?"
+        selected = self.database.run(
+            f"SELECT reporter, ({latest}) FROM ({users}) AS users", (EVERYONE,)
+        )
+        return {user: time for user, time in selected if time is not None}
+
     def corrections(self, scanned_since: float) -> list[tuple[str, str]]:
         """The verdict and the label for each message of which a person stated the opposite."""
         selected = self.database.run(
@@ -168,11 +191,31 @@ class Ledger:
     ) -> list[tuple[int, Report]]:
         """The newest first. `before` is a report's number."""
         whose, users = ("TRUE", ()) if user is None else ("reporter = ?", (user,))
-        condition = (
-            f"{whose} AND time >= ? AND seq < ? AND {_LIVE_REPORT} ORDER BY seq DESC LIMIT ?"
-        )
+        wanted = f"{whose} AND time >= ? AND seq < ? AND {_LIVE_REPORT} ORDER BY seq DESC LIMIT ?"
+        condition = f"seq IN (SELECT seq FROM reports WHERE {wanted}) ORDER BY seq DESC"
         entries = self._entries(condition, (*users, since, before, limit))
         return [(seq, entry) for seq, entry in entries if isinstance(entry, Report)]
+
+    def numbers_before(self, seq: int, user: str | None = None) -> Iterator[list[int]]:
+        """Of everyone's entries or of one user's, the newest first, a batch at a time."""
+        select = "SELECT seq FROM reports WHERE seq < ?"
+        if user is not None:  # their index is not in this order, so they are sorted just once
+            theirs = self.database.run(f"{select} AND reporter = ? ORDER BY seq DESC", (seq, user))
+            yield from batches((number for (number,) in theirs), BATCH)
+            return
+        while page := self.database.run(f"{select} ORDER BY seq DESC LIMIT {BATCH}", (seq,)):
+            yield [number for (number,) in page]
+            seq = page[-1][0]
+
+    def headers(self, seqs: Sequence[int], label: str, since: float) -> dict[int, Fields]:
+        """Of those that are reports in force from that time on, with that label if it is given."""
+        wanted = f"seq IN ({marks(seqs)}) AND ? IN ('', label) AND time >= ? AND {_LIVE_REPORT}"
+        select = f"SELECT seq, extract FROM reports WHERE {wanted} ORDER BY seq DESC"
+        selected = self.database.run(select, (*seqs, label, since))
+        try:
+            return {seq: _decode_header(extract).headers for seq, extract in selected}
+        except (msgspec.DecodeError, TypeError):
+            raise StateProblem(f"{self.name} is damaged; restore a backup") from None
 
     def about(self, messages: Iterable[bytes]) -> _ByMessage:
         """The reports in force on each of these messages."""
@@ -195,6 +238,14 @@ class Ledger:
 
     def by_user(self, user: str, since: float) -> list[StoredEntry]:
         return self._stored("reporter = ? AND time >= ?", (user, since))
+
+    def by_number(self, seq: int) -> list[StoredEntry]:
+        return self._stored("seq = ?", (seq,))
+
+    def superseded_messages(self) -> set[bytes]:
+        """Those with an entry that is not in force."""
+        select = "SELECT message FROM reports WHERE seq IN (SELECT seq FROM superseded)"
+        return {message for (message,) in self.database.run(select)}
 
     def stated_at(self, time: float, source: str) -> list[StoredEntry]:
         return self._stored("source = ? AND time = ? AND NOT weak", (source, time))
