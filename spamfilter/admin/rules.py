@@ -1,25 +1,50 @@
-"""Lists, adds and removes rules."""
+"""Lists, adds and removes rules, and puts them and their trials into words."""
 
+import re
 import secrets
+import shlex
+import time
+from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from spamfilter.admin.wording import counted, parse_moment, short_time
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule, rule_faults
 from spamfilter.errors import InputProblem, Problem
+from spamfilter.history.rule_trial import RuleTrial
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import Hits, StoredRules
 from spamfilter.ledger.state import DAEMON_LOCK, is_locked
 from spamfilter.policy.rules import short_rules, unknown_tests
+from spamfilter.reputation.free_mail import is_free_mail
+
+REFUSED = "the rule is refused: "
+AGE = re.compile(r"[0-9]+ ?[smhdw]", re.I)
 
 
 class ListedRule(NamedTuple):
     rule: Rule
     origin: str  # "added", "config", "policy.allow" or "policy.deny"
     hits: Hits
+
+    @property
+    def is_stopped_login(self) -> bool:
+        is_of_login = list(self.rule.conditions) == ["login"]
+        return self.origin == "added" and self.rule.then == "defer" and is_of_login
+
+    @property
+    def last_matched(self) -> str:
+        return short_time(self.hits.last) if self.hits.messages else "never"
+
+    @property
+    def until(self) -> str:
+        ends = self.rule.ends
+        return short_time(ends) + " (ended)" * (ends < time.time()) if self.rule.until else ""
 
 
 def list_rules(config: Config, ledger: Ledger) -> list[ListedRule]:
@@ -37,17 +62,39 @@ def new_rule(config: Config, table: dict[str, Any]) -> Rule:
     try:
         rule = msgspec.convert({"name": f"rule-{secrets.token_hex(3)}"} | table, Rule)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputProblem(f"the rule is refused: {error}") from None
+        raise InputProblem(f"{REFUSED}{error}") from None
     faults = rule_faults(rule, config.policy.spam_score, config.can_authenticate)
     if fault := next(faults, "") or next(unknown_tests(rule), ""):
-        raise InputProblem(f"the rule is refused: {fault}")
+        raise InputProblem(f"{REFUSED}{fault}")
     return rule
 
 
+def end_of(text: str) -> datetime | None:
+    """From an age, which counts from now, or from a time. None unless that is still to come."""
+    with suppress(ValueError, OverflowError):
+        if AGE.fullmatch(text):  # as far ahead as that age lies back
+            end = 2 * time.time() - parse_moment(text)
+        else:
+            end = datetime.fromisoformat(text).timestamp()
+        if end > time.time():
+            return datetime.fromtimestamp(end, UTC)
+    return None
+
+
+def refuse_taken_name(config: Config, ledger: Ledger, name: str) -> None:
+    if any(rule.name == name for rule in config.rules) or StoredRules(ledger.database).has(name):
+        raise _taken(name)
+
+
+def _taken(name: str) -> InputProblem:
+    return InputProblem(f"there is a rule named {name}; remove it, or choose another name")
+
+
 def add_rule(config: Config, ledger: Ledger, rule: Rule) -> None:
+    refuse_taken_name(config, ledger, rule.name)
     stored = StoredRules(ledger.database)
-    if any(other.name == rule.name for other in config.rules) or not stored.add(rule):
-        raise InputProblem(f"there is a rule named {rule.name}; remove it, or choose another name")
+    if not stored.add(rule):  # another host was quicker
+        raise _taken(rule.name)
     stored.copy_to(Path(config.state_dir))
 
 
@@ -58,6 +105,44 @@ def remove_rule(config: Config, ledger: Ledger, name: str) -> None:
             raise InputProblem(f"{name} is in the config: remove it there, and reload the daemon")
         raise InputProblem(f"there is no rule named {name}; `spamfilter rules list` shows them")
     stored.copy_to(Path(config.state_dir))
+
+
+def conditions_in_words(rule: Rule) -> str:
+    return ", ".join(
+        f"{key} {' or '.join(map(shlex.quote, entries))}"
+        for key, entries in rule.conditions.items()
+    )
+
+
+def trial_sentences(trial: RuleTrial) -> Iterator[str]:
+    at_most = "at most " * bool(trial.unanswered)
+    yield (
+        f"The rule would have matched {at_most}{counted(trial.messages, 'message')} "
+        f"of {trial.searched:,} in the history, and changed the outcome of {trial.changed:,}."
+    )
+    yield (
+        f"Of the matches, {trial.marked:,} were marked as spam. "
+        f"Users kept {trial.kept:,}, and reported {trial.reported:,} as spam."
+    )
+    for key in trial.unanswered:
+        instead = "only its registered domain was tried" if key == "link" else "it was left out"
+        yield f"The history cannot answer the condition {key}, so {instead}."
+    if trial.unread:
+        yield (
+            f"This covers only the mail since {short_time(trial.oldest)}, "
+            f"and leaves out about {counted(trial.unread, 'older message')}."
+        )
+
+
+def cautions(rule: Rule) -> Iterator[str]:
+    """What a rule does that its author may not expect, and that a trial may not show."""
+    if rule.then == "deliver":
+        yield "Mail that it matches gets in even with a virus or a dangerous file."
+    for key in ("from", "mail_from"):
+        for entry in rule.conditions.get(key, ()):
+            local, _, domain = entry.lower().rpartition("@")
+            if not local.strip("*") and is_free_mail(domain):
+                yield f"Anyone can have an address at {domain}, and this names them all."
 
 
 def fetch_rules(config: Config) -> None:

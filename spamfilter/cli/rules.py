@@ -1,16 +1,25 @@
 """`rules list`, `rules add` and `rules remove`."""
 
 import json
-import shlex
-import time
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, get_args
 
 import click
 import msgspec
 
-from spamfilter.admin.rules import ListedRule, add_rule, list_rules, new_rule, remove_rule
-from spamfilter.admin.wording import brief, counted, exact_time, parse_moment, short_time
+from spamfilter.admin.rules import (
+    AGE,
+    ListedRule,
+    add_rule,
+    cautions,
+    conditions_in_words,
+    end_of,
+    list_rules,
+    new_rule,
+    remove_rule,
+    trial_sentences,
+)
+from spamfilter.admin.wording import brief, exact_time, short_time
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import print_table
 from spamfilter.config import Config
@@ -18,7 +27,7 @@ from spamfilter.config.reference import tables
 from spamfilter.config.rules import CONDITIONS, Rule, Then
 from spamfilter.errors import InputProblem
 from spamfilter.history.entries import IS_OFF
-from spamfilter.history.rule_trial import RuleTrial, try_rule
+from spamfilter.history.rule_trial import try_rule
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 
@@ -47,13 +56,8 @@ def _list(as_json: bool, **flags: Any) -> None:
 
 def _cells(listed: ListedRule) -> list[object]:
     rule, origin, hits = listed
-    conditions = (
-        f"{key} {' or '.join(map(shlex.quote, entries))}"
-        for key, entries in rule.conditions.items()
-    )
-    until = short_time(rule.ends) + " (ended)" * (rule.ends < time.time()) if rule.until else ""
-    last = short_time(hits.last) if hits.messages else "never"
-    return [rule.name, origin, ", ".join(conditions), rule.effect, until, hits.messages, last]
+    meaning = (conditions_in_words(rule), rule.effect, listed.until)
+    return [rule.name, origin, *meaning, hits.messages, listed.last_matched]
 
 
 @command("rules add", '--subject "your parcel" --then junk --for 2d --try')
@@ -97,17 +101,9 @@ def _end(span: str | None, until: str | None) -> datetime | None:
         return None
     if span is not None and until is not None:
         raise click.UsageError("give either --for or --until")
-    try:
-        if until is not None:
-            end = datetime.fromisoformat(until).timestamp()
-        elif span and span[-1].isalpha():  # as far ahead as that age lies back
-            end = 2 * time.time() - parse_moment(span)
-        else:
-            end = 0
-        if end > time.time():
-            return datetime.fromtimestamp(end, UTC)
-    except (ValueError, OverflowError):
-        pass
+    text = (span or until or "").strip()
+    if (end := end_of(text)) and bool(AGE.fullmatch(text)) == (span is not None):
+        return end
     raise click.UsageError("--for takes an age (36h, 2d), and --until a time to come (2030-01-07)")
 
 
@@ -117,7 +113,7 @@ def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
         raise InputProblem(IS_OFF)
     if as_json:
         return print(json.dumps(msgspec.to_builtins(trial)))
-    print(*_sentences(trial), sep="\n")
+    print(*trial_sentences(trial), *cautions(rule), "Nothing was added.", sep="\n")
     if kept := History(ledger).rows(trial.kept_rows[:_ROWS_SHOWN]):
         print()
         cells = [
@@ -126,20 +122,6 @@ def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
         ]
         print_table(("kept", "time", "from", "subject"), cells, "#")
     return None
-
-
-def _sentences(trial: RuleTrial) -> list[str]:
-    at_most = "at most " * bool(trial.unanswered)
-    sentences = [
-        f"The rule would have matched {at_most}{counted(trial.messages, 'message')} "
-        f"of {trial.searched:,} in the history, and changed the outcome of {trial.changed:,}.",
-        f"Of the matches, {trial.marked:,} were marked as spam. "
-        f"Users kept {trial.kept:,}, and reported {trial.reported:,} as spam.",
-    ]
-    for key in trial.unanswered:
-        instead = "only its registered domain was tried" if key == "link" else "it was left out"
-        sentences.append(f"The history cannot answer the condition {key}, so {instead}.")
-    return [*sentences, "Nothing was added."]
 
 
 @command("rules remove", "stolen-alice@example.org")

@@ -1,6 +1,8 @@
 """What a rule would have done to the mail in the history."""
 
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from msgspec import Struct
@@ -30,9 +32,11 @@ class RuleTrial(Struct):
     kept: int = 0  # of those, a user kept or rescued
     reported: int = 0  # of those, a user reported as spam
     kept_rows: list[int] = []  # the newest
+    unread: int = 0  # about so many older rows, if time ran out
+    oldest: float = 0.0  # the time of the last row that was read
 
 
-def try_rule(rule: Rule, config: Config, ledger: Ledger) -> RuleTrial:
+def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.inf) -> RuleTrial:
     spam_score = config.policy.spam_score
     conditions = conditions_of(rule, spam_score)
     trial = RuleTrial([key for key in ("text", "header") if conditions.pop(key, None)])
@@ -50,10 +54,21 @@ def try_rule(rule: Rule, config: Config, ledger: Ledger) -> RuleTrial:
         is_proven = row.is_authenticated or not needs_authentication
         return is_proven and all_match(conditions.values(), Values(partial(_read_row, row)))
 
-    rows = (each for each in search(History(ledger), Query()) if matches(each[1]))
+    rows = (each for each in _rows(History(ledger), trial, seconds) if matches(each[1]))
     for entry in with_reports(ledger, rows):
         _count(trial, entry, rule)
     return trial
+
+
+def _rows(history: History, trial: RuleTrial, seconds: float) -> Iterator[tuple[int, HistoryRow]]:
+    """The newest first, until the time is up. Notes in the trial how far that got."""
+    deadline = time.monotonic() + seconds
+    for number, row in search(history, Query()):
+        if trial.oldest and time.monotonic() >= deadline:
+            trial.unread = max(number - history.id_range().start, 0) + 1
+            return
+        trial.oldest = row.time
+        yield number, row
 
 
 def _count(trial: RuleTrial, entry: HistoryEntry, rule: Rule) -> None:

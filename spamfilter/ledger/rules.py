@@ -42,11 +42,15 @@ class StoredRules:
         except msgspec.DecodeError:
             raise StateProblem(f"{self._database.name} is damaged; restore a backup") from None
 
+    def has(self, name: str) -> bool:
+        select = "SELECT 1 FROM rules WHERE name = ? AND ends > ?"
+        return bool(self._database.run(select, (name, time.time())))
+
     def add(self, rule: Rule, stolen_login: str = "") -> bool:
         """False if the name is taken."""
         run, now = self._database.run, time.time()
         with self._database.writing():
-            if run("SELECT 1 FROM rules WHERE name = ? AND ends > ?", (rule.name, now)):
+            if self.has(rule.name):
                 return False
             self._delete([rule.name])
             ((newest,),) = run("SELECT MAX(added) FROM rules")

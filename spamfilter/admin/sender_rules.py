@@ -1,0 +1,110 @@
+"""The rule that lets the sender of a message in, or blocks them, if there is a safe one.
+
+Anyone can write From. So it stands alone only if it was authenticated, and otherwise it is tied to
+the client. It is always one address and never a domain, which may be a free mail host's.
+"""
+
+import re
+from typing import NamedTuple
+
+from spamfilter.checks.authentication import ARC_SEALED, FORWARDED_OWN_DOMAIN
+from spamfilter.config import Config
+from spamfilter.config.addresses import is_in
+from spamfilter.config.rules import Rule, rule_faults
+from spamfilter.history.row import TEXT_CHARACTERS, HistoryRow
+from spamfilter.mail.envelope import network_of
+from spamfilter.mail.masking import may_be_mask
+from spamfilter.policy.conditions import login_name
+
+# In a rule, a * is a wildcard, and an entry with nothing before its @ is a whole domain.
+_ONE_ADDRESS = re.compile(r"[^*@\s]+@[^*@\s]+\.[^*@\s]+")
+_LOOPBACK = ("127.0.0.0/8", "::1")
+_ONE_HOST = {4: 32, 6: 128}
+_BY_CONTENT = "A rule on its subject or on a link may serve instead."
+_BY_TEACHING = "Teach the message as good mail instead."
+
+
+class Suggestion(NamedTuple):
+    rule: Rule | None  # None if no rule is safe
+    why: str
+
+
+def suggest_allow(config: Config, row: HistoryRow) -> Suggestion:
+    if row.virus:
+        return Suggestion(None, "The message has a virus, and a rule would let that in too.")
+    if row.login:
+        why = "A login sent it. A rule that lets a login's mail in also lets a thief send freely."
+        return Suggestion(None, f"{why} {_BY_TEACHING}")
+    if not _has_one_address(row):
+        return Suggestion(None, f"From has no address that a rule could name. {_BY_TEACHING}")
+    name = _name("allow", row.address)
+    if row.is_authenticated and config.can_authenticate:
+        why = "The sender was authenticated. The rule counts only for mail that is authenticated."
+        return _checked(config, Rule(name, from_=row.address, then="deliver"), why)
+    unproven = "Nothing authenticates the From address"
+    if doubt := _doubt_of_client(config, row.client):
+        return Suggestion(None, f"{unproven}, and {doubt}. {_BY_TEACHING}")
+    why = (
+        f"{unproven}, so the rule also asks for the host that sent the message. Anyone who sends "
+        "through that host could use the address: add the rule only if you trust it."
+    )
+    rule = Rule(name, from_=row.address, client=_host(row.client), then="deliver")
+    return _checked(config, rule, why)
+
+
+def suggest_block(config: Config, row: HistoryRow) -> Suggestion:
+    if row.login:
+        why = "A login sent it. The rule defers all mail of that login until you unlock it."
+        login = login_name(row.login)
+        return _checked(config, Rule(_name("block", login), login=login, then="defer"), why)
+    if not _has_one_address(row):
+        return Suggestion(None, f"From has no address that a rule could name. {_BY_CONTENT}")
+    name = _name("block", row.address)
+    if row.is_authenticated:
+        why = "The sender was authenticated. The rule names this one address, not its domain."
+        return _checked(config, Rule(name, from_=row.address, then="junk"), why)
+    unproven = "The From address may be forged"
+    doubt = _doubt_of_client(config, row.client)
+    is_forwarded = not {ARC_SEALED.name, FORWARDED_OWN_DOMAIN.name}.isdisjoint(row.test_names)
+    if not doubt and (is_forwarded or is_in(row.client, config.site.networks)):
+        doubt = "its owner's real mail may come through the same host"
+    if doubt:
+        return Suggestion(None, f"{unproven}, and {doubt}. {_BY_CONTENT}")
+    why = (
+        f"{unproven}, so the rule also asks for the host that sent the message. "
+        "Mail that the address's owner sends through other hosts still gets in."
+    )
+    rule = Rule(name, from_=row.address, client=_host(row.client), then="junk")
+    return _checked(config, rule, why)
+
+
+def _has_one_address(row: HistoryRow) -> bool:
+    address = row.address
+    is_whole = len(address) < TEXT_CHARACTERS
+    return is_whole and address.isprintable() and bool(_ONE_ADDRESS.fullmatch(address))
+
+
+def _doubt_of_client(config: Config, client: str) -> str:
+    """Why the client does not tell this sender from others. Empty if it does."""
+    if not _host(client):
+        return "the host that sent the message is not known"
+    if is_in(client, (*_LOOPBACK, *config.site.relays)):
+        return f"anybody's mail may come through {client}"
+    if may_be_mask(client, config.site):
+        return f"{client} may be a proxy for anybody, since site.networks does not name it singly"
+    return ""
+
+
+def _host(client: str) -> str:
+    """As a rule spells it. Empty if the text is no IP address."""
+    return network_of(client, _ONE_HOST).partition("/")[0]
+
+
+def _name(kind: str, sender: str) -> str:
+    return re.sub(r"[^\w.@+-]", "_", f"{kind}-{sender}")[:100]
+
+
+def _checked(config: Config, rule: Rule, why: str) -> Suggestion:
+    if fault := next(rule_faults(rule, config.policy.spam_score, config.can_authenticate), ""):
+        return Suggestion(None, f"No rule can name this sender: {fault}.")
+    return Suggestion(rule, why)
