@@ -7,7 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from spamfilter.admin.reports import heading, teachers
+from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.wording import exact_time
 from spamfilter.classifier.reports import Report, fold_user
@@ -61,6 +61,9 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
 
 @command("reports", "--user alice@example.org")
 @click.option("--user", metavar="NAME", help="Only this user's.")
+@click.option("--subject", default="", metavar="WORDS", help="All in the subject, in any order.")
+@click.option("--from", "sender", default="", metavar="WORDS", help="Likewise, in From.")
+@click.option("--label", default="", metavar="LABEL", help="spam, ham or a category.")
 @click.option(
     "--limit", type=click.IntRange(1, 10_000), default=20, help="How many, by default 20."
 )
@@ -72,12 +75,16 @@ def reports_command(
 ) -> None:
     """List who taught what, the newest first."""
     config, user = with_state(flags), user and fold_user(user)
+    query = ReportQuery(user, flags["subject"], flags["sender"], flags["label"], since or 0.0)
+    if by_user and query.is_search:
+        raise click.UsageError("--by-user takes no --subject, --from or --label")
     with Ledger.open(config) as ledger:
         if by_user:
             users = [t for t in teachers(config, ledger, since or 0.0) if user in (None, t.user)]
-            rows = [t._asdict() | {"weight": round(t.weight, 2)} for t in users[:limit]]
+            users = [t for t in users if t.last_report >= query.since][:limit]
+            rows = [t._asdict() | {"last_report": exact_time(t.last_report)} for t in users]
         else:
-            rows = [_described(report) for _, report in ledger.recent(limit, user, since or 0.0)]
+            rows = [_described(report) for _, report in find_reports(ledger, query, limit).reports]
     if len(rows) == limit:
         complain(f"showing the {'first' if by_user else 'newest'} {limit}; --limit shows more")
     if as_json:
