@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.dns import examine_dns
+from spamfilter.admin.flow import current_flow, diagnose_flow
 from spamfilter.admin.hold import examine_hold
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.exim import examine_exim
@@ -55,6 +56,8 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     is_usable = state.level != "failed"
     is_running = is_usable and is_locked(state_dir / DAEMON_LOCK)
     yield from _daemon(config, is_running)
+    if is_running and (flow := current_flow(config)):
+        yield diagnose_flow(flow)
     if "smtp" in config.listeners:
         yield from _next_hop(config)
     yield from examine_postfix(config)
@@ -137,7 +140,7 @@ def _model(config: Config) -> Iterator[Diagnosis]:
         status = read_status(config)
         from_the_state = [*examine_clients(config), *examine_hold(config)]
     except (Problem, OSError) as problem:
-        yield failed("ledger", f"{problem} (mail flows, but nothing is learned)")
+        yield failed("ledger", f"{problem} (that holds up no mail, but nothing is learned)")
         return
     yield ok("ledger", status.ledger)
     yield from from_the_state

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from spamfilter.admin.flow import current_flow
 from spamfilter.config import Config
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.live_accuracy import WINDOW_DAYS, live_accuracy
@@ -12,10 +13,12 @@ from spamfilter.ledger.model import ModelSpec
 from spamfilter.ledger.state import DAEMON_LOCK, Health, is_locked, read_health
 from spamfilter.ledger.trainer import current_model
 from spamfilter.policy.decision import ham_missing_to_reject
+from spamfilter.scan.flow import MailFlow
 
 
 class Status(Struct):
     daemon_running: bool
+    mail: MailFlow | None  # None without a daemon
     ledger: str
     learned: dict[str, int]
     learner: str
@@ -45,6 +48,7 @@ def read_status(config: Config) -> Status:
     rejecting = "waiting" if missing_ham else "on"
     return Status(
         daemon_running=is_running,
+        mail=current_flow(config),
         ledger=name,
         learned=counts | {name: counts.get(name, 0) for name in config.categories},
         learner=file.model.spec.options.learner,

@@ -19,10 +19,18 @@ from spamfilter.cli.common import (
     with_state,
 )
 from spamfilter.cli.display import print_table
-from spamfilter.history.counts import Counts
+from spamfilter.history.counts import FINAL_ACTIONS, Counts
 from spamfilter.history.entries import IS_OFF, HistoryEntry, find
 from spamfilter.history.search import Query
-from spamfilter.history.summary import TRIAL_CAVEAT, VERDICTS, Summary, Totals, Trial, summarise
+from spamfilter.history.summary import (
+    TRIAL_CAVEAT,
+    VERDICTS,
+    Flow,
+    Summary,
+    Totals,
+    Trial,
+    summarise,
+)
 from spamfilter.ledger.ledger import Ledger
 
 _CELL_CHARACTERS = 50
@@ -121,9 +129,9 @@ def summary_command(since: float | None, until: float | None, as_json: bool, **f
         summary = summarise(Counts(ledger, since or 0.0, time.time() if until is None else until))
     if as_json:
         print(json.dumps(msgspec.to_builtins(summary)))
-    elif summary.totals.messages:
+    elif not summary.totals.is_empty:
         _print_summary(summary)
-    if not summary.totals.messages:
+    if not summary.totals.actions:
         complain("no message in this period" if config.history.days else IS_OFF)
 
 
@@ -132,7 +140,7 @@ def _print_summary(summary: Summary) -> None:
     if summary.trial:
         _print_trial(summary.trial)
     flows = [*summary.domains.items(), ("outbound", summary.outbound)]
-    cells = [(name, *msgspec.structs.astuple(flow)) for name, flow in flows if flow.messages]
+    cells = [(name, *msgspec.structs.astuple(flow)) for name, flow in flows if flow != Flow()]
     if cells:
         print()
         print_table(("mail to", "messages", "spam", "deferred", "rejected"), cells, " ####")
@@ -140,18 +148,29 @@ def _print_summary(summary: Summary) -> None:
     print()
     print_table(("top senders", "messages", "spam"), senders, " ##")
     if summary.tests:
-        heads = ("most useful tests", "hits", "on spam", "decided", "of those, overturned")
+        heads = (
+            "most useful tests",
+            "hits",
+            "on spam",
+            "decided",
+            "of those, overturned",
+            "corrected",
+        )
         print()
-        print_table(heads, map(msgspec.structs.astuple, summary.tests), " ####")
+        print_table(heads, map(msgspec.structs.astuple, summary.tests), " #####")
 
 
 def _print_totals(totals: Totals) -> None:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
 
+    taken = {action: n for action, n in totals.actions.items() if action in FINAL_ACTIONS}
+    others = {action: n for action, n in totals.actions.items() if action not in taken}
     rows = [
-        ("messages", f"{totals.messages}: {listed(totals.actions)}"),
-        ("verdicts", listed(totals.verdicts)),
+        ("messages", f"{totals.messages}: {listed(taken)}" if taken else "0"),
+        ("verdicts", listed(totals.verdicts) or "none"),
+        ("warnings", f"{totals.warned} passed on with a warning"),
+        ("not taken", listed(others) or "none"),
         ("corrections", f"{totals.rescued} good mail marked, {totals.missed} spam missed"),
     ]
     if totals.accuracy is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import click
 import msgspec
 
+from spamfilter.admin.flow import diagnose_flow
 from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.wording import exact_time
@@ -22,16 +23,19 @@ _FIELD_SHOWN = 60
 @command("status", "--json")
 @json_option
 def status_command(as_json: bool, **flags: Any) -> None:
-    """Show what is learned, what is missing, and live accuracy."""
+    """Show whether mail flows, what is learned, and live accuracy."""
     status = read_status(with_state(flags))
     if as_json:
-        print(json.dumps(msgspec.structs.asdict(status)))
+        print(json.dumps(msgspec.to_builtins(status)))
     else:
         print_table(("", ""), _rows(status))
 
 
 def _rows(status: Status) -> Iterator[tuple[str, str]]:
     yield "daemon", "running" if status.daemon_running else "not running"
+    if status.mail:
+        level, subject, text = diagnose_flow(status.mail)
+        yield subject, text if level == "ok" else f"{level}: {text}"
     yield "ledger", status.ledger
     yield "learned", ", ".join(f"{count} {label}" for label, count in status.learned.items())
     needs = in_words(status.missing)

@@ -39,6 +39,7 @@ from spamfilter.logs import log, where
 from spamfilter.mail.domains import registered_domain
 from spamfilter.policy.rules import refuse_unknown_tests
 from spamfilter.protocols.smtp.setup import ProxySetup
+from spamfilter.scan.flow import FlowWriter
 
 AUTOMATIC_WORKERS = 8  # at most
 STUCK_SECONDS = {"worker": 20, "monitor": 20, "learning": 600, "history": 600, "console": 60}
@@ -65,6 +66,8 @@ class Supervisor:
         if not lock:
             raise Unavailable(f"another daemon is running on {state_dir}")
         self._lock = lock
+        self._flow = FlowWriter(state_dir)
+        self._flow.update()  # the file still speaks of the last run
         _refuse_newer_state(config)
         self._listeners = {n: listen(parse_address(a)) for n, a in config.listeners.items()}
         self._http = listen(parse_address(config.metrics)) if config.metrics != OFF else None
@@ -93,6 +96,7 @@ class Supervisor:
                 self._stop()
             self._reap()
             self._end_overdue()
+            self._flow.update()
             notify("WATCHDOG=1")
         log.info("stopped")
 

@@ -83,7 +83,7 @@ class HistoryRow(Struct, array_like=True):
 
 
 COLUMNS = (
-    "time, hour, message, verdict, other_verdict, action, sketch,"
+    "time, hour, message, verdict, other_verdict, action, is_warned, sketch,"
     " tests, address, senders, recipients, subject, ids, is_outbound, domains"
 )
 
@@ -92,6 +92,7 @@ def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
     address = row.address
     return (
         *(row.time, int(row.time // 3600), row.message, row.verdict, row.other_verdict, row.action),
+        bool(row.warning),
         "".join([f"{key.hex()}{number:0{ID_DIGITS}x}" for key in row.fingerprint.keys]),
         ",".join([test.name + DECIDING * test.is_deciding for test in row.tests]),
         address.replace("\0", ""),

@@ -103,6 +103,11 @@ _TO_FORMAT_4 = (
     # What logins sent in the last day, on its way between hosts: see `submissions`.
     "CREATE TABLE submissions (seq BIGINT PRIMARY KEY, login BLOB NOT NULL,"
     " time DOUBLE PRECISION NOT NULL, record BLOB NOT NULL)",
+    "ALTER TABLE history ADD COLUMN is_warned BOOLEAN NOT NULL DEFAULT FALSE",
+    # With these, the overview counts warnings and tests without reading a row.
+    "CREATE INDEX history_warned ON history (hour, verdict, other_verdict, action, time)"
+    " WHERE is_warned",
+    "CREATE INDEX history_by_tests ON history (tests, verdict, time, action) WHERE tests <> ''",
     "ALTER TABLE history ADD COLUMN is_outbound BOOLEAN NOT NULL DEFAULT FALSE",
     "ALTER TABLE history ADD COLUMN domains TEXT",  # of the recipients; NULL in earlier rows
 )

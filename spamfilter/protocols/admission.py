@@ -14,6 +14,7 @@ from spamfilter.config.settings import Limits
 from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
 from spamfilter.policy.decision import Action
+from spamfilter.scan.flow import note_failure
 from spamfilter.scan.stages import Scan
 from spamfilter.shared_memory import HeldCell
 
@@ -64,6 +65,8 @@ class Refusal(Exception):
     def record(self, protocol: str, peer: str) -> None:
         """Logs and counts the refusal."""
         metrics.REFUSALS.add(self.reason)
+        if self.reason in ("too-many-connections", "bytes-in-flight", "internal-error"):
+            note_failure(SMTP_REPLIES[self.reason])
         details = {} if str(self) == self.reason else {"detail": str(self)}
         log.warning("refused", protocol=protocol, client=peer, reason=self.reason, **details)
 

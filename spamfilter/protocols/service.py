@@ -16,6 +16,7 @@ from spamfilter.mail.message import Message
 from spamfilter.policy.decision import Action, Actions
 from spamfilter.protocols.admission import Connections, Refusal
 from spamfilter.scan.enforcement import Enforcement
+from spamfilter.scan.flow import note_message
 from spamfilter.scan.lessons import learns_from_scans, lesson
 from spamfilter.scan.recording import draft_row, record, record_login
 from spamfilter.scan.stages import Scan, Scanner
@@ -102,6 +103,8 @@ class Service:
         record(scan, protocol, fate, peer, **details)
         with _only_logged("counting a login failed"):
             self.enforcement.note_fate(scan.scored or scan, fate)
+        with _only_logged("noting the flow failed"):
+            note_message(scan.decision, fate, scan.envelope.recipients, replies)
         if self._history and self.config.history.days:
             with _only_logged("history failed"):
                 self._history.add(draft_row(scan), fate, replies)

@@ -113,7 +113,7 @@ def test_try_a_message_teach_it_and_undo_a_contrary_user(page, trained, scratch)
 
 
 def test_the_overview_shows_health_periods_and_a_trial_in_light_and_dark(page, trained):
-    assert "No mail came in this period" in shown(page)
+    assert "The history has no mail from this period" in shown(page)
     passed = trained.deliver(ham(99))
     trained.history(count=1)
     trained.run("train", "--user", "alice", "--spam", "-", stdin=passed)

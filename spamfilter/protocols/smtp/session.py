@@ -38,6 +38,7 @@ from spamfilter.protocols.smtp.copies import Copy, split, whole
 from spamfilter.protocols.smtp.hop import LOOP, Extensions, Hop, HopFailure
 from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 from spamfilter.protocols.smtp.setup import ProxySetup
+from spamfilter.scan.flow import note_refusal
 
 T = TypeVar("T")
 
@@ -254,6 +255,7 @@ class Session(_Connection):
         self._sender: EnvelopePath | None = None
         self._recipients: list[EnvelopePath] = []
         self._failure: Reply | None = None  # of the next hop, in this transaction
+        self._has_refusal = False  # of a recipient; a message counts once, however many it has
 
     def end_transaction(self) -> None:
         super().end_transaction()
@@ -303,8 +305,9 @@ class Session(_Connection):
             self.client.is_busy = True
             reply = await self._of_hop(self._begin(sender))
             if reply.is_ok:
-                self._sender = sender
+                self._sender, self._has_refusal = sender, False
             else:
+                note_refusal(_in_one_line(reply))
                 self.end_transaction()
             await self.push_in_group(str(reply))
 
@@ -320,6 +323,9 @@ class Session(_Connection):
             reply = self._failure or await self._of_hop(self._hop.rcpt(recipient))
             if reply.is_ok:
                 self._recipients.append(recipient)
+            elif not self._has_refusal:
+                self._has_refusal = True
+                note_refusal(_in_one_line(reply), recipient.address)
             await self.push_in_group(str(reply))
 
     async def smtp_DATA(self, arg: str | None) -> None:

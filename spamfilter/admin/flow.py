@@ -1,0 +1,47 @@
+"""Says whether mail flows, for `doctor`, `status` and the overview."""
+
+import time
+from pathlib import Path
+
+from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.wording import counted, short_time
+from spamfilter.config import Config
+from spamfilter.ledger.state import DAEMON_LOCK, is_locked
+from spamfilter.scan.flow import MailFlow, read_flow
+
+SUBJECT = "mail"
+RECENT_SECONDS = 3600
+RUN_LENGTH = 3  # with no message passing between them, so many are no longer chance
+
+
+def current_flow(config: Config) -> MailFlow | None:
+    """None unless a daemon runs and has said."""
+    state_dir = Path(config.state_dir)
+    flow = read_flow(state_dir)
+    return flow if flow and is_locked(state_dir / DAEMON_LOCK) else None
+
+
+def is_flowing(flow: MailFlow) -> bool:
+    """False also where there is no fault, but no recent proof either."""
+    is_recent = time.time() - flow.last_passed < RECENT_SECONDS
+    return is_recent and not (flow.failed or flow.lost_recipients) and flow.kept_back < RUN_LENGTH
+
+
+def diagnose_flow(flow: MailFlow) -> Diagnosis:
+    when = short_time(flow.last_passed)
+    if is_flowing(flow):
+        return ok(SUBJECT, f"a message was last passed on at {when}")
+    text = f"nothing has been passed on since {when if flow.last_passed else 'the daemon started'}"
+    cause = f'the last with "{flow.last_failure}"'
+    advice = "see the mail server's log; this clears when a message passes"
+    if flow.lost_recipients >= RUN_LENGTH:
+        lost = f"{flow.lost_recipients:,} recipients who got mail before"
+        return failed(SUBJECT, f"{text}, and the next hop turned away {lost}, {cause}: {advice}")
+    if flow.failed:
+        level = failed if flow.failed >= RUN_LENGTH else warning
+        attempts = counted(flow.failed, "attempt was", "attempts were")
+        return level(SUBJECT, f"{text}, and {attempts} deferred or refused, {cause}: {advice}")
+    if flow.kept_back:
+        messages = counted(flow.kept_back, "message was", "messages were")
+        text += f"; {messages} kept back as spam, by a rule, or for an address, a size or a quota"
+    return ok(SUBJECT, text)

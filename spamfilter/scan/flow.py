@@ -1,0 +1,134 @@
+"""Whether mail flows: when a message was last passed on, and what became of those after it.
+
+Only a failure that says nothing of one sender, message or recipient is a fault, so a spam run or a
+dictionary attack raises no alarm. A next hop that has lost its users answers as it does to such an
+attack, so recipients who got mail before are counted apart.
+
+All workers write one record in shared memory, with no lock: a race costs a count at worst. The
+supervisor copies the record to a file for the commands.
+"""
+
+import ctypes
+import mmap
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from spamfilter.classifier.reports import SPAM, fold_user
+from spamfilter.ledger.state import open_private
+from spamfilter.policy.decision import Action, Decision
+
+FLOW_FILE = "flow"
+_REPLY_BYTES = 200
+_REMEMBERED_RECIPIENTS = 1 << 16
+
+# By the status codes of RFC 3463. Exchange answers 5.4.1 for an unknown recipient.
+_ABOUT_RECIPIENT = re.compile(r"\d+ (?:[45]\.(?:1\.(?:[1236]|10)|2\.[12])|5\.4\.1)\b")
+_ABOUT_MESSAGE = re.compile(r"\d+ [45]\.(?:1\.\d+|2\.3|3\.4|6\.\d+)\b")
+_MAILBOX_UNAVAILABLE = re.compile(r"(?:45[02]|55[0-3]) (?![45]\.[1-7]\.)")  # with no such code
+
+
+class MailFlow(Struct):
+    """Since the daemon started. All but `last_passed` begins anew with each message that passes."""
+
+    last_passed: float = 0.0
+    failed: int = 0  # attempts that were deferred or refused by a fault of ours or the next hop's
+    kept_back: int = 0  # as spam, by a rule, or for their sender, size or recipient
+    lost_recipients: int = 0  # who got mail before, and are now turned away
+    last_failure: str = ""  # the reply, without addresses
+
+
+class _Record(ctypes.Structure):
+    _fields_ = (
+        ("last_passed", ctypes.c_double),
+        ("failed", ctypes.c_uint64),
+        ("kept_back", ctypes.c_uint64),
+        ("lost_recipients", ctypes.c_uint64),
+        ("last_failure", ctypes.c_char * _REPLY_BYTES),
+    )
+
+
+_record = _Record.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Record)))
+# Hashes of the recipients who got mail. One that needs another's place takes it.
+_served = memoryview(mmap.mmap(-1, _REMEMBERED_RECIPIENTS * 8)).cast("q")
+
+
+def note_message(decision: Decision, recipients: Sequence[str], replies: Sequence[str]) -> None:
+    """`replies` are the next hop's, one for each recipient. The milter and spamd have none."""
+    served = [to for to, reply in zip(recipients, replies, strict=False) if reply.startswith("2")]
+    if decision.action is Action.DEFER and decision.calls_for(Action.DEFER):
+        note_failure(next(test.description for test in decision.tests if test.defers))
+    elif decision.action > Action.JUNK:
+        _record.kept_back += 1
+    elif served or not replies:
+        _note_passed(served)
+    elif decision.verdict == SPAM and replies[0].startswith("5"):
+        _record.kept_back += 1  # the next hop may have checks of its own
+    else:
+        note_refusal(replies[0], recipients[0] if _ABOUT_RECIPIENT.match(replies[0]) else "")
+
+
+def note_refusal(reply: str, recipient: str = "") -> None:
+    """For a 4xx or 5xx in the next hop's name. `recipient` is the one that it answers, if any."""
+    if recipient and (_ABOUT_RECIPIENT.match(reply) or _MAILBOX_UNAVAILABLE.match(reply)):
+        _record.kept_back += 1
+        place, mark = _place_of(recipient)
+        if _served[place] == mark:
+            _served[place] = 0  # one full or deleted mailbox counts once
+            _record.lost_recipients += 1
+            _keep(reply)
+    elif _ABOUT_MESSAGE.match(reply):
+        _record.kept_back += 1
+    else:
+        note_failure(reply)
+
+
+def note_failure(reply: str) -> None:
+    _record.failed += 1
+    _keep(reply)
+
+
+def _note_passed(recipients: Sequence[str]) -> None:
+    _record.last_passed, _record.last_failure = time.time(), b""
+    _record.failed = _record.kept_back = _record.lost_recipients = 0
+    for place, mark in map(_place_of, recipients):
+        _served[place] = mark
+
+
+def _place_of(recipient: str) -> tuple[int, int]:
+    mark = hash(fold_user(recipient))  # the same in all workers, since they are forked
+    return mark % _REMEMBERED_RECIPIENTS, mark
+
+
+def _keep(reply: str) -> None:
+    """Without addresses, since `forget` does not reach this record."""
+    text = " ".join("..." if "@" in word else word for word in reply.split())
+    _record.last_failure = text.encode(errors="replace")[:_REPLY_BYTES]
+
+
+class FlowWriter:
+    """Writes in place, which still works on a full disk."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / FLOW_FILE
+        self._written = b""
+
+    def update(self) -> None:
+        if (data := bytes(_record)) != self._written:
+            with suppress(OSError), open_private(self._path) as file:
+                file.write(data)
+                self._written = data
+
+
+def read_flow(state_dir: Path) -> MailFlow | None:
+    """What a daemon wrote last. None if none has."""
+    try:
+        record = _Record.from_buffer_copy((state_dir / FLOW_FILE).read_bytes())
+    except (OSError, ValueError):
+        return None
+    counts = record.failed, record.kept_back, record.lost_recipients
+    return MailFlow(record.last_passed, *counts, record.last_failure.decode(errors="replace"))
