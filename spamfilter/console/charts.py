@@ -1,9 +1,10 @@
 """Lays out the overview's charts. The template draws them as SVG, 100 units high."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from spamfilter.admin.wording import counted
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
 from spamfilter.history.summary import Totals
 from spamfilter.policy.decision import UNSCANNED
@@ -15,34 +16,55 @@ class Mark(NamedTuple):
     height: float
 
 
+Column = tuple[str, list[Mark]]  # with its figures in words
+
+
 class Chart(NamedTuple):
     title: str
-    series: list[str]
-    columns: list[tuple[str, list[Mark]]]  # each with its figures in words
+    headline: str
+    series: dict[str, int]  # each with its total, if there are several
+    columns: list[Column]
     axis: list[str]  # from the top down
     is_bars: bool = True
 
 
-def charts(steps: Sequence[Totals]) -> list[Chart]:
-    volume = [{"messages": step.messages} for step in steps]
-    verdicts = [
-        {
-            "spam": step.verdicts[SPAM],
-            "good": step.verdicts[HAM],
-            "undecided": step.verdicts[UNSURE] + step.verdicts[UNSCANNED],
-        }
-        for step in steps
-    ]
-    corrections = [{"rescued": step.rescued, "missed": step.missed} for step in steps]
+def charts(totals: Totals, steps: Sequence[Totals]) -> list[Chart]:
+    def bars(
+        title: str, headline: str, parts: Callable[[Totals], dict[str, int]], shares: bool = False
+    ) -> Chart:
+        series = parts(totals) if len(parts(totals)) > 1 else {}
+        return Chart(title, headline, series, *_bars([parts(step) for step in steps], shares))
+
     return [
-        _bars("Volume", volume),
-        _bars("Verdicts", verdicts, as_shares=True),
-        _bars("Corrections", corrections),
-        _accuracy([step.accuracy for step in steps]),
+        bars("Volume", counted(totals.messages, "message"), _outcomes),
+        bars("Verdicts", f"{totals.verdicts[SPAM]:,} spam", _verdicts, shares=True),
+        bars("Warnings", f"{totals.warned:,} with a warning", lambda t: {"warned": t.warned}),
+        bars("Not taken", counted(sum(_not_taken(totals).values()), "attempt"), _not_taken),
+        bars("Corrections", f"{totals.rescued:,} rescued, {totals.missed:,} missed", _corrections),
+        _accuracy(totals.accuracy, [step.accuracy for step in steps]),
     ]
 
 
-def _bars(title: str, steps: Sequence[Mapping[str, int]], as_shares: bool = False) -> Chart:
+def _outcomes(totals: Totals) -> dict[str, int]:
+    names = {"accepted": "passed on", "held": "held", "rejected": "rejected"}
+    return {name: totals.actions.get(action, 0) for action, name in names.items()}
+
+
+def _verdicts(totals: Totals) -> dict[str, int]:
+    counts = totals.verdicts
+    undecided = counts[UNSURE] + counts[UNSCANNED]
+    return {"spam": counts[SPAM], "good": counts[HAM], "undecided": undecided}
+
+
+def _not_taken(totals: Totals) -> dict[str, int]:
+    return {action: totals.actions.get(action, 0) for action in ("deferred", "refused")}
+
+
+def _corrections(totals: Totals) -> dict[str, int]:
+    return {"rescued": totals.rescued, "missed": totals.missed}
+
+
+def _bars(steps: Sequence[dict[str, int]], as_shares: bool) -> tuple[list[Column], list[str]]:
     most = _round_up(max(2, *(sum(step.values()) for step in steps)))
     columns = []
     for step in steps:
@@ -53,10 +75,10 @@ def _bars(title: str, steps: Sequence[Mapping[str, int]], as_shares: bool = Fals
                 marks.append(Mark(series, top, height))
         columns.append((", ".join(f"{count:,} {name}" for name, count in step.items()), marks))
     axis = ["100%", "50%", "0%"] if as_shares else [f"{most:,.0f}", f"{most / 2:,.0f}", "0"]
-    return Chart(title, list(steps[0]), columns, axis)
+    return columns, axis
 
 
-def _accuracy(ratios: Sequence[float | None]) -> Chart:
+def _accuracy(whole: float | None, ratios: Sequence[float | None]) -> Chart:
     """The axis ends at 100%, and begins just low enough, so these are dots and not bars."""
     span = min(_round_up(max(0.2, *(100 * (1 - (r if r is not None else 1)) for r in ratios))), 100)
     columns = [
@@ -64,7 +86,8 @@ def _accuracy(ratios: Sequence[float | None]) -> Chart:
         for r in ratios
     ]
     axis = [f"{100 - span * share:g}%" for share in (0, 0.5, 1)]
-    return Chart("Live accuracy", ["accuracy"], columns, axis, is_bars=False)
+    headline = "no verdicts" if whole is None else f"at most {whole:.2%}"
+    return Chart("Live accuracy", headline, {}, columns, axis, is_bars=False)
 
 
 def _round_up(value: float) -> float:

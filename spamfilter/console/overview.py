@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 from flask import Blueprint, redirect, render_template
 from werkzeug import Response
 
+from spamfilter.admin.checks import check_states
 from spamfilter.admin.diagnosis import Diagnosis
 from spamfilter.admin.doctor import examine
+from spamfilter.admin.flow import SUBJECT, current_flow, diagnose_flow, is_flowing
 from spamfilter.admin.status import Status, read_status
 from spamfilter.config import Config
 from spamfilter.console.charts import charts
@@ -17,6 +19,7 @@ from spamfilter.console.request_state import config, ledger, text
 from spamfilter.errors import Problem
 from spamfilter.history.counts import Counts
 from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
+from spamfilter.ledger.trainer import current_model
 
 _FRESH_SECONDS = 60
 _PATIENCE_SECONDS = 0.3
@@ -48,20 +51,22 @@ class _Checkup:
                 self._thread = threading.Thread(target=self._run, args=(config,), daemon=True)
                 self._thread.start()
 
-    def refresh(self, config: Config, status: Status | None) -> None:
+    def refresh(self, config: Config, status: Status | None, mail: Diagnosis | None) -> None:
         """Runs again if the diagnoses are old, or may contradict the status shown beside them."""
-        state = status and (status.missing, status.fault, status.unreadable)
+        state = status and (status.missing, status.fault, status.unreadable), mail and mail.level
         if not self.is_running and (
             state != self._state or time.time() > self.time + _FRESH_SECONDS
         ):
             self._state = state
             self.start(config)
+
+    def wait(self, deadline: float) -> None:
         if self._thread:
-            self._thread.join(_PATIENCE_SECONDS)
+            self._thread.join(max(deadline - time.monotonic(), 0))
 
     def _run(self, config: Config) -> None:
         try:
-            self.diagnoses = list(examine(config))
+            self.diagnoses = [each for each in examine(config) if each.subject != SUBJECT]
         except (Problem, OSError) as error:
             self.diagnoses = [Diagnosis("failed", "doctor", f"{error}: run spamfilter doctor")]
         self.time = time.time()
@@ -80,13 +85,16 @@ _checkup = _Checkup()
 @pages.get("/")
 def overview() -> str:
     period = text("period") if text("period") in PERIODS else "day"
+    deadline = time.monotonic() + _PATIENCE_SECONDS  # a page that is slow anyway waits no longer
     shown: dict[str, Any] = {}
     with suppress(Problem):  # the checkup says what is wrong
         shown = _figures(PERIODS[period])
-    _checkup.refresh(config(), shown.get("status"))
-    return render_template(
-        "overview.html", checkup=_checkup, periods=PERIODS, period=period, **shown
-    )
+    flow = current_flow(config())  # read anew for each page, unlike the checkup
+    mail = diagnose_flow(flow) if flow else None
+    _checkup.refresh(config(), shown.get("status"), mail)
+    _checkup.wait(deadline)
+    shown |= {"checkup": _checkup, "mail": mail, "is_flowing": flow and is_flowing(flow)}
+    return render_template("overview.html", periods=PERIODS, period=period, **shown)
 
 
 @pages.post("/check")
@@ -102,10 +110,12 @@ def _figures(period: Period) -> dict[str, Any]:
     hours = range(last - (period.steps - 1) * step, last + 1, step)
     counts = Counts(ledger(), hours.start * 3600, now)
     volume, corrections, status = counts.volume(), counts.corrections(), read_status(config())
+    totals, model = Totals.of(volume, corrections), current_model(config()).model
     return {
         "status": status,
-        "totals": Totals.of(volume, corrections),
-        "charts": charts(timeline(volume, corrections, hours)),
+        "totals": totals,
+        "charts": charts(totals, timeline(volume, corrections, hours)),
+        "checks": check_states(config(), model, counts.tests(), corrections),
         "times": [time.strftime(period.time_format, time.localtime(h * 3600)) for h in hours],
         "trial": trial_of(counts, volume),
         "caveat": TRIAL_CAVEAT,

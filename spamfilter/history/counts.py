@@ -7,13 +7,13 @@ from spamfilter.history.table import DISAGREED
 from spamfilter.ledger.ledger import IN_FORCE, Ledger
 
 _IN_PERIOD = "hour BETWEEN ? AND ? AND history.time >= ? AND history.time < ?"
-# Other mail was deferred or refused by the next hop, and may come again.
-_FINAL_ACTIONS = ("accepted", "rejected")
-_TOOK_EFFECT = f"action IN {_FINAL_ACTIONS}"
+# Other mail was deferred, or refused by the next hop. It may come again, and must not count twice.
+FINAL_ACTIONS = ("accepted", "held", "rejected")
+_TOOK_EFFECT = f"action IN {FINAL_ACTIONS}"
 # One message may have rows with different verdicts. A report's stamp says which one it is about.
 _IS_ABOUT_ROW = (
     "reports.message = history.message AND reports.time >= history.time"
-    f" AND reports.verdict IN ('', history.verdict) AND {IN_FORCE}"
+    " AND reports.verdict IN ('', history.verdict)"
 )
 
 
@@ -23,46 +23,64 @@ class Volume(NamedTuple):
     other_verdict: str
     action: str
     messages: int
+    warned: int  # of those, passed on with a warning
 
     @property
     def took_effect(self) -> bool:
-        return self.action in _FINAL_ACTIONS
+        return self.action in FINAL_ACTIONS
 
 
 class Correction(NamedTuple):
     """A person said the opposite of our verdict."""
 
-    hour: int
+    hour: int  # in which they said so
+    is_made_in_period: bool
+    mail_hour: int | None  # None unless the message is among the period's rows
     verdict: str
     label: str
     tests: str
 
 
+class Hits(NamedTuple):
+    tests: str  # a value of that column
+    verdict: str
+    messages: int
+
+
 class Counts:
-    """Over a period of the history, and over the reports on its messages."""
+    """Over a period of the history, and over the reports made in it or on its messages."""
 
     def __init__(self, ledger: Ledger, since: float, until: float) -> None:
         self._run = ledger.database.run
-        self._since = since
+        self._since, self._until = since, until
         self._period = (max(int(since // 3600), 0), int(until // 3600), since, until)
 
     def volume(self) -> list[Volume]:
         groups = "hour, verdict, other_verdict, action"
-        select = f"SELECT {groups}, COUNT(*) FROM history WHERE {_IN_PERIOD} GROUP BY {groups}"
-        return [Volume(*row) for row in self._run(select, self._period)]
+        select = f"SELECT {groups}, COUNT(*) FROM history WHERE {_IN_PERIOD}"
+        # Two queries, so that each reads only an index.
+        rows = self._run(f"{select} GROUP BY {groups}", self._period)
+        warned = self._run(f"{select} AND is_warned GROUP BY {groups}", self._period)
+        warnings = {row[:-1]: row[-1] for row in warned}
+        return [Volume._make((*row, warnings.get(row[:-1], 0))) for row in rows]
 
     def corrections(self) -> list[Correction]:
-        """One for each message and label, however many users gave it."""
+        """One for each message and label, however many users gave it.
+
+        For mail that the history does not have, the verdict is that of its stamp.
+        """
+        verdict = "COALESCE(history.verdict, reports.verdict)"
         rows = self._run(
-            # SQLite reads the tables of a CROSS JOIN in the order given, and reports are fewer.
-            "SELECT MIN(hour), MIN(history.verdict), label, MIN(tests)"
-            f" FROM reports CROSS JOIN history WHERE NOT weak AND reports.time >= ?"
-            f" AND label IN {CLASSES} AND {_IS_ABOUT_ROW} AND {_IN_PERIOD} AND {_TOOK_EFFECT}"
-            f" AND (history.verdict = '{SPAM}') <> (label = '{SPAM}')"
-            " GROUP BY reports.message, label",
-            (self._since, *self._period),
+            f"SELECT MIN(reports.time), MIN(CASE WHEN {_IN_PERIOD} THEN hour END),"
+            f" MIN({verdict}), label, COALESCE(MIN(tests), '')"
+            f" FROM reports LEFT JOIN history ON {_IS_ABOUT_ROW} AND {_TOOK_EFFECT}"
+            f" WHERE NOT weak AND reports.time >= ? AND label IN {CLASSES} AND {IN_FORCE}"
+            f" AND {verdict} <> '' AND ({verdict} = '{SPAM}') <> (label = '{SPAM}')"
+            # By the bare column, SQLite would read all reports in order rather than sort a few.
+            " GROUP BY reports.message || '', label",
+            (*self._period, self._since),
         )
-        return [Correction(*row) for row in rows]
+        return [Correction(int(time // 3600), time < self._until, *rest) for time, *rest in rows]
 
     def words_on_disagreements(self) -> list[tuple[bool, str, bool, int]]:
         """Whether we said spam, the strongest label given, whether it is inferred, and the rows.
@@ -73,8 +91,9 @@ class Counts:
             "SELECT is_ours, CASE word WHEN 2 THEN ? ELSE ? END, word = 1, COUNT(*) FROM ("
             f" SELECT history.verdict = '{SPAM}' AS is_ours,"
             f" MAX(CASE WHEN weak THEN 1 WHEN label = '{SPAM}' THEN 2 ELSE 3 END) AS word"
+            # SQLite reads the tables of a CROSS JOIN in the order given.
             f" FROM history CROSS JOIN reports WHERE {_IN_PERIOD} AND {_TOOK_EFFECT}"
-            f" AND {DISAGREED} AND {_IS_ABOUT_ROW}"
+            f" AND {DISAGREED} AND {_IS_ABOUT_ROW} AND {IN_FORCE}"
             f" AND (label = '{HAM}' OR (label = '{SPAM}' AND NOT weak)) GROUP BY id"
             ") AS words GROUP BY is_ours, word",
             (SPAM, HAM, *self._period),
@@ -96,10 +115,11 @@ class Counts:
             self._period,
         )
 
-    def tests(self) -> list[tuple[str, str, int]]:
-        """Each value of the `tests` column, with a verdict and its rows."""
-        return self._run(
-            f"SELECT tests, verdict, COUNT(*) FROM history WHERE {_IN_PERIOD} AND {_TOOK_EFFECT}"
-            " AND tests <> '' GROUP BY tests, verdict",
-            self._period,
+    def tests(self) -> list[Hits]:
+        rows = self._run(
+            # With no hour named, this reads the index of tests, which needs no sorting.
+            "SELECT tests, verdict, COUNT(*) FROM history WHERE time >= ? AND time < ?"
+            f" AND {_TOOK_EFFECT} AND tests <> '' GROUP BY tests, verdict",
+            (self._since, self._until),
         )
+        return [Hits(*row) for row in rows]
