@@ -57,15 +57,19 @@ _record = _Record.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Record)))
 _served = memoryview(mmap.mmap(-1, _REMEMBERED_RECIPIENTS * 8)).cast("q")
 
 
-def note_message(decision: Decision, recipients: Sequence[str], replies: Sequence[str]) -> None:
+def note_message(
+    decision: Decision, fate: str, recipients: Sequence[str], replies: Sequence[str]
+) -> None:
     """`replies` are the next hop's, one for each recipient. The milter and spamd have none."""
     served = [to for to, reply in zip(recipients, replies, strict=False) if reply.startswith("2")]
     if decision.action is Action.DEFER and decision.calls_for(Action.DEFER):
         note_failure(next(test.description for test in decision.tests if test.defers))
     elif decision.action > Action.JUNK:
         _record.kept_back += 1
-    elif served or not replies:
+    elif served or fate == "accepted":
         _note_passed(served)
+    elif not replies:
+        return  # a copy that was not sent, since an earlier one was deferred
     elif decision.verdict == SPAM and replies[0].startswith("5"):
         _record.kept_back += 1  # the next hop may have checks of its own
     else:

@@ -24,13 +24,18 @@ def told(tmp_path, monkeypatch):
     """What a command would read, at a site whose users have just got mail."""
     monkeypatch.setattr(flow, "_record", flow._Record())
     writer = FlowWriter(tmp_path)
-    note_message(GOOD, USERS, [OK] * 3)
+    note(GOOD, USERS, [OK] * 3)
 
     def told():
         writer.update()
         return read_flow(tmp_path)
 
     return told
+
+
+def note(decision, recipients, replies):
+    fate = {"2": "accepted", "5": "refused"}.get(replies[0][0] if replies else "", "deferred")
+    note_message(decision, fate, recipients, replies)
 
 
 def level(mail):
@@ -44,12 +49,10 @@ def level(mail):
         lambda: note_refusal("530 Authentication required"),
         lambda: note_refusal("554 5.7.1 Relay access denied", "new@example.org"),
         lambda: note_refusal("451 4.3.0 Temporary lookup failure", "new@example.org"),
-        lambda: note_message(GOOD, USERS[:1], ["451 4.2.0 Internal error occurred"]),
-        lambda: note_message(GOOD, USERS[:1], ["550 No"]),
-        lambda: note_message(JUNK, USERS[:1], ["452 4.3.1 Insufficient system storage"]),
-        lambda: note_message(
-            GOOD._replace(action=Action.DEFER, tests=(VIRUS_SCAN_FAILED,)), USERS, []
-        ),
+        lambda: note(GOOD, USERS[:1], ["451 4.2.0 Internal error occurred"]),
+        lambda: note(GOOD, USERS[:1], ["550 No"]),
+        lambda: note(JUNK, USERS[:1], ["452 4.3.1 Insufficient system storage"]),
+        lambda: note(GOOD._replace(action=Action.DEFER, tests=(VIRUS_SCAN_FAILED,)), USERS, []),
         lambda: Refusal("internal-error").record("milter", "127.0.0.1"),
     ],
 )
@@ -58,7 +61,7 @@ def test_a_run_of_failures_is_a_fault_until_a_message_passes(told, mishap):
     for expected in ("warning", "warning", "failed"):
         mishap()
         assert (level(told()), is_flowing(told())) == (expected, False)
-    note_message(GOOD, USERS[:2], ["552 5.2.2 Mailbox full", OK])
+    note(GOOD, USERS[:2], ["552 5.2.2 Mailbox full", OK])
     assert (level(told()), is_flowing(told())) == ("ok", True)
 
 
@@ -70,12 +73,12 @@ def test_a_run_of_failures_is_a_fault_until_a_message_passes(told, mishap):
         lambda n: note_refusal("550 Unrouteable address", f"guess{n}@example.org"),
         lambda n: note_refusal("550 5.4.1 Access denied", f"guess{n}@example.org"),
         lambda n: note_refusal("450 4.1.8 Sender's domain not found", USERS[n % 3]),
-        lambda n: note_message(GOOD, [f"alice+{n}@example.org"], ["452 4.2.2 Mailbox full"]),
-        lambda n: note_message(GOOD, [USERS[n % 3]], ["552 5.3.4 Too big"]),
-        lambda n: note_message(JUNK, [USERS[n % 3]], ["550 5.7.1 Content rejected"]),
-        lambda n: note_message(JUNK._replace(action=Action.REJECT), USERS, []),
-        lambda n: note_message(JUNK._replace(action=Action.HOLD), USERS[:1], [OK]),
-        lambda n: note_message(GOOD._replace(action=Action.DEFER, rule="stolen"), USERS, []),
+        lambda n: note(GOOD, [f"alice+{n}@example.org"], ["452 4.2.2 Mailbox full"]),
+        lambda n: note(GOOD, [USERS[n % 3]], ["552 5.3.4 Too big"]),
+        lambda n: note(JUNK, [USERS[n % 3]], ["550 5.7.1 Content rejected"]),
+        lambda n: note(JUNK._replace(action=Action.REJECT), USERS, []),
+        lambda n: note(JUNK._replace(action=Action.HOLD), USERS[:1], [OK]),
+        lambda n: note(GOOD._replace(action=Action.DEFER, rule="stolen"), USERS, []),
     ],
 )
 def test_what_a_sender_can_bring_about_is_no_fault_and_no_proof_of_flow(told, nuisance):
@@ -83,6 +86,14 @@ def test_what_a_sender_can_bring_about_is_no_fault_and_no_proof_of_flow(told, nu
         nuisance(number)
     assert (level(told()), is_flowing(told())) == ("ok", False)
     assert "50 messages were kept back" in diagnose_flow(told()).text
+
+
+def test_with_no_reply_only_an_accepted_message_has_passed(told):
+    note_refusal("451 4.3.0 Try again")
+    note_message(GOOD, "deferred", USERS, [])  # a copy that was never sent
+    assert told().failed == 1
+    note_message(GOOD, "accepted", USERS, [])  # by the milter
+    assert is_flowing(told())
 
 
 def test_one_unknown_recipient_changes_nothing(told):
