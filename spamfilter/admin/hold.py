@@ -1,7 +1,7 @@
 """The mail that we put into Postfix's hold queue: listing, releasing and discarding it.
 
-Its signed stamp says that a message is ours, and names the rule. We keep no list, so there is
-nothing to fall out of step with the queue. Each change is one rename or unlink by postsuper.
+Its signed stamp says that a message is ours, and names the rule. The commands go by the queue
+alone, and only tell the history afterwards. Each change is one rename or unlink by postsuper.
 """
 
 import json
@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from spamfilter.admin.servers.postfix import (
 from spamfilter.admin.wording import counted, parse_moment
 from spamfilter.config import Config, parse_address
 from spamfilter.errors import Problem
+from spamfilter.history.held import note_hold_end
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import copied_rules
 from spamfilter.mail.decoding import decode_field
@@ -34,6 +36,7 @@ from spamfilter.protocols.smtp.relay import HOLD_NAME
 from spamfilter.protocols.smtp.setup import proxy_actions
 
 OLD_DAYS = 3
+_ROW_SECONDS = 3  # from a message's arrival, which Postfix rounds down, until its row is stored
 _SUBJECT = "hold"
 _HELO = "smtpd_helo_restrictions"
 
@@ -56,6 +59,7 @@ class Held(NamedTuple):
     subject: str
     rule: str
     tests: list[str]  # that gave points
+    message: bytes  # its identity
 
 
 def hold_queue() -> list[Queued]:
@@ -86,13 +90,13 @@ def held_by_us(config: Config, queue: list[Queued]) -> Iterator[Held]:
         if stamp and stamp.held_by:
             subject = decode_field(message.header.values.get("subject", ""))
             tests = [name for name, points in stamp.tests if points > 0]
-            yield Held(queued, subject, stamp.held_by, tests)
+            yield Held(queued, subject, stamp.held_by, tests, stamp.identity)
 
 
-def find_held(config: Config, ids: tuple[str, ...]) -> list[Queued]:
+def find_held(config: Config, ids: tuple[str, ...]) -> list[Held]:
     """Raises `NotHeld` unless we hold them all."""
     named = [queued for queued in hold_queue() if queued.id in ids]
-    ours = {held.queued.id: held.queued for held in held_by_us(config, named)}
+    ours = {held.queued.id: held for held in held_by_us(config, named)}
     if missing := [each for each in ids if each not in ours]:
         raise NotHeld(f"{missing[0]} is no message that the filter holds: see spamfilter held")
     return list(ours.values())
@@ -112,6 +116,15 @@ def release(config: Config, queued: Queued) -> None:
 
 def discard(queued: Queued) -> None:
     run_postfix("postsuper", "-d", queued.id, "hold")
+
+
+def tell_history(config: Config, held: Held, is_released: bool) -> None:
+    with Ledger.open(config) as ledger:
+        note = partial(note_hold_end, ledger, held.message, held.queued.id, is_released)
+        wait = min(held.queued.time + _ROW_SECONDS - time.time(), _ROW_SECONDS)
+        if not note() and config.history.days and wait > 0:  # a script can be ahead of the row
+            time.sleep(wait)
+            note()
 
 
 def _needs_a_new_life(postfix: Postfix, queued: Queued) -> bool:

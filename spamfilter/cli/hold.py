@@ -3,10 +3,20 @@ from typing import Any
 
 import click
 
-from spamfilter.admin.hold import discard, find_held, held_by_us, hold_queue, release
+from spamfilter.admin.hold import (
+    Held,
+    discard,
+    find_held,
+    held_by_us,
+    hold_queue,
+    release,
+    tell_history,
+)
 from spamfilter.admin.wording import brief, counted, short_time
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import print_table
+from spamfilter.config import Config
+from spamfilter.errors import Problem
 
 _HEADS = ("id", "time", "sender", "to", "subject", "rule", "tests")
 _CELL_CHARACTERS = 60
@@ -20,7 +30,7 @@ def held_command(as_json: bool, **flags: Any) -> None:
     config, queue = with_state(flags), hold_queue()
     ours = list(held_by_us(config, queue))
     if as_json:
-        for queued, subject, rule, tests in ours:
+        for queued, subject, rule, tests, _ in ours:
             print(json.dumps(queued._asdict() | {"subject": subject, "rule": rule, "tests": tests}))
     elif ours:
         rows = (
@@ -31,7 +41,7 @@ def held_command(as_json: bool, **flags: Any) -> None:
                 rule,
                 ",".join(tests),
             )
-            for each, subject, rule, tests in ours
+            for each, subject, rule, tests, _ in ours
         )
         print_table(_HEADS, rows)
     else:
@@ -49,15 +59,24 @@ def _cell(text: str) -> str:
 def release_command(ids: tuple[str, ...], **flags: Any) -> None:
     """Deliver held mail. It keeps its marks, so it is filed into Junk. Needs root."""
     config = with_state(flags)
-    for queued in find_held(config, ids):
-        release(config, queued)
-        print(f"released {queued.id}")
+    for held in find_held(config, ids):
+        release(config, held.queued)
+        _report(config, held, is_released=True)
 
 
 @command("discard", "4F2A81C0D3")
 @_ids
 def discard_command(ids: tuple[str, ...], **flags: Any) -> None:
     """Delete held mail for good. Nobody is told. Needs root."""
-    for queued in find_held(with_state(flags), ids):
-        discard(queued)
-        print(f"discarded {queued.id}")
+    config = with_state(flags)
+    for held in find_held(config, ids):
+        discard(held.queued)
+        _report(config, held, is_released=False)
+
+
+def _report(config: Config, held: Held, is_released: bool) -> None:
+    print("released" if is_released else "discarded", held.queued.id)
+    try:
+        tell_history(config, held, is_released)
+    except Problem as problem:  # the queue has changed, so the command has not failed
+        complain(f"the history still shows {held.queued.id} as held, since {problem}")

@@ -1,5 +1,6 @@
 """What the history keeps of one message, and the columns by which it is searched."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -22,12 +23,18 @@ TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender c
 LINK_DOMAINS, ATTACHMENTS = 20, 10
 DECIDING = "*"  # behind a test's name in the `tests` column
 ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `table._alike`
+_QUEUED_AS = re.compile(r"\bqueued as (\S+)")  # as Postfix answers
 
 
 class TestResult(NamedTuple):
     name: str
     points: float
     is_deciding: bool  # without it, the verdict would have been the other
+
+
+class HoldEnd(NamedTuple):
+    time: float
+    is_released: bool  # or discarded
 
 
 class HistoryRow(Struct, array_like=True):
@@ -65,6 +72,7 @@ class HistoryRow(Struct, array_like=True):
     virus: str = ""  # the scanner's name for what it found
     rules: Sequence[tuple[str, str]] = ()  # the name and the effect of each that had a say
     is_exempt: bool = False  # a login sent it, so it was passed on unmarked whatever its verdict
+    hold_end: HoldEnd | None = None  # noted later, by `release` or `discard`
 
     def __post_init__(self) -> None:
         self.fingerprint = self.fingerprint.upgraded(self.message)
@@ -74,12 +82,26 @@ class HistoryRow(Struct, array_like=True):
         return split_mailbox(self.author)[1]
 
     @property
+    def hold_id(self) -> str:
+        return hold_id(self.queue_id, self.replies) if self.action == "held" else ""
+
+    @property
     def has_danger(self) -> bool:
         return any(test and test.kind is Kind.DANGER for test in map(named_test, self.test_names))
 
     @property
     def test_names(self) -> list[str]:
         return [test.name for test in self.tests]
+
+
+def hold_id(queue_id: str, replies: Sequence[str]) -> str:
+    """The id of held mail in Postfix's queue, which is safe in a command. Empty if it is unknown.
+
+    A milter holds the message under the id that it came with. Behind the proxy it gets a new one.
+    """
+    if replies:
+        queue_id = queued[1] if (queued := _QUEUED_AS.search(replies[0])) else ""
+    return queue_id if queue_id.isascii() and queue_id.isalnum() else ""
 
 
 COLUMNS = (
@@ -99,7 +121,8 @@ def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
         _lines([address, row.mail_from or "", row.login], split_mailbox(row.author)[0]),
         _lines(row.recipients),
         folded(row.subject),
-        folded(f"{row.message_id}\n{row.queue_id}"),
+        # Each kind of next hop words its own id differently, so all of its reply is searched.
+        folded("\n".join([row.message_id, row.queue_id, *row.replies])),
         bool(row.login),
         "" if row.login else "\n".join(sorted(domains_in(row.recipients))),
     )

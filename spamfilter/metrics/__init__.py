@@ -15,7 +15,7 @@ MESSAGES = Counter(
     "messages_total",
     "Messages by verdict and by what became of them.",
     verdict=_VERDICTS,
-    action=("accepted", "rejected", "deferred", "refused"),
+    action=("accepted", "held", "rejected", "deferred", "refused"),
 )
 MESSAGE_BYTES = Counter("message_bytes_total", "Size of the messages taken in.")
 UNSCANNED = Counter(

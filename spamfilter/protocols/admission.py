@@ -5,7 +5,6 @@ import io
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
 from spamfilter import metrics
 from spamfilter.config import Config
@@ -15,7 +14,6 @@ from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
 from spamfilter.policy.decision import Action
 from spamfilter.scan.flow import note_failure
-from spamfilter.scan.stages import Scan
 from spamfilter.shared_memory import HeldCell
 
 # The SMTP reply for each refusal, for the protocols that pass one on.
@@ -48,11 +46,6 @@ _BYTES_IN_FLIGHT = HeldCell()
 metrics.BYTES_IN_FLIGHT.show(_BYTES_IN_FLIGHT)
 _OPEN_CONNECTIONS = HeldCell()
 metrics.CONNECTIONS.show(_OPEN_CONNECTIONS)
-
-
-def hold_details(scan: Scan) -> dict[str, Any]:
-    """For the log line. Held mail counts as accepted, since the mail server has taken it."""
-    return {"held": True} if scan.decision.action is Action.HOLD else {}
 
 
 class Refusal(Exception):

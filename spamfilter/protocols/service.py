@@ -10,6 +10,7 @@ from spamfilter.errors import Problem
 from spamfilter.feedback.background_writer import BackgroundWriter
 from spamfilter.feedback.report_addresses import reported_label, take_report
 from spamfilter.history.queue import HistoryQueue
+from spamfilter.history.row import hold_id
 from spamfilter.logs import log, where
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
@@ -100,6 +101,8 @@ class Service:
         **details: object,
     ) -> None:
         """Leaves the message's log line, counts and row. `replies` are those of the next hop."""
+        if fate == "accepted" and scan.decision.action is Action.HOLD:
+            fate, details["hold_id"] = "held", hold_id(scan.envelope.queue_id, replies)
         record(scan, protocol, fate, peer, **details)
         with _only_logged("counting a login failed"):
             self.enforcement.note_fate(scan.scored or scan, fate)

@@ -27,7 +27,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
     `peer` is the host that is connected to us. It is the client if no remote one is known.
     """
     decision, envelope = scan.decision, scan.envelope
-    if decision.verdict != UNSCANNED and fate in ("accepted", "rejected"):
+    if decision.verdict != UNSCANNED and fate in ("accepted", "held", "rejected"):
         (MARKED if decision.verdict == SPAM else PASSED).add(1)
     _count(scan, fate)
     occasional = {

@@ -60,3 +60,11 @@ def test_a_position_that_cannot_hold_marks(need, trained):
     assert [file.parts[-3] for file in trained.delivered()] == [".Junk"]
     spamc = ["spamc", "-d", "127.0.0.1", "-p", str(port), "-c", "-u", BOB.decode()]
     assert subprocess.run(spamc, input=ham(1), capture_output=True).returncode == 1
+
+
+def test_a_copy_that_was_not_sent_has_no_reply_that_is_about_another(send, hop, trained):
+    trained.reload({"history.days": 30})
+    hop.script = {".": "452 4.2.2 Mailbox full"}
+    send(ALICE, CAROL)
+    rows = [(row["action"], row["replies"]) for row in trained.history(count=2)]
+    assert rows == [("deferred", ["452 4.2.2 Mailbox full"]), ("deferred", [])]

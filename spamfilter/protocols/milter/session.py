@@ -14,7 +14,6 @@ from spamfilter.protocols.admission import (
     TURNED_AWAY,
     ClientConnection,
     Refusal,
-    hold_details,
     serve_stream,
 )
 from spamfilter.protocols.milter import codec
@@ -175,7 +174,7 @@ class Session:
         except Refusal as refusal:
             return self._refuse(refusal)
         fate, reply = TURNED_AWAY.get(scan.decision.action, ("accepted", ""))
-        service.record(scan, "milter", fate, self._client.peer, **hold_details(scan))
+        service.record(scan, "milter", fate, self._client.peer)
         if reply:
             return [codec.smtp_reply(reply)]
         return [*self._changes(scan), codec.CONTINUE]

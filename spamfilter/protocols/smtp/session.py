@@ -22,7 +22,6 @@ from spamfilter.protocols.admission import (
     ClientConnection,
     Refusal,
     as_refusal,
-    hold_details,
 )
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.codec import (
@@ -416,24 +415,27 @@ class Session(_Connection):
         if self._proxy.can_split:
             copies = split(scan, self.service.scanner, self._proxy.actions, is_lmtp)
         replies: dict[int, Reply] = {}
+        deferral = None
         for copy in copies:
-            replies |= zip(copy.places, await self._pass_on_copy(copy), strict=True)
+            replies |= zip(copy.places, await self._pass_on_copy(copy, deferral), strict=True)
             if not is_lmtp and (summary := _for_all([*replies.values()])).code // 100 == 4:
-                self._failure = summary  # all will come again, so more copies would be doubles
+                deferral = summary  # all will come again, so more copies would be doubles
         return [replies[place] for place in sorted(replies)]
 
-    async def _pass_on_copy(self, copy: Copy) -> Sequence[Reply]:
-        """One reply for each of its recipients."""
+    async def _pass_on_copy(self, copy: Copy, deferral: Reply | None) -> Sequence[Reply]:
+        """One reply for each recipient. It is not sent after an earlier copy's `deferral`."""
         scan = copy.scan
         fate, own_reply = TURNED_AWAY.get(scan.decision.action, ("", ""))
-        given = Reply.of(own_reply) if own_reply else self._failure
+        given = Reply.of(own_reply) if own_reply else deferral or self._failure
         outcome = given or await self._relay(copy)
         replies = [outcome] * len(copy.places) if isinstance(outcome, Reply) else outcome
         summary = _for_all(replies)
         fate = fate or _FATES[summary.code // 100]
-        lines = [_in_one_line(reply) for reply in replies]
-        details = {"reply": _in_one_line(summary), **(hold_details(scan) if summary.is_ok else {})}
-        self.service.record(scan, "smtp", fate, self.client.peer, lines, **details)
+        # An earlier copy's reply is about other recipients, so this copy's row does not get it.
+        lines = [] if outcome is deferral else [_in_one_line(reply) for reply in replies]
+        self.service.record(
+            scan, "smtp", fate, self.client.peer, lines, reply=_in_one_line(summary)
+        )
         return replies
 
     async def _relay(self, copy: Copy) -> Sequence[Reply] | Reply:
