@@ -8,7 +8,7 @@ groups:
       - record: instance:spamfilter_relay_errors:increase30m
         expr: sum by (instance) (increase(spamfilter_relay_errors_total[30m]))
       - record: instance:spamfilter_accepted:increase30m
-        expr: sum by (instance) (increase(spamfilter_messages_total{action="accepted"}[30m]))
+        expr: sum by (instance) (increase(spamfilter_messages_total{action=~"accepted|held"}[30m]))
       - record: instance:spamfilter_unscanned_faults:rate5m
         expr: sum by (instance) (rate(spamfilter_unscanned_total{reason!="authenticated"}[5m]))
       - record: instance:spamfilter_scan_seconds:p99

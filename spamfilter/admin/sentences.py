@@ -1,6 +1,12 @@
-"""A verdict in sentences that a postmaster can send to a user."""
+"""A verdict, and what became of the message, in sentences that a postmaster can send to a user.
 
+Each recipient has their own story. It names no other recipient, and nothing that one of them did.
+"""
+
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from spamfilter.admin.wording import short_time
 from spamfilter.checks import named_test
@@ -10,15 +16,20 @@ from spamfilter.checks.senders import (
     ALLOW_LIST,
     ALLOW_OVERRULED,
     ALLOW_UNPROVEN,
+    CORRESPONDENT,
+    REPLY,
     REPORTED_HAM,
     REPORTED_SPAM,
 )
 from spamfilter.classifier.explanation import HEADINGS, UNFAMILIAR
-from spamfilter.classifier.reports import CHECK, HAM, SPAM
+from spamfilter.classifier.reports import CHECK, EVERYONE, HAM, SPAM, UNSURE, fold_user
+from spamfilter.history.entries import HistoryEntry, entry
+from spamfilter.history.outcomes import Delivery, Event, Outcome, as_recorded, deliveries, retries
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
-from spamfilter.policy.decision import BY_RULE, UNSCANNED
+from spamfilter.ledger.recalls import is_same
+from spamfilter.policy.decision import BY_RULE, SCORED_REASONS, UNSCANNED
 from spamfilter.policy.logins import OVER_LIMIT
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.overrides import Override
@@ -46,41 +57,137 @@ _RULE_ACTIONS = {
     "reject": "reject it",
 }
 _IF_EXEMPT = "It came from a user who had logged in, and no score marks such mail."
-_RETRY = (
-    "The server that has it will try again. If this goes on, the postmaster should run "
-    "`spamfilter doctor`."
-)
-_IF_VIRUS = (
-    "Do not open its attachments, and tell the sender by another way. Neither moving it out of "
-    "Junk nor policy.allow lets such mail through. If the scanner is wrong, the postmaster can "
-    "have ClamAV ignore that signature."
-)
+_RETRY = "The server that has it should try again."
+_IF_IT_LASTS = "If this goes on, the postmaster should run `spamfilter doctor`."
+_SEND_AGAIN = "If you need it, the sender must send it again."
+_NO_RESCUE = "Neither moving it out of Junk nor policy.allow lets such mail through."
+_IF_VIRUS = "Do not open its attachments, and tell the sender by another way."
 _IF_PAYLOAD = (
-    "Open the file only if you expected it, since a sender whom you know may have been hijacked. "
-    "Neither moving it out of Junk nor policy.allow lets such mail through. Only the postmaster "
-    "can change that, by removing that kind of file from policy.dangerous_attachments."
+    "Open the file only if you expected it, since a sender whom you know may have been hijacked."
 )
+_UNDO_VIRUS = "If the scanner is wrong, the postmaster can have ClamAV ignore that signature."
+_UNDO_PAYLOAD = (
+    "Only the postmaster can change that, by removing that kind of file from "
+    "policy.dangerous_attachments."
+)
+_ON_ARRIVAL = {
+    Outcome.INBOX: "passed on unmarked, for the inbox",
+    Outcome.WARNED: "passed on with a warning, for the inbox",
+    Outcome.SENT: "passed on unmarked",
+    Outcome.JUNK: "marked as spam, for the Junk folder",
+    Outcome.HELD: "held in the mail server's queue",
+    Outcome.DEFERRED: "deferred, so this copy reached no mailbox",
+    Outcome.REFUSED: "refused by the next server, so it did not reach your mailbox",
+    Outcome.REJECTED: "rejected as spam, so it reached no mailbox",
+}
+_LATER = {
+    Outcome.RELEASED: "the postmaster released it, marked as spam, for the Junk folder",
+    Outcome.DISCARDED: "the postmaster discarded it, so it reached no mailbox",
+    # A mail client's buttons and a user's own rules leave the same traces as a move.
+    Outcome.MOVED_TO_JUNK: "you, or a rule of yours, moved it into Junk or marked it as junk",
+    Outcome.RESCUED: "you moved it out of Junk, or marked it as not junk",
+    Outcome.RECALLED: "the postmaster recalled it, which moved it into Junk",
+    Outcome.PUT_BACK: "the postmaster undid a recall, which moved it from Junk back to its folder",
+    Outcome.MAYBE_RECALLED: (
+        "the postmaster recalled copies of it. If this address is an alias, yours may be in Junk"
+    ),
+}
+_MAILBOX = re.compile(r"(?<=<)[^<>]+(?=>)|[^\s<>]*@[\w.-]*\w")  # as a server's reply names one
+
+
+class Story(NamedTuple):
+    recipients: list[str]  # all of whom it is true
+    outcome: Outcome
+    text: str
+    retry: int | None  # of deferred mail, the row with which it came again
+
+
+def stories(recorded: HistoryEntry, ledger: Ledger) -> list[Story]:
+    """What each recipient of a row can be told today."""
+    row, copies = recorded.row, deliveries(ledger, [recorded])[recorded.id]
+    again = retries(ledger, recorded) if row.action == Outcome.DEFERRED else {}
+    retried = deliveries(ledger, [entry(ledger, number) for number in set(again.values())])
+    later = {(number, each.recipient): each for number in retried for each in retried[number]}
+    told: dict[tuple[Outcome, str, int | None], list[str]] = {}
+    for copy in copies:
+        retry = again.get(copy.recipient) if copy.outcome is Outcome.DEFERRED else None
+        text = " ".join(_story(row, copy, ledger, later[retry, copy.recipient] if retry else None))
+        told.setdefault((copy.outcome, text, retry), []).append(copy.recipient)
+    return [Story(recipients, *story) for story, recipients in told.items()]
+
+
+def stories_as_fields(recorded: HistoryEntry, ledger: Ledger) -> dict[str, object]:
+    """For the commands' JSON. `why` has only what is true for all recipients."""
+    row, told = recorded.row, stories(recorded, ledger)
+    for_all = [f"{_named(row)} arrived on {short_time(row.time)}.", *_verdict(row, None, ledger)]
+    return {
+        "why": told[0].text if len(told) == 1 else " ".join(for_all),
+        "stories": [
+            {"recipients": list(filter(None, s.recipients)), "outcome": s.outcome, "why": s.text}
+            for s in told
+        ],
+    }
+
+
+def outcomes(entries: Sequence[HistoryEntry], ledger: Ledger) -> dict[int, list[str]]:
+    """For a list, by each row's id. Where the recipients' outcomes differ, each has its count."""
+    words = {}
+    for number, copies in deliveries(ledger, entries).items():
+        counts = Counter(copy.outcome for copy in copies)
+        words[number] = [f"{n} {name}" if len(counts) > 1 else name for name, n in counts.items()]
+    return words
 
 
 def sentences(row: HistoryRow, ledger: Ledger | None) -> list[str]:
-    """Without a ledger, a report that settled the verdict is not named."""
+    """Of a message that is only looked at. Without a ledger, no report is named."""
+    return list(_story(row, as_recorded(row)[0], ledger, None))
+
+
+def _story(
+    row: HistoryRow, copy: Delivery, ledger: Ledger | None, retry: Delivery | None
+) -> Iterator[str]:
+    yield from _arrival(row, copy)
+    yield from map(_later, copy.events[1:])
+    if retry:
+        (time, outcome), *since = retry.events
+        yield f"It came again on {short_time(time)} and was {_ON_ARRIVAL[outcome]}."
+        yield from map(_later, since)
+    failures = [test.description for test in _known(row) if test.defers]
+    if failures and _is_deferred_by_us(row):
+        yield from failures
+    elif _is_deferred_by_us(row):
+        yield from (*_rules(row), _score(row))
+    else:
+        if row.warning and copy.events[0].outcome.is_delivered:
+            yield f'The warning {"would have been" if row.other_verdict else "is"}: "{row.warning}"'
+        yield from _verdict(row, copy, ledger)
+    if copy.outcome is not Outcome.DEFERRED:
+        yield from _remedy(row, copy.outcome)
+    elif not retry:
+        yield _RETRY
+        if _winning_rule(row)[1] != "defer":
+            yield _IF_IT_LASTS
+
+
+def _verdict(row: HistoryRow, copy: Delivery | None, ledger: Ledger | None) -> Iterator[str]:
     if row.verdict == UNSCANNED:
-        return [*_fate(row), f"It got no score, since {_WHY_UNSCANNED[row.reason]}.", *_rules(row)]
-    if _is_deferred_by_us(row):
-        if failures := [test.description for test in _known(row) if test.defers]:
-            return [*_fate(row), *failures, _RETRY]
-        return [*_fate(row), *_rules(row), _score(row), "The sender's server will try again."]
-    warning = [f'The warning is: "{row.warning}"'] if row.warning else []
-    verdict = [*_fate(row), *warning, _score(row), *_tests(row), *_rules(row)]
+        yield from (f"It got no score, since {_WHY_UNSCANNED[row.reason]}.", *_rules(row))
+        return
+    is_warned = bool(copy and copy.events[0].outcome.is_delivered)
+    yield from (_score(row), *_tests(row, row.warning if is_warned else ""), *_rules(row))
     if row.is_exempt:
-        return [*verdict, *_words_and_links(row), _IF_EXEMPT]
+        yield from (*_words_and_links(row), _IF_EXEMPT)
+        return
     if row.virus:
-        verdict.append(f'The virus scanner calls what it found "{row.virus}".')
+        yield f'The virus scanner calls what it found "{row.virus}".'
     if row.override and row.reason != BY_RULE:
-        is_overruled = row.override.label == HAM and row.verdict == SPAM and row.has_danger
-        effect = "but that does not excuse this danger" if is_overruled else "which settles it"
-        verdict.append(_report(row.override, effect, ledger))
-    return [*verdict, *_words_and_links(row), *_remedy(row)]
+        effect = _effect(row, row.override.label)
+        if not _is_shared(row) or _is_own(row.override, copy):
+            yield _report(row.override, effect, ledger)
+        else:
+            label = LABEL_WORDS[row.override.label]
+            yield f"The filter had been taught that such mail is {label}, {effect}."
+    yield from _words_and_links(row)
 
 
 def parts_of(row: HistoryRow) -> list[tuple[str, float]]:
@@ -106,14 +213,16 @@ def _winning_rule(row: HistoryRow) -> tuple[str, str]:
 
 def _rules(row: HistoryRow) -> Iterator[str]:
     for name, effect in row.rules:
+        # Where recipients share a copy, the name may be that of a rule for one of the others.
+        rule = "A rule" if _is_shared(row) else f'The rule "{name}"'
         if ":" in name:
             yield "The entry of policy.{} that matches is {}.".format(*name.split(":", 1))
         elif name == OVER_LIMIT.name:
             yield f"Its login had sent to as many recipients in an hour as {name} allows."
         elif effect in _RULE_ACTIONS:
-            yield f'The rule "{name}" says to {_RULE_ACTIONS[effect]}.'
+            yield f"{rule} says to {_RULE_ACTIONS[effect]}."
         else:
-            yield f'The rule "{name}" gives it {effect}.'
+            yield f"{rule} gives it {effect}."
 
 
 def _is_deferred_by_us(row: HistoryRow) -> bool:
@@ -122,30 +231,37 @@ def _is_deferred_by_us(row: HistoryRow) -> bool:
     return row.action == "deferred" and not is_trial and is_ours
 
 
-def _fate(row: HistoryRow) -> Iterator[str]:
+def _is_shared(row: HistoryRow) -> bool:
+    """Such a row has the tests, rules and report of one recipient, and does not say of which."""
+    return len(row.recipients) > 1
+
+
+def _named(row: HistoryRow) -> str:
     subject = f'The message "{row.subject}"' if row.subject else "The message with no subject"
-    message = f"{subject} from {row.address or 'an unknown sender'}"
+    return f"{subject} from {row.address or 'an unknown sender'}"
+
+
+def _arrival(row: HistoryRow, copy: Delivery) -> Iterator[str]:
     passed = "passed on with a warning" if row.warning else "passed on unmarked"
     verdict = "marked as spam" if row.verdict == SPAM and not row.is_exempt else passed
+    arrived, outcome = f"{_named(row)} arrived on {short_time(row.time)}", copy.events[0].outcome
     if not row.action:
-        yield f"{message} would be {verdict} today."
-        return
-    arrived = f"{message} arrived on {short_time(row.time)}"
-    if _is_deferred_by_us(row):
-        yield f"{arrived} and was deferred, so this copy reached no mailbox."
-        return
-    if row.action == "rejected":
-        yield f"{arrived} and was rejected as spam, so it reached no mailbox."
-    elif row.other_verdict:
+        yield f"{_named(row)} would be {verdict} today."
+    elif row.other_verdict and outcome.is_delivered:
         other = "marked it as spam" if row.other_verdict == SPAM else "did not mark it"
         yield f"{arrived}, during a trial. This filter would have had it {verdict}."
         yield f"The other filter, whose verdict counted, {other}."
     else:
-        yield f"{arrived} and was {verdict}."
-    if row.action in ("deferred", "refused"):
-        reply = next((reply for reply in row.replies if not reply.startswith("2")), "")
-        outlook = "It may have come again later" if row.action == "deferred" else "That is final"
-        yield f'The next server did not take it, and said "{reply}". {outlook}.'
+        yield f"{arrived} and was {_ON_ARRIVAL[outcome]}."
+    is_by_next_hop = outcome in (Outcome.DEFERRED, Outcome.REFUSED) and not _is_deferred_by_us(row)
+    # One reply may stand for all recipients, and be about one of them.
+    is_own = all(is_same(named, copy.recipient) for named in _MAILBOX.findall(copy.reply))
+    if is_by_next_hop and copy.reply and is_own:
+        yield f'The reply was "{copy.reply}".'
+
+
+def _later(event: Event) -> str:
+    return f"On {short_time(event.time)}, {_LATER[event.outcome]}."
 
 
 def _score(row: HistoryRow) -> str:
@@ -157,15 +273,17 @@ def _score(row: HistoryRow) -> str:
     return score
 
 
-def _tests(row: HistoryRow) -> Iterator[str]:
+def _tests(row: HistoryRow, quoted_warning: str) -> Iterator[str]:
     for name, points, is_deciding in row.tests:
         test = named_test(name)
         sentence = test.description if test else f"It has the test {name}."
+        if test in (REPLY, CORRESPONDENT) and _is_shared(row):
+            sentence = "The sender is authenticated, and has had mail from this site."
         if test == ALLOW_LIST and row.reason != ALLOW_LIST.reason and row.has_danger:
             yield f"{sentence} That does not excuse what the message carries."
         elif is_deciding and test not in (REPORTED_HAM, REPORTED_SPAM):  # `_report` tells of those
             yield f"{sentence} That decided the verdict."
-        elif points and sentence == row.warning:
+        elif points and sentence == quoted_warning:
             yield f"The reason for the warning counts {points:+.1f}."
         elif points:
             yield f"{sentence} That counts {points:+.1f}."
@@ -173,6 +291,29 @@ def _tests(row: HistoryRow) -> Iterator[str]:
             yield sentence
     if row.has_danger and row.reason != BY_RULE:
         yield "With such a danger, nothing in the message's favour counts."
+
+
+def _is_own(override: Override, copy: Delivery | None) -> bool:
+    """Whether the report is this recipient's, or speaks for everyone."""
+    names = [EVERYONE]
+    if copy:
+        names += [copy.recipient, fold_user(copy.recipient).partition("@")[0]]
+        names += copy.users if len(copy.users) == 1 else []
+    return override.user in map(id_of, names)
+
+
+def _effect(row: HistoryRow, label: str) -> str:
+    """What a report with this label did to the verdict."""
+    if row.verdict == UNSURE and label == HAM:
+        return "so it is not marked, though the filter stays unsure until it has learned more"
+    if row.verdict == UNSURE:
+        return "but a report marks no mail until the filter has learned more"
+    if row.verdict == label:
+        has_say = row.reason in SCORED_REASONS and not row.missing
+        return "which settles it" if has_say else "which agrees with the verdict"
+    if label == HAM and row.has_danger:
+        return "but that does not excuse this danger"
+    return "but a report does not change this verdict"
 
 
 def _report(override: Override, effect: str, ledger: Ledger | None) -> str:
@@ -203,26 +344,42 @@ def _words_and_links(row: HistoryRow) -> Iterator[str]:
             yield f"Signs of {label}: {'; '.join(signs)}."
 
 
-def _remedy(row: HistoryRow) -> Iterator[str]:
+def _remedy(row: HistoryRow, outcome: Outcome) -> Iterator[str]:
+    """What the user can do about the copy where it is now."""
     payloads = [test for test in _known(row) if test.is_payload and row.verdict == SPAM]
-    if row.reason == BY_RULE:
+    caution, change = (
+        (_IF_VIRUS, _UNDO_VIRUS) if VIRUS in payloads else (_IF_PAYLOAD, _UNDO_PAYLOAD)
+    )
+    if outcome in (Outcome.REFUSED, Outcome.DISCARDED):
+        yield _SEND_AGAIN
+    elif outcome is Outcome.HELD:
+        yield "It stays there until the postmaster releases or discards it."
+    elif outcome is Outcome.RECALLED:
+        yield "If it is good mail, move it out of Junk, and tell the postmaster."
+    elif row.verdict == UNSCANNED or row.is_exempt:
+        return
+    elif row.reason == BY_RULE:
+        if payloads and outcome.is_delivered:
+            yield caution
         yield "Only the postmaster can change that, by changing the rule."
     elif payloads:
-        yield _IF_VIRUS if VIRUS in payloads else _IF_PAYLOAD
+        yield from (caution, _NO_RESCUE, change) if outcome.is_delivered else (change,)
     elif row.reason in _HOW_TO_UNSETTLE:
         yield _HOW_TO_UNSETTLE[row.reason]
-    elif (row.other_verdict or row.verdict) != SPAM:  # in a trial, the other filter filed it
-        yield "If it is spam, move it into Junk, and the filter will learn to mark such mail."
-        if row.warning and row.is_authenticated:
-            yield "If it is good mail, keep it or answer it, and the sender will become known."
-    elif row.action == "rejected":
+    elif outcome is Outcome.REJECTED:
         yield "If it is good mail, the postmaster can add the sender to policy.allow."
         yield "The sender must then send it again."
-    else:
+    elif outcome in (Outcome.MOVED_TO_JUNK, Outcome.RESCUED):
+        yield "If your move was a mistake, move it back."
+    elif outcome in (Outcome.JUNK, Outcome.RELEASED):
         covered = "this sender's mail" if row.is_authenticated else "such mail from this sender"
         yield (
             f"If it is good mail, move it out of Junk, and the filter will let {covered} through."
         )
+    else:
+        yield "If it is spam, move it into Junk, and the filter will learn to mark such mail."
+        if row.warning and row.is_authenticated:
+            yield "If it is good mail, keep it or answer it, and the sender will become known."
     if row.verdict == SPAM and ALLOW_UNPROVEN.name in row.test_names and not payloads:
         yield "The sender can also set up SPF or DKIM, so that the allow list counts."
 

@@ -9,7 +9,7 @@ import msgspec
 
 from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspection, Inspector, messages_at, row_number
-from spamfilter.admin.sentences import parts_of, reporter, sentences
+from spamfilter.admin.sentences import parts_of, reporter, sentences, stories
 from spamfilter.admin.wording import printable, short_time
 from spamfilter.checks import describe
 from spamfilter.classifier.explanation import explain
@@ -77,7 +77,14 @@ def _print_json(name: str, inspection: Inspection, ledger: Ledger | None) -> Non
 
 def _print_entry(recorded: HistoryEntry, ledger: Ledger) -> None:
     row = recorded.row
-    _print_verdict(f"row {recorded.id}", row, sentences(row, ledger))
+    told = stories(recorded, ledger)
+    for recipients, outcome, text, retry in told:
+        if len(told) > 1:
+            print(printable(f"To {', '.join(recipients)} ({outcome}):"))
+        _print_paragraph(text)
+        if retry:
+            print(f"`spamfilter explain {retry}` tells of the copy that came again.\n")
+    _print_verdict(f"row {recorded.id}", row)
     facts = {
         "from": row.author,
         "sender": row.mail_from,
@@ -86,6 +93,8 @@ def _print_entry(recorded: HistoryEntry, ledger: Ledger) -> None:
         "login": row.login,
         "Message-ID": row.message_id,
         "queue id": row.queue_id,
+        "held as": row.hold_id,
+        "rules": ", ".join(name for name, _ in row.rules),
         "link domains": " ".join(row.link_domains),
         "attachments": ", ".join(row.attachments),
         "next hop": "; ".join(row.replies),
@@ -110,7 +119,8 @@ def _print_inspection(
         reasons.append(
             f"When it arrived, on {when}, it was {mail.stamp.verdict} at {mail.stamp.score}."
         )
-    _print_verdict(printable(name), row, reasons)
+    _print_paragraph(" ".join(reasons))
+    _print_verdict(printable(name), row)
     if mail.attached():
         print("This is the covering message. Save an attached one to have that explained.")
     if ledger and (ids := History(ledger).ids_of(row.message)):
@@ -128,10 +138,15 @@ def _print_inspection(
         _print_weights("score", "token for the best category", why.category_tokens)
 
 
-def _print_verdict(name: str, row: HistoryRow, reasons: list[str]) -> None:
-    text = printable(" ".join(reasons))
-    print(textwrap.fill(text, _LINE_CHARACTERS, break_long_words=False, break_on_hyphens=False))
-    print(f"\n{name}: {row.verdict}, score {row.score:.1f}, reason: {row.reason}")
+def _print_paragraph(text: str) -> None:
+    lines = textwrap.wrap(
+        printable(text), _LINE_CHARACTERS, break_long_words=False, break_on_hyphens=False
+    )
+    print(*lines, "", sep="\n")
+
+
+def _print_verdict(name: str, row: HistoryRow) -> None:
+    print(f"{name}: {row.verdict}, score {row.score:.1f}, reason: {row.reason}")
     if row.missing:
         print(f"Only tests mark spam until more is learned. Still missing: {row.missing}.")
 

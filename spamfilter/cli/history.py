@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from spamfilter.admin.inspection import specimen_at
-from spamfilter.admin.sentences import reporter, sentences
+from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
 from spamfilter.admin.wording import brief, exact_time, short_time
 from spamfilter.cli.common import (
     command,
@@ -66,7 +66,7 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
             if as_json:
                 print(json.dumps(as_object(entry, ledger)))
             else:
-                rows.append(_cells(entry))
+                rows.append(_cells(entry, ledger))
     if rows:
         print_table(_HEADS, rows, "#  #")
     if count == limit:
@@ -80,7 +80,7 @@ def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
     plain = (
         *("verdict", "score", "reason", "subject", "message_id", "queue_id", "mail_from"),
         *("recipients", "client", "helo", "login", "size", "link_domains", "attachments"),
-        *("category", "warning", "virus", "other_verdict", "action", "replies"),
+        *("category", "warning", "virus", "other_verdict", "action", "replies", "hold_id"),
     )
     reports = [
         {"time": exact_time(r.time), "user": r.user, "label": r.label}
@@ -94,21 +94,22 @@ def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
         **{name: getattr(row, name) for name in plain},
         "tests": row.test_names,
         "rules": [name for name, _ in row.rules],
-        "why": " ".join(sentences(row, ledger)),
+        **stories_as_fields(entry, ledger),
         "reports": reports,
         "recall": entry.recall,
     }
 
 
-def _cells(entry: HistoryEntry) -> list[object]:
+def _cells(entry: HistoryEntry, ledger: Ledger) -> list[object]:
     row = entry.row
     later = [f"{r.label}{'?' * r.inferred} by {reporter(r)}" for r in entry.reports]
+    reply = f": {row.replies[0]}" if len(row.replies) == 1 else ""
     texts = (
         row.address or row.mail_from or "",
         ", ".join(row.recipients),
         row.subject,
-        " ".join([row.action, *row.replies[:1]]),
-        ", ".join(["recalled"] * bool(entry.recall) + later),
+        ", ".join(outcomes([entry], ledger)[entry.id]) + reply,
+        ", ".join(later),
     )
     verdict = row.verdict + ", warned" * bool(row.warning)
     verdict += f", {brief(row.virus, _CELL_CHARACTERS)}" if row.virus else ""

@@ -110,6 +110,7 @@ _TO_FORMAT_4 = (
     "CREATE INDEX history_by_tests ON history (tests, verdict, time, action) WHERE tests <> ''",
     "ALTER TABLE history ADD COLUMN is_outbound BOOLEAN NOT NULL DEFAULT FALSE",
     "ALTER TABLE history ADD COLUMN domains TEXT",  # of the recipients; NULL in earlier rows
+    "CREATE INDEX held_mail ON history (id) WHERE action = 'held'",
 )
 
 

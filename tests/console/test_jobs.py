@@ -54,10 +54,9 @@ def test_find_a_message_see_why_and_put_it_right(page, trained):
     assert "Parcel 0 " in press(page, "Older", "link")
     assert "from=POST" in page.url and page.locator("tbody tr").count() == 5
     text = press(page, "Parcel 3 ", "link")
-    assert "Its score is" in text and "Parcel 54" in text and "Nobody has reported" in text
+    assert "Its score is" in text and "Nobody has reported" in text
     command = page.inner_text("pre").split()
     assert command == ["spamfilter", "recall", "--like", "5", "--config", str(trained.config)]
-    assert "Only near-copies" in press(page, "See all near-copies", "link")
 
     page.goto("/messages")
     page.get_by_label("Subject").fill(MARKUP)

@@ -60,14 +60,18 @@ def test_a_program_is_kept_from_the_user_and_not_lost(
     holding, trained, dovecot, scratch, monkeypatch, position
 ):
     by_postfix = "header_checks = regexp:{{/^Subject:.wait/ HOLD}}\n"
-    holding(position, main=by_postfix)
+    holding(position, RECIPE | {"history.days": 30}, by_postfix)
     assert send(program(1))
     assert send(program(2), ALICE, "postmaster@example.org")
     queued(2)
     first, second = sorted(trained.objects("held"), key=lambda held: held["subject"])
     assert (first["subject"], first["rule"], first["recipients"]) == ("tool 1", "programs", [ALICE])
     assert re.search("tool 2 +programs +DANGEROUS_ATTACHMENT", trained.run("held").stdout)
-    assert trained.events("message")[0]["held"]
+    logged = {
+        (line["action"], line["hold_id"]) for line in trained.events("message") if "hold_id" in line
+    }
+    assert logged == {("held", first["id"]), ("held", second["id"])}
+    assert trained.metric("messages_total", action="held") == 2
     assert findings(trained).startswith("ok hold")
     monkeypatch.setattr(hold, "OLD_DAYS", -1)
     assert findings(trained).startswith("warning hold 2 messages held")
@@ -88,6 +92,10 @@ def test_a_program_is_kept_from_the_user_and_not_lost(
     (released,) = eventually(lambda: dovecot.messages("Junk"))
     assert (header(released, "Subject"), b"setup.exe" in released) == ("tool 1", True)
     assert [each.id for each in hold.hold_queue()] == [other]
+    ended = {
+        row["hold_id"]: row["stories"][0]["outcome"] for row in trained.history() if row["hold_id"]
+    }
+    assert ended == {first["id"]: "released", second["id"]: "discarded"}
     if position != "milter":
         run("postconf", "-P", "127.0.0.1:10025/inet/smtpd_helo_restrictions=")
         assert "failed hold 127.0.0.1:10025 delivers what it should hold" in findings(trained)

@@ -72,7 +72,7 @@ def test_where_is_my_mail_and_why(start, settings, dovecot, trained, position):
     trained.history(count=2)
     (found,) = follow(trained, "Where is the mail")
     (line,) = found.splitlines()[1:]
-    assert all(text in line for text in (" spam ", "Your bonus", "accepted"))
+    assert all(text in line for text in (" spam ", "Your bonus", " Junk"))
     assert ("queued as" in line) == (position == "after-queue")
     assert eventually(lambda: subjects(dovecot, "Junk")) == ["Your bonus"]
     assert lessons(trained, dovecot) == []
