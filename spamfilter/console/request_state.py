@@ -43,7 +43,7 @@ def number(name: str) -> int | None:
 def moment(name: str) -> float | None:
     """Raises `ValueError`, with a text for the page."""
     try:
-        return parse_moment(text(name)) if text(name) else None
+        return parse_moment(text(name), is_end=name == "until") if text(name) else None
     except ValueError as error:
         raise ValueError(f"{name.capitalize()} {error}") from None
 
