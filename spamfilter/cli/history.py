@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from spamfilter.admin.inspection import specimen_at
+from spamfilter.admin.searching import nothing_found
 from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
 from spamfilter.admin.wording import brief, exact_time, short_time
 from spamfilter.cli.common import (
@@ -42,8 +43,8 @@ _HEADS = ("id", "time", "verdict", "score", "from", "to", "subject", "outcome", 
 @click.option(
     "--from", "sender", default="", metavar="TEXT", help="In From, the sender or the login."
 )
-@click.option("--subject", default="", metavar="TEXT", help="In the subject.")
-@click.option("--id", default="", metavar="TEXT", help="In the Message-ID or the queue id.")
+@click.option("--subject", default="", metavar="TEXT", help="Words of the subject, in any order.")
+@click.option("--id", default="", metavar="TEXT", help="In the Message-ID or a queue id.")
 @since_option
 @until_option
 @click.option("--verdict", type=click.Choice(VERDICTS, case_sensitive=False))
@@ -67,12 +68,12 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
                 print(json.dumps(as_object(entry, ledger)))
             else:
                 rows.append(_cells(entry, ledger))
+        if not count:
+            complain(" ".join(nothing_found(query, config, ledger)))
     if rows:
         print_table(_HEADS, rows, "#  #")
     if count == limit:
         complain(f"showing the newest {limit}; --limit shows more")
-    elif not count:
-        complain("no message matches" if config.history.days else IS_OFF)
 
 
 def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 from flask import Blueprint, render_template, request
 
-from spamfilter.console.request_state import PAGE_ROWS, ledger, moment, number, text
+from spamfilter.admin.searching import nothing_found
+from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
 from spamfilter.history.entries import entry, find
 from spamfilter.history.search import Query
 from spamfilter.history.summary import VERDICTS
@@ -15,17 +16,20 @@ pages = Blueprint("search", __name__)
 @pages.get("/messages")
 def search() -> tuple[str, int]:
     filters = {name: text(name) for name in _FILTERS if text(name)}
-    entries, fault = [], ""
+    entries, why_none, fault = [], [], ""
     try:
         query = _query()
     except ValueError as error:
         fault = str(error)
     else:
         entries = list(find(ledger(), query, PAGE_ROWS + 1))
+        if not entries and query != Query():
+            why_none = nothing_found(query, config(), ledger())
     page = render_template(
         "messages.html",
         entries=entries[:PAGE_ROWS],
         has_more=len(entries) > PAGE_ROWS,
+        why_none=why_none,
         filters=filters,
         verdicts=VERDICTS,
         fault=fault,

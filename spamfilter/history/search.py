@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from spamfilter.classifier.likeness import ALIKE, HASHES, Fingerprint, picks_agreeing_at
-from spamfilter.history.row import ID_DIGITS, HistoryRow
+from spamfilter.history.row import ID_DIGITS, TEXT_CHARACTERS, HistoryRow
 from spamfilter.history.table import DISAGREED, History
 from spamfilter.ledger.database import Database, batches
 from spamfilter.mail.folding import folded
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
 _WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
+_ADDRESS_COLUMNS = ("recipients", "senders")
+_AROUND_A_WORD = "\"'()[],.:;!?"
 
 
 class Query(NamedTuple):
@@ -46,11 +48,13 @@ def search(history: History, query: Query) -> Iterator[tuple[int, HistoryRow]]:
 
 def _matching_ids(history: History, query: Query) -> Iterator[list[int]]:
     database, ids = history.ledger.database, history.id_range()
-    conditions = list(_conditions(query))
+    conditions, has_text = list(_conditions(query)), bool(terms(query))
     where = " AND ".join(["id >= ? AND id < ?", *(text for text, _ in conditions)])
     values = [value for _, value in conditions if value is not None]
     end, stretch = ids.stop if query.before is None else min(query.before, ids.stop), _FIRST_STRETCH
     while end > ids.start:
+        while has_text and history.refresh(down_to=end - stretch):
+            pass
         bounded = (end - stretch, end, *values)
         if query.like:
             matching = _alike(database, query.like, where, bounded)
@@ -82,17 +86,41 @@ def _alike(
     return list(ids)
 
 
-def _conditions(query: Query) -> Iterator[tuple[str, object]]:
-    texts = {
-        "recipients": _as_address(query.recipient),
-        "senders": _as_address(query.sender),
-        "subject": query.subject,
-        "ids": query.id.strip(),
+def terms(query: Query) -> dict[str, list[str]]:
+    """The words, as typed, that each column must have, in any order."""
+    # A row keeps only the start of a long text.
+    subject, ids = query.subject[:TEXT_CHARACTERS], query.id.strip()[:TEXT_CHARACTERS]
+    words = {
+        "recipients": _address_words(query.recipient),
+        "senders": _address_words(query.sender),
+        "subject": subject.split(),
+        "ids": ids.split(),
     }
-    for column, text in texts.items():
-        if text:
-            escaped = re.sub(r"[!%_]", r"!\g<0>", folded(text.encode(errors="replace").decode()))
-            yield f"{column} LIKE ? ESCAPE '!'", f"%{escaped}%"
+    return {column: each for column, each in words.items() if each}
+
+
+def _address_words(text: str) -> list[str]:
+    """A name beside an address is dropped, since each mail program shows its own."""
+    name, _, address = text.strip()[: 2 * TEXT_CHARACTERS].rpartition("<")
+    if _WHOLE_ADDRESS.fullmatch(address := address.removesuffix(">")):
+        return [address]
+    return f"{name} {address}".split()
+
+
+def _pattern(column: str, word: str) -> str:
+    word = folded(word.encode(errors="replace").decode())
+    word = word.strip(_AROUND_A_WORD) or word
+    # A whole address must fill its line, so that ann@example.org does not find joann.
+    if column in _ADDRESS_COLUMNS and _WHOLE_ADDRESS.fullmatch(word):
+        word = f"\n{word}\n"
+    return "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%"
+
+
+def _conditions(query: Query) -> Iterator[tuple[str, object]]:
+    for column, words in terms(query).items():
+        # The longest is likely the rarest, and spares the database the others.
+        for word in sorted(words, key=len, reverse=True):
+            yield f"{column} LIKE ? ESCAPE '!'", _pattern(column, word)
     if query.verdict:
         yield "verdict = ?", query.verdict
     if query.since is not None:
@@ -101,9 +129,3 @@ def _conditions(query: Query) -> Iterator[tuple[str, object]]:
         yield "time < ?", query.until
     if query.disagreed:
         yield DISAGREED, None
-
-
-def _as_address(text: str) -> str:
-    """A whole address must fill its line, so that ann@example.org does not find joann."""
-    address = text.strip().rpartition("<")[2].removesuffix(">")
-    return f"\n{address}\n" if _WHOLE_ADDRESS.fullmatch(address) else text.strip()

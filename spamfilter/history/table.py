@@ -1,6 +1,7 @@
 """The history's tables, in the ledger's database: storing, trimming and forgetting their rows."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
@@ -16,7 +17,9 @@ from spamfilter.ledger.ledger import Ledger
 
 # Of the numbers, the indexes and the unused ends of pages, as `benchmarks.history` found them.
 _OVERHEAD_BYTES = 350
-_ROWS_PER_TRIM = 5000
+_ROWS_PER_TRIM = _ROWS_PER_REFRESH = 5000
+# No index has these, so they are cheap to rewrite.
+_REFRESHED_COLUMNS = ("senders", "recipients", "subject", "ids", "is_outbound", "domains")
 DISAGREED = f"other_verdict <> '' AND (history.verdict = '{SPAM}') <> (other_verdict = '{SPAM}')"
 
 
@@ -48,6 +51,38 @@ class History:
         select = "SELECT (SELECT MIN(id) FROM history), (SELECT MAX(id) FROM history)"
         ((first, last),) = self._database.run(select)
         return range(first, last + 1) if first else range(0)
+
+    def period(self) -> tuple[float, float] | None:
+        """The times of the oldest and the newest row."""
+        end = "(SELECT {0}(time) FROM history WHERE hour = (SELECT {0}(hour) FROM history))"
+        ((oldest, newest),) = self._database.run(f"SELECT {end.format('MIN')}, {end.format('MAX')}")
+        return None if oldest is None else (oldest, newest)
+
+    def refresh(self, down_to: int = 0) -> bool:
+        """Recomputes the columns of some rows that an earlier version stored, the newest first.
+
+        Returns whether there may be more, from this id up. In the migration's one transaction,
+        this would keep the daemon from starting for minutes.
+        """
+        run = self._database.run
+        ((end,),) = run("SELECT outdated_below FROM history_state")
+        if end <= max(down_to, 0):
+            return False
+        start = max(end - _ROWS_PER_REFRESH, 0)
+        refreshed = itemgetter(*map(COLUMNS.split(", ").index, _REFRESHED_COLUMNS))
+        rows = self.rows(range(start, end))
+        values = [(*refreshed(to_columns(number, row)), number) for number, row in rows.items()]
+        # Other writers get their turn while the rows are read. If one of them took a forgotten
+        # user out of a row, that row has its `domains`, and the user must not be put back.
+        update = (
+            f"UPDATE history SET ({', '.join(_REFRESHED_COLUMNS)}) = ({marks(_REFRESHED_COLUMNS)})"
+            " WHERE id = ? AND domains IS NULL"
+        )
+        with self._database.writing():
+            self._database.run_many(update, values)
+            rest = start if start > self.id_range().start else 0
+            run("UPDATE history_state SET outdated_below = ? WHERE outdated_below = ?", (rest, end))
+        return True
 
     def set_limits(self, options: HistoryOptions) -> None:
         with self._database.writing():

@@ -111,6 +111,9 @@ _TO_FORMAT_4 = (
     "ALTER TABLE history ADD COLUMN is_outbound BOOLEAN NOT NULL DEFAULT FALSE",
     "ALTER TABLE history ADD COLUMN domains TEXT",  # of the recipients; NULL in earlier rows
     "CREATE INDEX held_mail ON history (id) WHERE action = 'held'",
+    # Earlier rows need their columns for searching recomputed: see `History.refresh`.
+    "ALTER TABLE history_state ADD COLUMN outdated_below BIGINT NOT NULL DEFAULT 0",
+    "UPDATE history_state SET outdated_below = last_id + 1 WHERE last_id > 0",
 )
 
 

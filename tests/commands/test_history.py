@@ -3,12 +3,14 @@ import signal
 import sqlite3
 import time
 from contextlib import closing
+from datetime import datetime
 
 import pytest
 
 from spamfilter.admin.sentences import sentences
 from spamfilter.config import Config
 from spamfilter.config.settings import HistoryOptions
+from spamfilter.history import table
 from spamfilter.history.row import TestResult as Weighed
 from spamfilter.history.search import Query, search
 from spamfilter.history.table import History
@@ -96,15 +98,21 @@ def test_searches_ignore_case_and_accents_in_any_script(ledger, site):
     )
     for query, expected in (
         (Query(subject="привет, STRASSE"), [1]),
+        (Query(subject='"strasse"  привет?'), [1]),
+        (Query(subject="привет οδος"), []),
+        (Query(subject="οδος " * 5000), [3]),
         (Query(subject="οδος"), [3]),
         (Query(subject="ıstanbul_"), [2]),
         (Query(subject="%"), [2]),
         (Query(subject="' OR 1=1 --"), []),
         (Query(sender="ZOE ANGSTROM"), [1]),
+        (Query(sender="Ångström, Zoë"), [1]),
+        (Query(sender="Mrs A. <zoe@bücher.example>"), [1]),
         (Query(sender="zoe@BÜCHER.example"), [1]),
         (Query(recipient="ANN@example.org"), [2]),
         (Query(recipient="ann"), [3, 2]),
         (Query(id="4a1b2"), [2]),
+        (Query(id="4A1B2:"), [2]),
         (Query(verdict="spam"), [3]),
         (Query(since=2e9 - 5e8), [2, 1]),
         (Query(until=2e9 - 5e8), [3]),
@@ -112,6 +120,52 @@ def test_searches_ignore_case_and_accents_in_any_script(ledger, site):
     ):
         assert [number for number, _ in search(History(ledger), query)] == expected, query
     assert subjects(site.history("--to", "ann", "--verdict", "SPAM", "--limit", 5)) == ["ΟΔΟΣ"]
+
+
+def test_until_includes_its_day_and_an_empty_result_says_what_was_searched(site):
+    site.state.mkdir()
+    with Ledger.open(Config(state_dir=str(site.state))) as ledger:
+        add_rows(ledger, *(row(time=datetime(2025, 3, day, 23, 59).timestamp()) for day in (1, 2)))
+    assert len(site.configure(ON).history("--until", "2025-03-01")) == 1
+    assert site.objects("summary", "--until", "2025-03-01")[0]["totals"]["messages"] == 1
+    said = site.run("history", "--from", "Ann Lee", "--until", "2025-03-01").stderr
+    assert 'has "Ann" and "Lee" in the sender, and came before 2025-03-02 00:00.' in said
+    assert "covers mail from 2025-03-01 23:59 to 2025-03-02 23:59." in said
+    assert "ends before it begins" in site.run("history", "--since", "1h", "--until", "2h").stderr
+
+
+def outdate(ledger):
+    """Leaves the rows as the migration does, with columns that no search matches."""
+    ledger.database.run("UPDATE history SET subject = '', domains = NULL")
+    ledger.database.run("UPDATE history_state SET outdated_below = last_id + 1")
+
+
+def test_outdated_rows_are_refreshed_by_a_search_or_by_the_daemon(ledger, site, monkeypatch):
+    monkeypatch.setattr(table, "_ROWS_PER_REFRESH", 2)
+    add_rows(ledger, *[row(subject="Łódź")] * 5)
+    outdate(ledger)
+    assert [n for n, _ in search(History(ledger), Query(subject="lodz"))] == [5, 4, 3, 2, 1]
+    assert not History(ledger).refresh()
+    outdate(ledger)
+    site.start(ON)
+    eventually(lambda: ledger.database.run("SELECT DISTINCT subject FROM history") == [("lodz",)])
+
+
+def test_a_refresh_does_not_bring_back_a_user_who_is_forgotten_meanwhile(site, monkeypatch):
+    site.state.mkdir()
+    with Ledger.open(Config(state_dir=str(site.state))) as ledger:
+        add_rows(ledger, row(recipients=["alice@example.org", "bob@example.org"]))
+        outdate(ledger)
+        history = History(ledger)
+
+        def read_and_forget(ids):
+            rows = History(ledger).rows(ids)
+            site.run("forget", "--user", "alice@example.org")
+            return rows
+
+        monkeypatch.setattr(history, "rows", read_and_forget)
+        assert history.refresh()
+        assert ledger.database.run("SELECT recipients FROM history") == [("\nbob@example.org\n",)]
 
 
 def test_rows_expire_by_age_and_size_even_after_history_is_turned_off(ledger):

@@ -14,10 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
+from msgspec import msgpack
 
 from spamfilter.config import Config
 from spamfilter.errors import NewerFormat, Unavailable
 from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.history.row import HistoryRow
 from spamfilter.ledger import migrations
 from spamfilter.ledger.database import Sqlite
 from spamfilter.ledger.ledger import Ledger
@@ -261,6 +263,17 @@ def test_format_3_keeps_its_history_and_recalls(format_3, format_3_config):
     for like, subject in (("-", "Parcel 1 for Alice"), (rows["short"]["id"], "short")):
         alike = format_3.objects("history", "--like", like, stdin=phish(2))
         assert [row["subject"] for row in alike] == [subject]
+
+
+def test_rows_of_format_3_are_searched_by_the_present_folding(format_3):
+    """The first row gets another subject, and the column that a48ea67 made of that."""
+    with closing(sqlite3.connect(format_3.state / "ledger.db")) as database, database:
+        ((data,),) = database.execute("SELECT data FROM history_rows WHERE id = 1")
+        fields = msgpack.decode(data)
+        fields[HistoryRow.__struct_fields__.index("subject")] = "Łódź"
+        database.execute("UPDATE history_rows SET data = ? WHERE id = 1", [msgpack.encode(fields)])
+        database.execute("UPDATE history SET subject = 'łodz' WHERE id = 1")
+    assert [row["id"] for row in format_3.history("--subject", "Lodz")] == [1]
 
 
 def test_format_3_still_knows_correspondents_and_aliases(format_3):
