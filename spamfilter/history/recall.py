@@ -36,6 +36,7 @@ from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.recalls import Move, Recall
 from spamfilter.mail.domains import registered_domain
 
+OTHER_LINKS = "its links lead elsewhere"
 MOST_TAUGHT = 5  # copies; the model takes more of them for a run of spam, and learns no more
 _CLOCK_SLACK_SECONDS = 3600  # between this host's clock and the mail store's
 _TRUSTED_TESTS = {ALLOW_LIST.name, REPLY.name, CORRESPONDENT.name}
@@ -96,17 +97,37 @@ def _is_imitated(row: HistoryRow, fake: HistoryRow) -> bool:
 
     Authentication alone shows nothing, since a campaign has it for its throwaway domains.
     """
+    if not row.is_authenticated:
+        return False
     named = {*fake.link_domains, _domain(fake)}
     if fake.is_authenticated:
         named.remove(_domain(fake))
-    return row.is_authenticated and _domain(row) in named
+    return _domain(row) in named
 
 
 def _domain(row: HistoryRow) -> str:
     return registered_domain(row.address.rpartition("@")[2])
 
 
-def why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -> str:
+def newest_of_each(entries: list[HistoryEntry]) -> dict[bytes, HistoryEntry]:
+    """By identity. A message has a row for each time that it came."""
+    return {entry.row.message: entry for entry in reversed(entries)}
+
+
+def why_spared(
+    entry: HistoryEntry, readers: set[str], specimen: Specimen, with_any_links: bool
+) -> str:
+    """Why a copy that these users can see is left, wherever it lies. Empty if it is not."""
+    if entry.reports and _has_stated(HAM, entry.reports, {EVERYONE}.union(*map(_names, readers))):
+        return "it was reported as good"
+    return _why_no_copy(entry, specimen, with_any_links)
+
+
+def has_reported_spam(entry: HistoryEntry, user: str) -> bool:
+    return bool(entry.reports) and _has_stated(SPAM, entry.reports, _names(user))
+
+
+def _why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -> str:
     """Why a message with the specimen's words may not be the campaign's. Empty if it is."""
     row = entry.row
     if row.message == specimen.row.message:
@@ -115,7 +136,7 @@ def why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -
         return f"it really is from {_domain(row)}"
     # A phish often has the very words of the mail that it imitates.
     if list(row.link_domains) != list(specimen.row.link_domains) and not with_any_links:
-        return "its links lead elsewhere"
+        return OTHER_LINKS
     if row.login != specimen.row.login:
         return "a user sent it" if row.login else "it came from outside"
     if row.address != specimen.row.address and not _TRUSTED_TESTS.isdisjoint(row.test_names):
@@ -140,7 +161,7 @@ class Recaller:
         # An alias hides who got a message, so all mailboxes are searched if Dovecot lists them.
         users = self._doveadm.all_users() or _possible_users(entries)
         since = int(min(entry.row.time for entry in entries)) - _CLOCK_SLACK_SECONDS
-        by_message = {entry.row.message: entry for entry in reversed(entries)}
+        by_message = newest_of_each(entries)
         message_ids = {entry.row.message_id for entry in entries} - {""}
 
         def is_candidate(stored: Stored) -> bool:
@@ -158,10 +179,9 @@ class Recaller:
         for views, is_public in (*(([s], False) for s in own), *((v, True) for v in public)):
             if entry := by_message.get(self._read(views[0]).identity):
                 stored, why = self._choose(entry, views) if is_public else (views[0], "")
-                why = why or self._why_left(entry, stored, {view.owner for view in views})
-                copies.append(
-                    Copy(entry, stored, why or why_no_copy(entry, specimen, with_any_links))
-                )
+                why, readers = why or self._why_left(stored), {view.owner for view in views}
+                why = why or why_spared(entry, readers, specimen, with_any_links)
+                copies.append(Copy(entry, stored, why))
         return copies
 
     def apply(self, specimen: Specimen, copies: Iterable[Copy], teaches: bool) -> Recalled:
@@ -263,14 +283,12 @@ class Recaller:
         # Only now: in Junk without it, the copy could be taken for one that its owner put there.
         self._doveadm.change_keyword("remove", RECALLED, owner, "keyword", RECALL_UNDONE)
 
-    def _why_left(self, entry: HistoryEntry, stored: Stored, readers: set[str]) -> str:
+    def _why_left(self, stored: Stored) -> str:
         folder = self._roles.of(stored.folder)
         if folder.role is Role.JUNK:
             return "it is in Junk already"
         if folder.is_silent or "\\deleted" in stored.flags:
             return "it is deleted, or among the sent"
-        if _has_stated(HAM, entry.reports, {EVERYONE}.union(*map(_names, readers))):
-            return "it was reported as good"
         return ""
 
     def _read(self, stored: Stored) -> ReturnedMail:
