@@ -39,6 +39,16 @@ from tests.support.system import free_port
 
 DAYS = 30
 USERS = 2000
+CAMPAIGN_COPIES = 5000
+PAGES = {
+    "overview of a month": "/?period=month",
+    "a search that finds nothing": "/messages?from=nobody@example.net",
+    "six short words, which no subject has together": "/messages?subject=re+the+for+in+you+zq",
+    "a name and two words": "/messages?from=john+smith&subject=the+meeting",
+    "a message and its near-copies": "/messages/1",
+    f"a campaign of {CAMPAIGN_COPIES:,}": "/messages/{campaign}/campaign",
+    "reports": "/reports",
+}
 TURNS, SCANS_PER_TURN = 64, 64
 
 
@@ -50,10 +60,14 @@ def rows_of(site, index):
 
 
 def many(rows, count):
-    """The corpus once, as the oldest rows, and then its rows with other people and words."""
+    """The corpus once, as the oldest rows, and then its rows with other people and words.
+
+    The newest row is one of a campaign, whose copies are spread over the later half.
+    """
+    copies = range(count - 1, 0, -max(count // 2 // CAMPAIGN_COPIES, 1))[:CAMPAIGN_COPIES]
     chance, start = random.Random(0), time.time() - (DAYS - 1) * 86400
     for number in range(count):
-        row = rows[number % len(rows)]
+        row = rows[-1 if number in copies else number % len(rows)]
         user = f"user{chance.randrange(USERS)}@example.org" if number else "first@example.org"
         sender = row.address.replace("@", f"{chance.randrange(99)}@") if number else "a@b.example"
         changes = {
@@ -72,6 +86,8 @@ def many(rows, count):
         if number >= len(rows):
             changes["message"] = chance.randbytes(16)
             changes["fingerprint"] = Fingerprint(chance.randbytes(32), chance.randbytes(32))
+        if number in copies:
+            changes["fingerprint"] = Fingerprint(bytes(range(32)), bytes(range(1, 33)))
         yield msgspec.msgpack.encode(msgspec.structs.replace(row, **changes))
 
 
@@ -95,16 +111,11 @@ def site_in(directory, url=""):
     return Site(directory).configure({"history.days": DAYS, "ledger": url})
 
 
-def pages(site):
+def pages(site, paths):
     """The seconds that the console's slowest pages take. All of the history is from a trial."""
     site.start({"console.listen": f"127.0.0.1:{free_port()}"})
     console, seconds = Console(site).sign_in(), {}
-    for title, path in {
-        "overview of a month": "/?period=month",
-        "a search that finds nothing": "/messages?from=nobody@example.net",
-        "a message and its near-copies": "/messages/1",
-        "reports": "/reports",
-    }.items():
+    for title, path in paths.items():
         runs = []
         for _ in range(3):
             started = time.perf_counter()
@@ -115,12 +126,26 @@ def pages(site):
     return seconds
 
 
-def searches(scratch, index, count):
+def refresh_seconds(site):
+    """For recomputing the columns of all rows, as after an upgrade."""
+    with Ledger.open(load_config(site.config)) as ledger:
+        ledger.database.run("UPDATE history SET domains = NULL")
+        ledger.database.run("UPDATE history_state SET outdated_below = last_id + 1")
+        started = time.perf_counter()
+        while History(ledger).refresh():
+            pass
+        return time.perf_counter() - started
+
+
+def searches(scratch, index, count, more_paths):
+    paths = {title: path.format(campaign=count) for title, path in PAGES.items()}
+    paths |= {f"`{path}`": path for path in more_paths}
     commands = {
         "a sender whose one row is the oldest": ("history", "--from", "a@b.example"),
         "such a recipient": ("history", "--to", "first@example.org"),
         "a recipient's newest 100": ("history", "--to", "user7@example.org"),
         "a subject that no row has": ("history", "--subject", "zebra crossing"),
+        "four words, in any order": ("history", "--subject", "the for re zebra"),
         "likeness to the oldest row": ("history", "--like", read_index(index)[0][1]),
         "a search that ends at once": ("history", "--limit", 1),
         "`summary` of all rows": ("summary",),
@@ -137,9 +162,10 @@ def searches(scratch, index, count):
         for title, command in commands.items():
             runs = [timed([*COMMAND, *command, "--config", site.config])[1] for _ in range(3)]
             column[f"{title}, s"] = f"{np.median(runs):.2f}"
-        column |= pages(site)
+        column |= pages(site, paths)
         forget = ("forget", "--user", "user7@example.org", "--config", site.config)
-        columns.append(column | {"`forget` of a user, s": f"{timed([*COMMAND, *forget])[1]:.1f}"})
+        column["`forget` of a user, s"] = f"{timed([*COMMAND, *forget])[1]:.1f}"
+        columns.append(column | {"refreshing after an upgrade, s": f"{refresh_seconds(site):.1f}"})
     table = [(title, *(column[title] for column in columns)) for title in columns[0]]
     print_table((f"{count:,} rows", "SQLite", "PostgreSQL"), table)
 
@@ -217,10 +243,11 @@ def main():
     parser.add_argument("measure", choices=("searches", "cpu", "likeness"))
     parser.add_argument("index", type=Path)
     parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--paths", nargs="+", default=[], help="more console pages to time")
     arguments = parser.parse_args()
     with sandbox() as scratch:
         if arguments.measure == "searches":
-            searches(scratch, arguments.index, arguments.rows)
+            searches(scratch, arguments.index, arguments.rows, arguments.paths)
         else:
             {"cpu": cpu, "likeness": likeness}[arguments.measure](scratch, arguments.index)
 
