@@ -64,19 +64,13 @@ def brief(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[: characters - 3]}..."
 
 
-def parse_age(text: str) -> int | None:
-    """In seconds. None if it is no age, such as 36h."""
-    age = re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.strip().lower())
-    return int(age[1]) * _UNIT_SECONDS[age[2]] if age else None
-
-
 def parse_moment(text: str, is_end: bool = False) -> float:
     """The start of a period, or its end, which includes a day that is named without a time.
 
     Raises `ValueError`, whose text says what is expected.
     """
-    if (age := parse_age(text)) is not None:
-        return max(time.time() - age, 0.0)
+    if age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.strip().lower()):
+        return max(time.time() - int(age[1]) * _UNIT_SECONDS[age[2]], 0.0)
     try:
         return _moment(" ".join(text.lower().split()), is_end).timestamp()
     except (ValueError, OverflowError):

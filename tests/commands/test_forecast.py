@@ -21,7 +21,8 @@ def reasons(*entries, with_any_links=False):
 
 
 def test_each_recipient_has_a_forecast_of_their_own():
-    assert reasons(copy(replies=["250 Saved", "552 Full"])) == ["", NOT_DELIVERED]
+    partly = copy(action="refused", replies=["250 Saved", "552 Full"])
+    assert reasons(partly) == ["", NOT_DELIVERED]
     assert reasons(copy(reports=[("bob", HAM)])) == ["", "it was reported as good"]
     assert reasons(copy(reports=[("", HAM)])) == ["it was reported as good"] * 2
     assert ["Junk" in why for why in reasons(copy(reports=[(ANN, SPAM)]))] == [True, False]
