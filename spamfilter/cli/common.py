@@ -31,7 +31,7 @@ class _Moment(click.ParamType):  # type: ignore[type-arg]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return parse_moment(value)
+            return parse_moment(value, is_end=bool(param and param.name == "until"))
         except ValueError as error:
             raise click.UsageError(f"{param and param.opts[0]} {error}") from None
 
@@ -39,9 +39,11 @@ class _Moment(click.ParamType):  # type: ignore[type-arg]
 MOMENT = _Moment()
 OUTPUT = _Output(dir_okay=False, readable=False, path_type=Path)
 since_option = click.option(
-    "--since", type=MOMENT, help="From a time (2025-03-01 14:00) or an age (36h, 2d)."
+    "--since", type=MOMENT, help="From a day (monday), a time (9:00) or an age (36h, 2d)."
 )
-until_option = click.option("--until", type=MOMENT, help="Up to a time or an age.")
+until_option = click.option(
+    "--until", type=MOMENT, help="Up to a time, an age or the end of a day."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 # The setting behind each flag.

@@ -7,7 +7,7 @@ from spamfilter.admin.sentences import LABEL_WORDS, reporter
 from spamfilter.admin.wording import brief, counted, printable, short_time
 from spamfilter.checks import describe
 from spamfilter.config import Config
-from spamfilter.console import held, messages, overview, reports, rules, search, trying
+from spamfilter.console import campaign, held, messages, overview, reports, rules, search, trying
 from spamfilter.console.guard import guard
 from spamfilter.console.request_state import close_ledger
 from spamfilter.errors import InputProblem, Problem
@@ -39,7 +39,7 @@ def create_app(config: Config, flags: str) -> Flask:
     }
     app.jinja_env.globals |= {"settings": config, "flags": flags}
     app.register_blueprint(guard)
-    for module in (overview, search, messages, held, reports, rules, trying):
+    for module in (overview, search, messages, campaign, held, reports, rules, trying):
         app.register_blueprint(module.pages)
     app.teardown_request(close_ledger)
     app.register_error_handler(Exception, lambda error: _failure(error, config, flags))

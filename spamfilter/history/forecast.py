@@ -3,13 +3,12 @@
 Only Dovecot knows where a copy lies by now, and asking it needs root.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from spamfilter.classifier.reports import SPAM, fold_user
+from spamfilter.classifier.reports import fold_user
 from spamfilter.history.entries import HistoryEntry, Specimen
+from spamfilter.history.outcomes import Delivery, Outcome, as_recorded
 from spamfilter.history.recall import has_reported_spam, newest_of_each, why_spared
-from spamfilter.history.row import HistoryRow
 
 NOT_DELIVERED = "it was not delivered"
 
@@ -26,13 +25,14 @@ def forecasts(
     """One for each message and recipient, however often it was tried. The newest come first."""
     newest, copies = newest_of_each(entries), dict[tuple[bytes, str], Forecast]()
     for entry in entries:
-        for recipient, is_delivered in _deliveries(entry.row):
+        for delivery in as_recorded(entry.row):
+            recipient = delivery.recipient
             key = entry.row.message, recipient.lower()
-            if not is_delivered:
+            if not delivery.outcome.is_delivered:
                 copies.setdefault(key, Forecast(entry, recipient, NOT_DELIVERED))
             elif key not in copies or copies[key].why_left == NOT_DELIVERED:
                 why = why_spared(newest[entry.row.message], {recipient}, specimen, with_any_links)
-                copies[key] = Forecast(entry, recipient, why or _why_in_junk(entry, recipient))
+                copies[key] = Forecast(entry, recipient, why or _why_in_junk(entry, delivery))
     return list(copies.values())
 
 
@@ -40,23 +40,11 @@ def people(copies: list[Forecast]) -> list[str]:
     return sorted({fold_user(copy.recipient) for copy in copies} - {""})
 
 
-def _deliveries(row: HistoryRow) -> Iterator[tuple[str, bool]]:
-    """The recipient is empty if the protocol named none."""
-    if row.recipients and len(row.replies) == len(row.recipients):
-        for recipient, reply in zip(row.recipients, row.replies, strict=True):
-            yield recipient, reply.startswith("2")
-    else:
-        for recipient in row.recipients or [""]:
-            yield recipient, row.action == "accepted"
-
-
-def _why_in_junk(entry: HistoryEntry, recipient: str) -> str:
-    row = entry.row
+def _why_in_junk(entry: HistoryEntry, delivery: Delivery) -> str:
     if entry.recall:
         return "it was recalled, so it should be in Junk already"
-    if has_reported_spam(entry, recipient):
+    if has_reported_spam(entry, delivery.recipient):
         return "its recipient reported it, so it should be in Junk already"
-    # In a trial, the old filter's verdict decides.
-    if (row.other_verdict or row.verdict) == SPAM and not row.is_exempt:
+    if delivery.outcome is Outcome.JUNK:
         return "it was marked as spam, so it should be in Junk already"
     return ""

@@ -104,6 +104,7 @@ def _store(
                 break
         if time.monotonic() >= next_trim and not inbox.is_closed:
             has_more = history.trim(trusted_time(history.ledger, time.time()))
+            has_more |= history.refresh()
             next_trim = time.monotonic() + (0 if has_more else _TRIM_SECONDS)
             fault.clear()
 
