@@ -12,7 +12,7 @@ from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.rows import OBSERVATIONS
 from spamfilter.ledger.trainer import current_model
-from spamfilter.mail.folding import folded
+from spamfilter.mail.folding import folded, search_word
 from spamfilter.mail.message import Fields, first_values
 
 TEACHERS_DAYS = 30
@@ -70,7 +70,8 @@ def find_reports(
         return FoundReports(ledger.recent(limit, query.user, query.since, query.before))
     # An argument may hold bytes that are not UTF-8, which no database takes.
     label = query.label.encode(errors="replace").decode()
-    words = {"subject": _words(query.subject), "from": _words(query.sender)}
+    typed = {"subject": query.subject, "from": query.sender}
+    words = {name: list(map(search_word, text.split())) for name, text in typed.items()}
     deadline = time.monotonic() + seconds
     found: list[tuple[int, Report]] = []
     reached = None
@@ -84,11 +85,6 @@ def find_reports(
             break
         reached = seqs[-1]
     return FoundReports(found)
-
-
-def _words(typed: str) -> list[str]:
-    """Without the quotes and brackets that people put around a phrase or an address."""
-    return [word.strip("\"'<>()[],.:;!?") or word for word in folded(typed).split()]
 
 
 def _has_words(fields: Fields, words_by_field: dict[str, list[str]]) -> bool:

@@ -72,10 +72,9 @@ def new_rule(config: Config, table: dict[str, Any]) -> Rule:
 def end_of(text: str) -> datetime | None:
     """From an age, which counts from now, or from a time. None unless that is still to come."""
     with suppress(ValueError, OverflowError):
+        end = parse_moment(text, is_end=True)
         if AGE.fullmatch(text):  # as far ahead as that age lies back
-            end = 2 * time.time() - parse_moment(text)
-        else:
-            end = datetime.fromisoformat(text).timestamp()
+            end = 2 * time.time() - end
         if end > time.time():
             return datetime.fromtimestamp(end, UTC)
     return None

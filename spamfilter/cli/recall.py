@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from spamfilter.admin.inspection import specimen_at
+from spamfilter.admin.sentences import outcomes
 from spamfilter.admin.wording import brief, counted, short_time
 from spamfilter.cli.common import command, complain, repeated_flags, with_state
 from spamfilter.cli.display import print_table, update_model
@@ -55,7 +56,7 @@ def _recall(
     try:
         copies = recaller.locate(entries, specimen, any_links)
     except DoveadmProblem as problem:
-        _print_rows("sent to", entries)
+        _print_rows("sent to", entries, ledger)
         if apply:
             raise
         return complain(f"this shows the recipients, and not who still has it, since {problem}")
@@ -63,7 +64,8 @@ def _recall(
         complain(f"a public or shared folder could not be searched: {recaller.search_fault}")
     _print_copies(copies)
     located = {copy.entry.row.message for copy in copies}
-    _print_rows("in no mailbox here; sent to", [e for e in entries if e.row.message not in located])
+    elsewhere = [entry for entry in entries if entry.row.message not in located]
+    _print_rows("in no mailbox here; sent to", elsewhere, ledger)
     if imitated := imitated_domain(ledger, specimen, entries):
         print(f"It is not taught as spam, since real mail from {imitated} would then be marked.")
     if not apply:
@@ -88,9 +90,10 @@ def _print_copies(copies: list[Copy]) -> None:
         print()
 
 
-def _print_rows(title: str, entries: list[HistoryEntry]) -> None:
+def _print_rows(title: str, entries: list[HistoryEntry], ledger: Ledger) -> None:
     if entries:
-        rows = [(", ".join(e.row.recipients), *_cells(e), e.row.action) for e in entries]
+        words = outcomes(entries, ledger)
+        rows = [(", ".join(e.row.recipients), *_cells(e), ", ".join(words[e.id])) for e in entries]
         print_table((title, *_HEADS, ""), rows)
         print()
 

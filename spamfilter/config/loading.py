@@ -58,7 +58,7 @@ def _complete_rules(rules: object) -> None:
             if isinstance(then := rule.get("then"), str):
                 rule["then"] = then.lower()
             if re.fullmatch(r"[\d-]{10}", day := str(rule.get("until"))):
-                rule["until"] = f"{day}T00:00:00"
+                rule["until"] = f"{day}T23:59:59"
 
 
 def is_domain(text: str) -> bool:

@@ -39,7 +39,10 @@ class Rule(Section, frozen=True, omit_defaults=True):
     name: Annotated[str, about("Shown in the history, and in the log.", "parcel-scam")] = ""
     until: Annotated[
         datetime.datetime | None,
-        about("When the rule ends, in local time. A day ends it as the day begins.", "2030-01-07"),
+        about(
+            "When the rule ends, in local time. It lasts through a day that has no time.",
+            "2030-01-07",
+        ),
     ] = None
     to: Annotated[Condition, about("A recipient's address or domain.", "example.org")] = None
     from_: Annotated[Condition, about("The address or domain in From.", "example.com")] = field(

@@ -10,12 +10,11 @@ from spamfilter.classifier.likeness import ALIKE, HASHES, Fingerprint, picks_agr
 from spamfilter.history.row import ID_DIGITS, TEXT_CHARACTERS, HistoryRow
 from spamfilter.history.table import DISAGREED, History
 from spamfilter.ledger.database import Database, batches
-from spamfilter.mail.folding import folded
+from spamfilter.mail.folding import search_word
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
 _WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
 _ADDRESS_COLUMNS = ("recipients", "senders")
-_AROUND_A_WORD = "\"'()[],.:;!?"
 
 
 class Query(NamedTuple):
@@ -108,8 +107,7 @@ def _address_words(text: str) -> list[str]:
 
 
 def _pattern(column: str, word: str) -> str:
-    word = folded(word.encode(errors="replace").decode())
-    word = word.strip(_AROUND_A_WORD) or word
+    word = search_word(word)
     # A whole address must fill its line, so that ann@example.org does not find joann.
     if column in _ADDRESS_COLUMNS and _WHOLE_ADDRESS.fullmatch(word):
         word = f"\n{word}\n"

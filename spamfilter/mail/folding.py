@@ -51,6 +51,7 @@ def _letters_with_strokes() -> Iterator[tuple[str, str]]:
 _PLAIN = {char: plain for plain, chars in _TYPED_FOR.items() for char in chars}
 _PLAIN |= _letters_with_strokes()
 _VARIANT = re.compile(f"[{''.join(_PLAIN)}]")
+_AROUND_A_WORD = "\"'()[],.:;!?"
 
 
 def folded(text: str) -> str:
@@ -65,3 +66,9 @@ def folded(text: str) -> str:
         text = _OPTIONAL_MARKS.sub("", without_invisible(text))
         text = _VARIANT.sub(lambda variant: _PLAIN[variant[0]], text)
     return text.lower().replace("\0", "")
+
+
+def search_word(typed: str) -> str:
+    """Folded, and without the quotes and brackets that people put around a phrase or an address."""
+    word = folded(typed.encode(errors="replace").decode())
+    return word.strip(_AROUND_A_WORD) or word

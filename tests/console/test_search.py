@@ -47,8 +47,9 @@ def check_searches(page, site):
     assert SUBJECTS[3] in site.run("history").stdout
 
     rows = site.history()
-    searched(page, id=rows[1]["queue_id"].lower())
-    assert listed(page) == [SUBJECTS[1]]
+    for queue_id in (rows[1]["queue_id"].lower(), rows[1]["replies"][0].split()[-1]):
+        searched(page, id=queue_id)
+        assert listed(page) == [SUBJECTS[1]]
     day = date.fromisoformat(rows[0]["time"][:10])
     for since, until in (("yesterday", "today"), (f"{day:%A} 0:00", str(day))):
         assert "budget" in searched(page, since=since, until=until)
