@@ -20,7 +20,7 @@ _SPELLING = (
 # Mail programs and templates leave these hints on direction and line breaks around names.
 _HINT = "[\u061c\u200b-\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]"
 _UNUSUAL = re.compile(f"(?P<spelling>{_SPELLING})|(?P<hints>{_HINT}+)|[^ -~]")
-_INSIDE_A_WORD = re.compile(rf"(?<={_LATIN_LIKE}){_HINT}++\.?(?!\.){_LATIN_LIKE}")
+_INSIDE_A_WORD = re.compile(rf"(?<={_LATIN_LIKE})(?>{_HINT}+)\.?(?!\.){_LATIN_LIKE}")
 _OBEYED = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, formats, surrogates and line breaks
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

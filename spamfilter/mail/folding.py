@@ -51,7 +51,7 @@ def _letters_with_strokes() -> Iterator[tuple[str, str]]:
 _PLAIN = {char: plain for plain, chars in _TYPED_FOR.items() for char in chars}
 _PLAIN |= _letters_with_strokes()
 _VARIANT = re.compile(f"[{''.join(_PLAIN)}]")
-_AROUND_A_WORD = "\"'()[],.:;!?"
+_AROUND_A_WORD = "\"'()<>[],.:;!?"
 
 
 def folded(text: str) -> str:
