@@ -2,11 +2,10 @@
 
 import re
 from contextlib import nullcontext
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 from itertools import takewhile
 
 from spftrace import BaseResolver, Evaluator, Limits, SpfPermError
-from spftrace.evaluator import normalise_ip
 from spftrace.macros import MacroContext
 from spftrace.parser import Term, parse
 
@@ -14,6 +13,7 @@ from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries
 from spamfilter.auth.results import Identity
 from spamfilter.caching import cached_if_short
+from spamfilter.config.dns import ip_of
 from spamfilter.mail.domains import NAME_CHARACTERS, domain_name
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
@@ -27,7 +27,6 @@ _RESULTS: dict[str, Result] = {
 }
 _SENDER_FIELDS = ("return-path", "x-envelope-from")
 _LONG_TERM = re.compile(rf"(?<![^ ])[^ ]{{{limits.SPF_TERM_CHARACTERS + 1}}}")
-_FEW_TERMS = 3
 _LIBRARY_SECONDS = 60  # above any dns.seconds, since the message's deadline is the one that counts
 
 
@@ -78,7 +77,7 @@ class _Source(BaseResolver):
     """The DNS as one evaluation sees it. The library itself takes records of any size."""
 
     def __init__(self, queries: Queries, client: str) -> None:
-        self._queries, self._client = queries, client
+        self._queries, self._client = queries, ip_of(client)
         self._asked = self._bytes = self._macros = 0
 
     async def _lookup(self, name: str, rtype: str) -> tuple[str, list[str]]:
@@ -97,12 +96,21 @@ class _Source(BaseResolver):
         is_too_much = self._bytes > limits.SPF_BYTES or self._macros > limits.SPF_MACROS
         if is_too_much or _LONG_TERM.search(record):
             raise SpfPermError("the records are too large")
-        if record.count(" ") <= _FEW_TERMS:
-            return record
-        # Large senders list dozens of networks, and the library would parse each for each message.
-        client = normalise_ip(self._client)
-        kept = [term for term, network in _terms(record) if network is None or client in network]
-        return " ".join(kept)
+        return _for_client(record, self._client) if self._client else record
+
+
+def _for_client(record: str, client: IPv4Address | IPv6Address) -> str:
+    """A record with the same result for this client, but with no networks.
+
+    Large senders list dozens, and the library would parse each of them for each message.
+    """
+    kept = []
+    for text, network in _terms(record):
+        if network is None:
+            kept.append(text)
+        elif client in network:
+            return " ".join([*kept, text.lower().partition("ip")[0] + "all"])  # with its qualifier
+    return " ".join(kept)
 
 
 @cached_if_short(limits.CACHED_POLICIES, limits.CACHED_POLICY_CHARACTERS)
