@@ -45,9 +45,14 @@ PAGES = {
     "a search that finds nothing": "/messages?from=nobody@example.net",
     "six short words, which no subject has together": "/messages?subject=re+the+for+in+you+zq",
     "a name and two words": "/messages?from=john+smith&subject=the+meeting",
-    "a message and its near-copies": "/messages/1",
+    "a message": "/messages/1",
     f"a campaign of {CAMPAIGN_COPIES:,}": "/messages/{campaign}/campaign",
+    "held mail": "/held",
     "reports": "/reports",
+    "a search of reports that finds nothing": "/reports?subject=zebra+crossing",
+    "all users": "/reports/users",
+    "rules": "/rules",
+    "a rule's trial": "/rules/new?then=junk&subject=the",
 }
 TURNS, SCANS_PER_TURN = 64, 64
 
@@ -137,9 +142,8 @@ def refresh_seconds(site):
         return time.perf_counter() - started
 
 
-def searches(scratch, index, count, more_paths):
+def searches(scratch, index, count):
     paths = {title: path.format(campaign=count) for title, path in PAGES.items()}
-    paths |= {f"`{path}`": path for path in more_paths}
     commands = {
         "a sender whose one row is the oldest": ("history", "--from", "a@b.example"),
         "such a recipient": ("history", "--to", "first@example.org"),
@@ -243,11 +247,10 @@ def main():
     parser.add_argument("measure", choices=("searches", "cpu", "likeness"))
     parser.add_argument("index", type=Path)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--paths", nargs="+", default=[], help="more console pages to time")
     arguments = parser.parse_args()
     with sandbox() as scratch:
         if arguments.measure == "searches":
-            searches(scratch, arguments.index, arguments.rows, arguments.paths)
+            searches(scratch, arguments.index, arguments.rows)
         else:
             {"cpu": cpu, "likeness": likeness}[arguments.measure](scratch, arguments.index)
 

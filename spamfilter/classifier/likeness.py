@@ -77,7 +77,8 @@ def sketch(features: NDArray[np.integer[Any]]) -> bytes:
 
 def similarity(first: bytes, second: bytes) -> float:
     """From about 0 for sets with nothing in common to 1 for equal ones, give or take 0.06."""
-    agreeing = sum(a == b for a, b in zip(first.hex(), second.hex(), strict=True))
+    differences = int.from_bytes(first) ^ int.from_bytes(second)
+    agreeing = f"{differences:0{HASHES}x}".count("0")
     return (agreeing / HASHES - _CHANCE) / (1 - _CHANCE)
 
 

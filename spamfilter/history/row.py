@@ -22,7 +22,7 @@ from spamfilter.reputation.overrides import Override
 TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender cannot swell a row
 LINK_DOMAINS, ATTACHMENTS = 20, 10
 DECIDING = "*"  # behind a test's name in the `tests` column
-ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `table._alike`
+ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `search._alike`
 _QUEUED_AS = re.compile(r"\bqueued as (\S+)")  # as Postfix answers
 
 
