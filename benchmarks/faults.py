@@ -1,10 +1,12 @@
-"""Numbered mail through a real Postfix, while the daemon is killed and its next hop restarts.
+"""Numbered mail through a real Postfix, while the daemon is killed and its servers restart.
 
-Postfix queues the mail, and the filter relays it to Dovecot's LMTP, which is the next hop.
-The DNS checks, the history and the console are on, and the resolver fails at times.
+The DNS checks, clamd, rules, the history and the console are on, and the resolver fails at times.
+One rule holds mail that is then released, and another holds the viruses, which stay in the queue.
+At delivery the filter's next hop is Dovecot itself, and the rules can only mark that mail.
 """
 
 import argparse
+import os
 import random
 import re
 import signal
@@ -15,38 +17,67 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.common import print_table, sandbox
+from tests.support.carrying import carrying
 from tests.support.dns import DnsServer, Relay, block_list
 from tests.support.dovecot import Dovecot
 from tests.support.mail import ham, spam
+from tests.support.postfix import POSITIONS, SETTINGS
 from tests.support.product import Site
-from tests.support.servers import Postfix, snippet
+from tests.support.servers import Clamd, Postfix
 from tests.support.system import eventually, free_port
 
-TEACHING_PAUSE = 2  # seconds
+TEACHING_PAUSE, RELEASING_PAUSE = 2, 5  # seconds
 _AFTER_THE_DOT = re.compile(r"status=deferred .*(?:end of data|end of DATA)")
 
 
+def is_for_review(number):
+    return number % 50 == 2
+
+
+def has_virus(number):
+    return number % 500 == 100
+
+
+def numbered(number):
+    """A fifth of the mail has a file, and so goes to clamd."""
+    subject = f"number {number}" + " for review" * is_for_review(number)
+    content = (ham, spam)[number % 2](number, subject=subject)
+    file = Clamd.VIRUS if has_virus(number) else b"figures of day %d" % number
+    return content if number % 5 else carrying(content, file, "figures.dat")
+
+
+def number_in(text):
+    return int(re.search(r"number (\d+)", text)[1])
+
+
 class Run:
-    def __init__(self, scratch, count, kills):
+    def __init__(self, scratch, position, count, kills):
         self.count, self.kills, self.sent = count, kills, 0
         self.acknowledged = []  # subjects that `train` said it had learned
         self.dropped = []  # subjects put into the feedback folder
+        self.released = Counter()  # copies of each number
         self.is_over = threading.Event()
         self.allowed = threading.Semaphore(0)
         self.folder = scratch / "teach"
         self.folder.mkdir()
         self.dovecot = Dovecot(scratch / "dovecot").start()
-        self.postfix = Postfix(
-            scratch / "postfix", main=snippet("postfix/delivery.main.cf")
-        ).start()
+        self.clamd = Clamd(scratch / "clamd").start()
+        files = POSITIONS[position]
+        main = files.get("main", "") + "enable_long_queue_ids = yes\n"  # short ones are reused
+        self.postfix = Postfix(scratch / "postfix", **files | {"main": main}).start()
+        os.environ["MAIL_CONFIG"] = str(self.postfix.config)
         records = [("example.com", "TXT", "v=spf1 ?all"), *block_list("list.example")]
         self.resolver = Relay(DnsServer(scratch / "dns", records, ttl=1).start())
         self.site = Site(scratch / "site").start(
-            {
+            SETTINGS[position]
+            | {
                 "workers": 2,
-                "smtp.listen": "127.0.0.1:10024",
-                "smtp.position": "delivery",
-                "smtp.next_hop": "lmtp://127.0.0.1:10026",
+                "antivirus.clamd": self.clamd.addresses[0],
+                "rules": [
+                    {"name": "viruses", "test": "VIRUS", "then": "hold"},
+                    {"name": "review", "subject": "for review", "then": "hold"},
+                    {"name": "lottery", "text": "lottery", "points": 1},
+                ],
                 "feedback.spam_folders": [self.folder],
                 "dns.resolver": self.resolver.address,
                 "dns.seconds": 0.5,
@@ -61,8 +92,7 @@ class Run:
         with smtplib.SMTP("127.0.0.1", 25, "client.example") as client:
             for number in range(self.count):
                 self.allowed.acquire()
-                content = (ham, spam)[number % 2](number, subject=f"number {number}")
-                client.sendmail("sender@example.com", "alice@example.org", content)
+                client.sendmail("sender@example.com", "alice@example.org", numbered(number))
                 self.sent += 1
 
     def teach(self):
@@ -73,6 +103,18 @@ class Run:
             self.site.run("train", "--ham", "-", stdin=ham(number, subject=f"taught {number}"))
             self.acknowledged.append(f"taught {number}")
 
+    def keep_releasing(self):
+        while not self.is_over.wait(RELEASING_PAUSE):
+            self.release()
+
+    def release(self):
+        if due := [held for held in self.site.objects("held") if held["rule"] == "review"]:
+            self.site.run("release", *(held["id"] for held in due))
+            self.released.update(number_in(held["subject"]) for held in due)
+
+    def await_scans(self, count):
+        eventually(lambda: self.site.metric("messages_total") >= count, 120)
+
     def disturb(self):
         chance = random.Random(0)
         for kill in range(self.kills):
@@ -80,9 +122,15 @@ class Run:
             share = self.count // self.kills
             self.resolver.silent = ("",) * (kill % 20 == 3)
             self.resolver.failing = ("",) * (kill % 5 == 1)
-            goal = self.site.metric("messages_total") + chance.randrange(share // 4, 3 * share // 4)
+            before = self.site.metric("messages_total")
+            until_the_kill = chance.randrange(share // 4, 3 * share // 4)
             self.allowed.release(share)
-            eventually(lambda goal=goal: self.site.metric("messages_total") >= goal, 120)
+            if kill % 5 == 0:
+                self.await_scans(before + until_the_kill // 4)
+                self.clamd.stop()
+                self.await_scans(before + until_the_kill // 2)
+                self.clamd.start()
+            self.await_scans(before + until_the_kill)
             if kill % 10 == 5:
                 self.dovecot.stop()
                 self.dovecot.start()
@@ -102,14 +150,59 @@ class Run:
             time.sleep(0.5)
 
 
+def account_for_mail(run, can_hold):
+    """What became of the messages, and the counts that must be 0."""
+    delivered, changed, unscanned, unmarked = Counter(), 0, 0, 0
+    for file in run.dovecot.homes.glob("example.org/alice/Maildir*/**/*,S=*"):
+        head, _, body = file.read_text().partition("\n\n")
+        delivered[number := number_in(head)] += 1
+        changed += (
+            body.splitlines() != numbered(number).decode().split("\r\n\r\n", 1)[1].splitlines()
+        )
+        unscanned += "verdict=" not in head or "verdict=unscanned" in head
+        unmarked += (has_virus(number) or is_for_review(number)) and "X-Spam-Flag: YES" not in head
+    held = Counter(number_in(each["subject"]) for each in run.site.objects("held"))
+    copies, never_held = delivered + held, delivered - run.released
+    log = run.postfix.log_file.read_text()
+    in_doubt = {line.split(": ")[1] for line in log.splitlines() if _AFTER_THE_DOT.search(line)}
+    queued = re.findall(r"(\w+): message-id=<\w+\.(\d+)@", log)
+    may_repeat = {int(number) for queue_id, number in queued if queue_id in in_doubt}
+    escaped = [n for n in never_held if can_hold and (has_virus(n) or is_for_review(n))]
+    facts = {
+        "messages": run.count,
+        "delivered at once": len(never_held),
+        "held, released and delivered": len(run.released & delivered),
+        "still held": len(held),
+        "kills": run.kills,
+        "deferrals": log.count("status=deferred"),
+        "deferrals while clamd was down": len(run.site.events("virus scan failed")),
+        "duplicates": copies.total() - len(copies),
+    }
+    return facts, {
+        "lost": run.count - len(copies),
+        "released and not delivered": (run.released - delivered).total(),
+        "bounced": log.count("status=bounced"),
+        "changed": changed,
+        "unscanned": unscanned,
+        "not held or marked as a rule said": unmarked + len(escaped),
+        "held for no reason": sum(
+            not (has_virus(n) or is_for_review(n)) for n in held + run.released
+        ),
+        "duplicates with no deferral after the final dot": sum(
+            count > 1 and number not in may_repeat for number, count in copies.items()
+        ),
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--position", choices=("after-queue", "delivery"), default="after-queue")
     arguments = parser.parse_args()
     with sandbox() as scratch, ThreadPoolExecutor() as pool:
-        run = Run(scratch, arguments.messages, arguments.kills)
-        jobs = [pool.submit(run.send), pool.submit(run.teach)]
+        run = Run(scratch, arguments.position, arguments.messages, arguments.kills)
+        jobs = [pool.submit(job) for job in (run.send, run.teach, run.keep_releasing)]
         try:
             run.disturb()
         finally:
@@ -117,6 +210,8 @@ def main():
             run.allowed.release(run.count)
         for job in jobs:
             job.result()
+        run.drain()
+        run.release()
         run.drain()
         site, labels = run.site, {*run.acknowledged, *run.dropped}
         eventually(
@@ -127,30 +222,11 @@ def main():
         model = site.model_bytes()
         site.run("rebuild")
 
-        files = run.dovecot.homes.glob("example.org/alice/Maildir*/**/*,S=*")
-        copies = Counter(
-            int(re.search(rb"Subject: number (\d+)", f.read_bytes())[1]) for f in files
-        )
-        log = run.postfix.log_file.read_text()
-        queue_ids = {int(n): q for q, n in re.findall(r"(\w+): message-id=<\w+\.(\d+)@", log)}
-        in_doubt = {line.split(": ")[1] for line in log.splitlines() if _AFTER_THE_DOT.search(line)}
-        twice = [number for number, count in copies.items() if count > 1]
-        faults = {
-            "lost": run.count - len(copies),
-            "bounced": log.count("status=bounced"),
-            "duplicates with no deferral after the final dot": sum(
-                queue_ids[n] not in in_doubt for n in twice
-            ),
+        facts, faults = account_for_mail(run, can_hold=arguments.position != "delivery")
+        facts |= {"DNS queries": len(run.resolver.names), "labels given": len(labels)}
+        faults |= {
             "labels lost": len(labels - {report["subject"] for report in site.reports()}),
             "models that differ from a rebuild": int(model != site.model_bytes()),
-        }
-        facts = {
-            "messages": run.count,
-            "kills": run.kills,
-            "deferrals": log.count("status=deferred"),
-            "DNS queries": len(run.resolver.names),
-            "labels given": len(labels),
-            "duplicates": sum(copies.values()) - len(copies),
         }
         print_table(("", "count"), (facts | faults).items())
         assert not any(faults.values())
