@@ -152,7 +152,7 @@ def test_only_before_the_queue_is_the_wait_for_the_final_reply_short(
     hop.script = {".": STALL}
 
     async def send():
-        await relay.mail(EnvelopePath("a@example.com", []), {}, None)
+        await relay.mail(EnvelopePath("a@example.com", []), {}, [])
         await relay.rcpt(EnvelopePath("b@example.org", []))
         asyncio.get_running_loop().call_later(1.5, hop.go_on.set)
         try:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.mail import below_our_headers, gtube, ham, header, spam, verdict
 from tests.support.servers import Certificates
-from tests.support.smtp import SILENCE, Client, NextHop
+from tests.support.smtp import SILENCE, STALL, Client, NextHop
 from tests.support.system import eventually, run
 
 
@@ -75,10 +75,30 @@ def in_one_group(client, *commands):
 
 
 def test_a_pipelined_envelope_goes_on_in_one_group(proxy, hop):
-    hop.script = {"XFORWARD": SILENCE, "MAIL": SILENCE, "RCPT": "250 A\r\n250 B\r\n550 Who?"}
+    hop.script = dict.fromkeys(("XFORWARD", "MAIL", "RCPT TO:<b"), SILENCE)
+    hop.script["RCPT TO:<c"] = "250 A\r\n250 B\r\n550 Who?\r\n250 C"
     client = Client(proxy.start({"limits.next_hop_seconds": 5}).port)
-    commands = (b"XFORWARD IDENT=1", b"MAIL FROM:<a@x>", b"RCPT TO:<b@x>")
-    assert in_one_group(client, *commands) == ["250", "250", "550"]
+    commands = (b"XFORWARD IDENT=1", b"MAIL FROM:<a@x>", b"RCPT TO:<b@x>", b"RCPT TO:<c@x>")
+    assert in_one_group(client, *commands) == ["250", "250", "550", "250"]
+
+
+def test_no_pipelined_recipient_goes_on_that_the_client_was_refused(proxy, hop):
+    client = Client(proxy.start({"limits.recipients": 100}).port)
+    rcpts = [b"RCPT TO:<%d@x>" % number for number in range(102)]
+    assert in_one_group(client, b"MAIL FROM:<a@x>", *rcpts) == ["250"] * 101 + ["452"] * 2
+    assert envelope(hop)[1:] == rcpts[:100]
+
+
+def test_late_replies_to_recipients_are_not_taken_for_others(proxy, hop):
+    client = Client(proxy.start().port)
+    rcpts = (b"RCPT TO:<b@x>", b"RCPT TO:<c@x>")
+    hop.script = {"MAIL FROM:<no": "550 No", "RCPT TO:<b": STALL}
+    assert in_one_group(client, b"MAIL FROM:<no@x>", *rcpts) == ["550", "503", "503"]
+    assert client.send(ham()) == "250 2.0.0 Queued as 42"
+
+    hop.script = {"RCPT TO:<c": "421 Too many errors"}
+    codes = in_one_group(client, b"MAIL FROM:<a@x>", *rcpts, b"RCPT TO:<d@x>")
+    assert codes == ["250", "250", "451", "451"]
 
 
 @pytest.mark.parametrize("extensions", [("PIPELINING",), ()])

@@ -37,11 +37,12 @@ class Hop(Protocol):
         """Does nothing if the last connection is still good."""
 
     async def mail(
-        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: Sequence[EnvelopePath]
     ) -> Reply:
         """Begins a transaction, in place of any unfinished one.
 
-        `upcoming` is the first recipient, if the client has already named it. `rcpt` still follows.
+        `upcoming` are the first recipients, if the client has already named them. `rcpt` must still
+        be called for each, in order, before `data`.
         """
 
     async def rcpt(self, recipient: EnvelopePath) -> Reply: ...

@@ -26,7 +26,7 @@ class MaildirHop:
         """Needs no connection."""
 
     async def mail(
-        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: Sequence[EnvelopePath]
     ) -> Reply:
         self._recipients = 0
         return _OK

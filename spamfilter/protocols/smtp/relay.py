@@ -10,6 +10,7 @@ import socket
 import ssl
 from collections import deque
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Self, cast
 
 from spamfilter.config import Address, NextHop
@@ -58,7 +59,7 @@ class Relay:
         self.extensions: Extensions = {}
         self._sender: EnvelopePath | None = None  # of the open transaction
         self._accepted = 0
-        self._early: tuple[EnvelopePath, Reply] | None = None  # a RCPT that went out with MAIL
+        self._early: deque[EnvelopePath] = deque()  # sent with MAIL; their replies are unread
         self.greeting = ""
 
     async def connect(self) -> None:
@@ -81,8 +82,10 @@ class Relay:
             await self._hello()
 
     async def mail(
-        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: Sequence[EnvelopePath]
     ) -> Reply:
+        if self._early:  # their replies may still come, and would pass for those to new commands
+            self.close()
         if self._channel and self._channel.is_idle:
             try:
                 return await self._begin(sender, forwarded, upcoming)
@@ -93,10 +96,11 @@ class Relay:
         return await self._begin(sender, forwarded, upcoming)
 
     async def rcpt(self, recipient: EnvelopePath) -> Reply:
-        assert self._sender
+        assert self._sender and self._channel
         if self._early:
-            (sent, reply), self._early = self._early, None
+            sent = self._early.popleft()
             assert sent == recipient
+            reply = self._final(await self._channel.reply())
         elif self._cannot_take(recipient, self._sender):
             return _NO_UTF8_ADDRESS
         else:
@@ -105,7 +109,7 @@ class Relay:
         return reply
 
     async def data(self, scan: Scan) -> Sequence[Reply]:
-        assert self._channel
+        assert self._channel and not self._early
         if refusal := self._unfit(scan.message):
             return [refusal] * self._accepted
         reply = await self._channel.ask("DATA")
@@ -131,9 +135,10 @@ class Relay:
             self._channel.send(b"QUIT\r\n")
             self._channel.close()
         self._channel = self._sender = None
+        self._early.clear()
 
     async def _begin(
-        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: EnvelopePath | None
+        self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: Sequence[EnvelopePath]
     ) -> Reply:
         await self.connect()
         if self._cannot_take(sender, sender):
@@ -141,26 +146,19 @@ class Relay:
         ours = ["RSET"] * bool(self._sender) + self._xforward_commands(forwarded)
         mail = self._command("MAIL FROM", sender)
         # Even after a refusal the next transaction needs RSET, which drops what was forwarded.
-        self._sender, self._accepted, self._early = sender, 0, None
+        self._sender, self._accepted = sender, 0
         if "PIPELINING" not in self.extensions:
             for command in ours:
                 await self._insist(command)
             return await self._ask(mail)
-        if not upcoming or self._cannot_take(upcoming, sender):
-            return (await self._ask_group(ours, mail))[0]
-        reply, early = await self._ask_group(ours, mail, self._command("RCPT TO", upcoming))
-        self._early = upcoming, early
-        return reply
-
-    async def _ask_group(self, ours: list[str], *clients: str) -> list[Reply]:
-        """Pipelines our commands and the client's (RFC 2920). Returns the replies to the latter."""
+        # RFC 2920. `rcpt` reads the replies to RCPT, so that each gets to the client in time.
         assert self._channel
-        replies = [await self._ask(*ours, *clients)]
-        while len(replies) < len(ours) + len(clients):
-            replies.append(self._final(await self._channel.reply()))
-        for command, reply in zip(ours, replies, strict=False):
+        self._early += takewhile(lambda path: not self._cannot_take(path, sender), upcoming)
+        reply = await self._ask(*ours, mail, *[self._command("RCPT TO", to) for to in self._early])
+        for command in ours:
             self._require_ok(command, reply)
-        return replies[len(ours) :]
+            reply = self._final(await self._channel.reply())
+        return reply
 
     async def _hello(self) -> None:
         verb = "LHLO" if self._target.protocol == "lmtp" else "EHLO"

@@ -6,8 +6,8 @@ import re
 import ssl
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Awaitable, Sequence
+from contextlib import closing, suppress
 from typing import Any, AnyStr, TypeVar
 
 from aiosmtpd.smtp import SMTP
@@ -126,10 +126,16 @@ class _Connection(SMTP):
         self.close("421 4.3.0 Error in the mail filter, try again later")
         return ""
 
-    def pipelined_recipient(self) -> EnvelopePath | None:
-        """That of the next command, if this has arrived and is a valid RCPT."""
-        line = _RCPT_LINE.match(self._unread(), 0, COMMAND_BYTES)
-        return parse_recipient(line[1].strip().decode(errors="surrogateescape")) if line else None
+    def pipelined_recipients(self) -> list[EnvelopePath]:
+        """Those of the next commands, as far as these have arrived and are sure to be passed on."""
+        recipients: list[EnvelopePath] = []
+        unread, start = self._unread(), 0
+        while line := _RCPT_LINE.match(unread, start, COMMAND_BYTES):
+            if not (path := parse_recipient(line[1].strip().decode(errors="surrogateescape"))):
+                break
+            recipients.append(path)
+            start = line.end()
+        return recipients[: self.service.config.limits.recipients]
 
     async def push_in_group(self, line: str) -> None:
         """For envelope commands, whose replies may go out together (RFC 2920 section 3.2)."""
@@ -209,11 +215,10 @@ class _Connection(SMTP):
 
     # The deadline counts only while we wait for the client, and starts afresh with each command.
 
-    @contextmanager
-    def waiting_for_us(self) -> Iterator[None]:
+    async def in_our_turn(self, step: Awaitable[T]) -> T:
         self._is_clients_turn = False
         try:
-            yield
+            return await step
         finally:
             self._is_clients_turn = True
             self._reset_timeout()
@@ -385,7 +390,7 @@ class Session(_Connection):
         return dict.fromkeys(_MIRRORED, "")
 
     async def _begin(self, sender: EnvelopePath) -> Reply:
-        reply = await self._hop.mail(sender, self._forwarded, self.pipelined_recipient())
+        reply = await self._hop.mail(sender, self._forwarded, self.pipelined_recipients())
         self._proxy.hop_extensions = self._hop.extensions
         lost = [name for name in self._promised if name not in self._hop.extensions]
         if any(sender.value(_MIRRORED[name]) is not None for name in lost):
@@ -406,8 +411,8 @@ class Session(_Connection):
         """One reply for all recipients, or one for each."""
         if message.data.count(b"\nReceived:", 0, message.header.end) > MOST_HOPS:
             raise Refusal("mail-loop", f"more than {MOST_HOPS} Received headers")
-        with self.waiting_for_us():
-            scan = await self.service.scan(self._envelope(), message, self._proxy.actions)
+        scanning = self.service.scan(self._envelope(), message, self._proxy.actions)
+        scan = await self.in_our_turn(scanning)
         if scan.passes > MOST_PASSES:
             self.refuse(Refusal("mail-loop", "the next hop sends mail back to the filter"))
             return [LOOP]
@@ -455,7 +460,7 @@ class Session(_Connection):
         """In a transaction of its own. The next hop has accepted these addresses once already."""
         assert self._sender
         recipients = [self._recipients[place] for place in copy.places]
-        if not (await hop.mail(self._sender, self._forwarded, recipients[0])).is_ok:
+        if not (await hop.mail(self._sender, self._forwarded, recipients)).is_ok:
             return _CHANGED_ITS_MIND
         for recipient in recipients:
             if not (await hop.rcpt(recipient)).is_ok:
@@ -465,8 +470,7 @@ class Session(_Connection):
     async def _of_hop(self, step: Awaitable[T]) -> T | Reply:
         """Awaits the next hop. Its failure becomes the reply to the rest of the transaction."""
         try:
-            with self.waiting_for_us():
-                return await step
+            return await self.in_our_turn(step)
         except HopFailure as failure:
             self._failure = failure.report()
             return self._failure
