@@ -7,6 +7,7 @@ from spamfilter.protocols.admission import Refusal
 
 VERSION = 6
 PACKET_BYTES = 1 << 20  # the largest size that the protocol can negotiate
+_LENGTH = struct.Struct(">I")
 
 # Commands
 NEGOTIATE, MACROS, CONNECT, HELO, MAIL, RCPT, DATA = b"O", b"D", b"C", b"H", b"M", b"R", b"T"
@@ -59,15 +60,17 @@ class Decoder:
 
     def feed(self, data: bytes) -> list[Packet]:
         self._buffer += data
-        packets = []
-        while len(self._buffer) >= 4:
-            length = int.from_bytes(self._buffer[:4])
-            if not 0 < length <= PACKET_BYTES:
-                raise Refusal("malformed", f"a packet of {length} bytes")
-            if len(self._buffer) < 4 + length:
-                break
-            packets.append(Packet(bytes(self._buffer[4:5]), bytes(self._buffer[5 : 4 + length])))
-            del self._buffer[: 4 + length]
+        packets, start = [], 0
+        with memoryview(self._buffer) as view:
+            while start + 4 <= len(view):
+                (length,) = _LENGTH.unpack_from(view, start)
+                if not 0 < length <= PACKET_BYTES:
+                    raise Refusal("malformed", f"a packet of {length} bytes")
+                if (end := start + 4 + length) > len(view):
+                    break
+                packets.append(Packet(view[start + 4].to_bytes(), view[start + 5 : end].tobytes()))
+                start = end
+        del self._buffer[:start]
         return packets
 
 

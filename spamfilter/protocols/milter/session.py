@@ -36,6 +36,7 @@ class _Transaction:
     mail_from: str = ""
     login: str = ""
     queue_id: str = ""
+    last_macros: bytes = b""
     recipients: list[str] = field(default_factory=list)
     forged: Counter[bytes] = field(default_factory=Counter)
     subject: bytes | None = None
@@ -105,6 +106,9 @@ class Session:
         return b" " if (self._options or 0) & codec.LEADING_SPACE else b""
 
     def _note_macros(self, packet: Packet) -> None:
+        if packet.data == self._mail.last_macros:  # Postfix repeats them for each header field
+            return
+        self._mail.last_macros = packet.data
         strings = packet.data[1:].split(b"\0")
         macros = dict(zip(strings[::2], map(_text, strings[1::2]), strict=False))
         if packet.data.startswith(codec.MAIL):
