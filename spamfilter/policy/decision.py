@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from spamfilter.checks.antivirus import virus_name
+from spamfilter.checks.antivirus import is_virus, virus_name
 from spamfilter.checks.base import CERTAIN_POINTS, Evidence, Kind, Recipient, Test
 from spamfilter.checks.content import GTUBE
 from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
@@ -21,6 +21,7 @@ SCORED_REASONS = ("model", "tests", "reported")  # with the others, the classifi
 RULE_WARNING = "The postmaster asks you to take care with this message."
 # Fewer good messages than this cannot show that under one in several hundred would be rejected.
 HAM_TO_REJECT = 1000
+_ROUNDING = 1e-6  # more than a sum of points can be off
 
 
 class Action(IntEnum):
@@ -186,6 +187,17 @@ def carried_out(mail: Evidence, decision: Decision, actions: Actions) -> Decisio
     )
 
 
+def for_exempt_login(decision: Decision) -> Decision | None:
+    """What remains of it for a login's mail. None passes that, unless a rule or clamd objects."""
+    if decision.action is Action.DEFER or (decision.rule and decision.action > Action.DELIVER):
+        return decision
+    if decision.action is Action.REJECT and decision.calls_for(Action.DEFER):
+        return decision._replace(action=Action.DEFER)  # the score must not hide that clamd failed
+    if any(map(is_virus, decision.tests)):
+        return decision._replace(action=min(decision.action, Action.JUNK))
+    return None
+
+
 def without_excused(
     mail: Evidence, recipient: Recipient, tests: tuple[Test, ...]
 ) -> tuple[Test, ...]:
@@ -244,8 +256,19 @@ def unscanned(config: Config, reason: str) -> Decision:
 
 def is_deciding(test: Test, mail: Evidence, decision: Decision) -> bool:
     """Whether the message would be on the other side of the threshold without this test."""
+    is_by_score = decision.reason in ("model", "tests") and not decision.ruling.winner
+    if is_by_score and _has_only_points(test):
+        # Most scores are too far from the threshold for one test to matter.
+        weight = weight_of(test, mail.model) * decision.tests.count(test)
+        if abs(decision.score - decision.threshold) > abs(weight) + _ROUNDING:
+            return False
     others = tuple(other for other in decision.tests if other != test)
     return (decide(mail, others, decision.ruling).verdict == SPAM) != (decision.verdict == SPAM)
+
+
+def _has_only_points(test: Test) -> bool:
+    has_say = test.reason or test.is_payload or test in (REPORTED_HAM, REPORTED_SPAM)
+    return test.kind is not Kind.DANGER and not has_say
 
 
 def weight_of(test: Test, model: Model) -> float:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from spamfilter.checks.antivirus import is_virus
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.feedback.background_writer import BackgroundWriter
@@ -14,7 +13,7 @@ from spamfilter.history.row import hold_id
 from spamfilter.logs import log, where
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import Action, Actions
+from spamfilter.policy.decision import Action, Actions, for_exempt_login, unscanned
 from spamfilter.protocols.admission import Connections, Refusal
 from spamfilter.scan.enforcement import Enforcement
 from spamfilter.scan.flow import note_message
@@ -72,17 +71,11 @@ class Service:
         return self._exempted(scan) if is_exempt else scan
 
     def _exempted(self, scan: Scan) -> Scan:
-        decision = scan.decision
-        if decision.action is Action.DEFER or (decision.rule and decision.action > Action.DELIVER):
+        if objection := for_exempt_login(scan.decision):
+            scan.decision = objection
             return scan
-        if decision.action is Action.REJECT and decision.calls_for(Action.DEFER):
-            scan.decision = decision._replace(action=Action.DEFER)  # the score must not hide that
-            return scan
-        if any(map(is_virus, decision.tests)):
-            scan.decision = decision._replace(action=min(decision.action, Action.JUNK))
-            return scan
-        passed = self.scanner.skip(scan.envelope, scan.message, "authenticated")
-        passed.scored = scan
+        passed = Scan(self.config, scan.envelope, scan.message, scored=scan)
+        passed.decision = unscanned(self.config, "authenticated")
         return passed
 
     async def follow_rules(self) -> None:

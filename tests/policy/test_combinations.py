@@ -1,16 +1,27 @@
 """Where rules, holds, logins, the virus scanner and the copies for recipients meet."""
 
+import random
 from types import SimpleNamespace
 
 import pytest
 
+from spamfilter.checks import CHECKS
 from spamfilter.checks.antivirus import VIRUS, VIRUS_SCAN_FAILED
 from spamfilter.config import load
+from spamfilter.config.rules import Rule
 from spamfilter.mail import stamp
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.sender import Authentication
-from spamfilter.policy.decision import ALL_BUT_DEFER, ALL_BUT_REJECT, Action, carried_out
+from spamfilter.policy.decision import (
+    ALL_BUT_DEFER,
+    ALL_BUT_REJECT,
+    Action,
+    carried_out,
+    decide,
+    is_deciding,
+)
+from spamfilter.policy.rules import Ruling
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.copies import split
 from spamfilter.scan.enforcement import Enforcement
@@ -51,6 +62,21 @@ def test_a_high_score_takes_no_login_past_a_dead_clamd(scan):
 
     assert action() is Action.DELIVER
     assert action(gathered=(VIRUS_SCAN_FAILED,)) is Action.DEFER
+
+
+def test_a_test_is_deciding_just_if_the_verdict_changes_without_it(scan):
+    chance, mail = random.Random(0), scan(ham(1), [BOB])
+    known = [test for check in CHECKS for test in check.tests]
+    actions = [Rule("rule", then=then) for then in ("deliver", "warn", "hold", "defer")]
+    for _ in range(2000):
+        mail.points = chance.uniform(-15, 15)
+        tests = tuple(chance.choices(known, k=4))
+        ruling = Ruling(chance.choice(actions) if chance.random() < 0.2 else None)
+        decision = decide(mail, tests, ruling)
+        for test in tests:
+            without = decide(mail, tuple(t for t in tests if t != test), decision.ruling)
+            changes = (without.verdict == "spam") != (decision.verdict == "spam")
+            assert is_deciding(test, mail, decision) == changes
 
 
 def test_no_copy_goes_out_ahead_of_a_deferral_for_all(scan):
