@@ -53,6 +53,7 @@ _ESCAPED = re.compile(r"\\(.)")
 
 _CR, _LF, _DOT = b"\r\n."
 _SHORT_BYTES = 8192  # from here on, NumPy finds a pair of bytes several times faster than `find`
+_LINE_BYTES = 1000
 _CHUNK_BYTES = 1 << 17
 
 
@@ -149,6 +150,8 @@ def find_dot_line(data: bytes) -> int:
 
 
 def _has_only_crlf(message: bytes) -> bool:
+    if len(message) < _LINE_BYTES:  # such as a header field from a milter
+        return message.count(b"\r") == message.count(b"\n") == message.count(b"\r\n")
     if message.startswith(b"\n") or message.endswith(b"\r"):
         return False
     return not any(((a == _CR) != (b == _LF)).any() for _, a, b in _neighbours(message))

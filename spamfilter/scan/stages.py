@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from pathlib import Path
 
 from spamfilter.checks import CHECKS, gathered_earlier
@@ -62,6 +63,7 @@ class Scan(Evidence):
     seconds: float = 0.0  # that the scan took, without the wait for servers
     submission: Submission | None = None  # as it was counted for its login
     scored: "Scan | None" = None  # for the history, of a login's mail that passes unmarked
+    _login_verdict: str = field(default="", init=False)
 
     @property
     def is_scanned(self) -> bool:
@@ -80,6 +82,10 @@ class Scan(Evidence):
         Honest users mail scripts and the test string too, and forward spam to complain of it.
         A thief is on the same lists as the user.
         """
+        self._login_verdict = self._login_verdict or self._judge_login()
+        return self._login_verdict
+
+    def _judge_login(self) -> str:
         if not self.is_scanned:
             return UNSCANNED
         if self.is_login_trusted:
@@ -289,10 +295,10 @@ def check(scan: Scan) -> None:
 
 
 def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
-    scan.decisions = [
-        policy.decide(scan, policy.without_excused(scan, *each), ruling)
-        for each, ruling in zip(scan.recipients, scan.rulings, strict=True)
-    ]
+    tests = [policy.without_excused(scan, *each) for each in scan.recipients]
+    scan.decisions = []
+    for case, alike in groupby(zip(tests, scan.rulings, strict=True)):  # most are alike
+        scan.decisions += [policy.decide(scan, *case)] * len(list(alike))
     decisions = policy.with_payloads_held(scan.decisions)
     chosen = policy.for_all(decisions)
     scan.recipient = scan.recipients[chosen][0]
