@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.dovecot import Dovecot
 from tests.support.mail import ham, spam, write_folder
+from tests.support.postfix import POSITIONS, SETTINGS
 from tests.support.product import Site
-from tests.support.servers import Postgresql
+from tests.support.servers import Postfix, Postgresql
 from tests.support.smtp import NextHop
 from tests.support.system import enter_private_network, open_directory
 
@@ -117,3 +119,20 @@ def add_address(need):
             )
 
         yield add
+
+
+@pytest.fixture
+def dovecot(need, scratch, running):
+    need("postconf", "dovecot", "swaks")
+    return running(Dovecot(scratch / "dovecot")).start()
+
+
+@pytest.fixture
+def start(dovecot, trained, scratch, running):
+    """Starts the filter in a position, and returns the Postfix in front of it."""
+
+    def start(position, settings=None, **postfix):
+        trained.start(SETTINGS[position] | (settings or {}))
+        return running(Postfix(scratch / "postfix", **POSITIONS[position] | postfix)).start()
+
+    return start

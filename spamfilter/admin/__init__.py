@@ -1,1 +1,1 @@
-"""What the postmaster's commands do, apart from their arguments and printing."""
+"""What the commands and the console's pages both do."""

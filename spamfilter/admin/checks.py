@@ -9,32 +9,18 @@ from spamfilter.checks import (
     attachments,
     authentication,
     bounces,
-    content,
     dns_lists,
     impersonation,
     named_test,
     senders,
-    signs,
 )
 from spamfilter.checks.base import Check, Test
 from spamfilter.config import Config
-from spamfilter.history.counts import Correction, Hits
+from spamfilter.history.counts import Correction, TestHits
 from spamfilter.history.summary import TestUse, contradicted_tests, names_in, uses_of_tests
 from spamfilter.ledger.model import Model
 from spamfilter.mail.attachments.formats import PASSWORD_PAGE_ENTRY
 from spamfilter.policy.decision import weight_of
-
-_TITLES = {
-    content.CHECK: "Content",
-    senders.CHECK: "Senders, replies and reports",
-    authentication.CHECK: "Authentication",
-    dns_lists.CHECK: "DNS block lists",
-    impersonation.CHECK: "Impersonation",
-    bounces.CHECK: "Bounces",
-    attachments.CHECK: "Attachments",
-    antivirus.CHECK: "Viruses",
-    signs.CHECK: "Signs of spam",
-}
 
 
 class TestState(NamedTuple):
@@ -64,7 +50,7 @@ class CheckState(NamedTuple):
 
 
 def check_states(
-    config: Config, model: Model, hits: Sequence[Hits], corrections: Sequence[Correction]
+    config: Config, model: Model, hits: Sequence[TestHits], corrections: Sequence[Correction]
 ) -> list[CheckState]:
     uses = {use.name: use for use in uses_of_tests(hits, corrections)}
     fired = [(names_in(group.tests), group.messages) for group in hits]
@@ -79,8 +65,7 @@ def check_states(
         names = {state.test.name for state in tests}
         messages = sum(count for found, count in fired if not names.isdisjoint(found))
         corrected = sum(not names.isdisjoint(found) for found in contradicted)
-        title = _TITLES.get(check, check.tests[0].name)
-        states.append(CheckState(title, tests, messages, corrected))
+        states.append(CheckState(check.title, tests, messages, corrected))
     return states
 
 

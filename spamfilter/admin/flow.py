@@ -4,7 +4,8 @@ import time
 from pathlib import Path
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
-from spamfilter.admin.wording import counted, short_time
+from spamfilter.admin.times import short_time
+from spamfilter.admin.wording import counted
 from spamfilter.config import Config
 from spamfilter.ledger.state import DAEMON_LOCK, is_locked
 from spamfilter.scan.flow import MailFlow, read_flow

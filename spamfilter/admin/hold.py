@@ -22,7 +22,8 @@ from spamfilter.admin.servers.postfix import (
     run_postfix,
     ways_back,
 )
-from spamfilter.admin.wording import counted, parse_moment
+from spamfilter.admin.times import parse_moment
+from spamfilter.admin.wording import counted
 from spamfilter.config import Config, parse_address
 from spamfilter.errors import Problem
 from spamfilter.history.held import note_hold_end

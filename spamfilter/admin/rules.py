@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from spamfilter.admin.wording import counted, parse_moment, short_time
+from spamfilter.admin.times import parse_moment, short_time
+from spamfilter.admin.wording import counted
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule, rule_faults
 from spamfilter.errors import InputProblem, Problem
@@ -20,7 +21,7 @@ from spamfilter.history.rule_trial import RuleTrial
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import Hits, StoredRules
 from spamfilter.ledger.state import DAEMON_LOCK, is_locked
-from spamfilter.policy.rules import short_rules, unknown_tests
+from spamfilter.policy.rules import list_entry, short_rules, unknown_tests
 from spamfilter.reputation.free_mail import is_free_mail
 
 REFUSED = "the rule is refused: "
@@ -52,7 +53,7 @@ def list_rules(config: Config, ledger: Ledger) -> list[ListedRule]:
     stored = StoredRules(ledger.database)
     rules = [(rule, "added") for rule in stored.in_force()]
     rules += [(rule, "config") for rule in config.rules]
-    rules += [(rule, f"policy.{rule.name.partition(':')[0]}") for rule in short_rules(config)]
+    rules += [(r, f"policy.{e.setting}") for r in short_rules(config) if (e := list_entry(r.name))]
     hits = stored.hits([rule.name for rule, _ in rules])
     return [ListedRule(*rule, each) for rule, each in zip(rules, hits, strict=True)]
 

@@ -30,8 +30,9 @@ class Suggestion(NamedTuple):
 
 
 def suggest_allow(config: Config, row: HistoryRow) -> Suggestion:
-    if row.virus:
-        return Suggestion(None, "The message has a virus, and a rule would let that in too.")
+    if row.virus or row.has_payload:
+        why = "The message has a virus or a dangerous file, and a rule would let that in too."
+        return Suggestion(None, why)
     if row.login:
         why = "A login sent it. A rule that lets a login's mail in also lets a thief send freely."
         return Suggestion(None, f"{why} {_BY_TEACHING}")

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from spamfilter.admin.wording import short_time
+from spamfilter.admin.times import short_time
 from spamfilter.checks import named_test
 from spamfilter.checks.antivirus import VIRUS
 from spamfilter.checks.base import Test
@@ -22,15 +22,23 @@ from spamfilter.checks.senders import (
     REPORTED_SPAM,
 )
 from spamfilter.classifier.explanation import HEADINGS, UNFAMILIAR
-from spamfilter.classifier.reports import CHECK, EVERYONE, HAM, SPAM, UNSURE, fold_user
+from spamfilter.classifier.reports import (
+    CHECK,
+    EVERYONE,
+    HAM,
+    SPAM,
+    UNSURE,
+    is_same_user,
+    user_names,
+)
 from spamfilter.history.entries import HistoryEntry, entry
 from spamfilter.history.outcomes import Delivery, Event, Outcome, as_recorded, deliveries, retries
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
-from spamfilter.ledger.recalls import is_same
 from spamfilter.policy.decision import BY_RULE, SCORED_REASONS, UNSCANNED
 from spamfilter.policy.logins import OVER_LIMIT
+from spamfilter.policy.rules import list_entry
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.overrides import Override
 
@@ -208,15 +216,15 @@ def _known(row: HistoryRow) -> list[Test]:
 def _winning_rule(row: HistoryRow) -> tuple[str, str]:
     """Its name and its action, or two empty strings."""
     name, effect = row.rules[0] if row.rules else ("", "")
-    return (name, effect) if effect in _RULE_ACTIONS and ":" not in name else ("", "")
+    return (name, effect) if effect in _RULE_ACTIONS and not list_entry(name) else ("", "")
 
 
 def _rules(row: HistoryRow) -> Iterator[str]:
     for name, effect in row.rules:
         # Where recipients share a copy, the name may be that of a rule for one of the others.
         rule = "A rule" if _is_shared(row) else f'The rule "{name}"'
-        if ":" in name:
-            yield "The entry of policy.{} that matches is {}.".format(*name.split(":", 1))
+        if listed := list_entry(name):
+            yield f"The entry of policy.{listed.setting} that matches is {listed.value}."
         elif name == OVER_LIMIT.name:
             yield f"Its login had sent to as many recipients in an hour as {name} allows."
         elif effect in _RULE_ACTIONS:
@@ -255,7 +263,7 @@ def _arrival(row: HistoryRow, copy: Delivery) -> Iterator[str]:
         yield f"{arrived} and was {_ON_ARRIVAL[outcome]}."
     is_by_next_hop = outcome in (Outcome.DEFERRED, Outcome.REFUSED) and not _is_deferred_by_us(row)
     # One reply may stand for all recipients, and be about one of them.
-    is_own = all(is_same(named, copy.recipient) for named in _MAILBOX.findall(copy.reply))
+    is_own = all(is_same_user(named, copy.recipient) for named in _MAILBOX.findall(copy.reply))
     if is_by_next_hop and copy.reply and is_own:
         yield f'The reply was "{copy.reply}".'
 
@@ -297,7 +305,7 @@ def _is_own(override: Override, copy: Delivery | None) -> bool:
     """Whether the report is this recipient's, or speaks for everyone."""
     names = [EVERYONE]
     if copy:
-        names += [copy.recipient, fold_user(copy.recipient).partition("@")[0]]
+        names += user_names(copy.recipient)
         names += copy.users if len(copy.users) == 1 else []
     return override.user in map(id_of, names)
 

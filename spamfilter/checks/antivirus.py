@@ -84,6 +84,7 @@ def _prepare(servers: Servers) -> Ask | None:
 
 
 CHECK = Check(
+    "Viruses",
     (VIRUS, VIRUS_SUSPECTED, VIRUS_SCAN_INCOMPLETE, VIRUS_SCAN_FAILED),
     prepare=_prepare,
     asks_again=True,

@@ -115,4 +115,6 @@ _DOUBTS = (
     UNREAD_PARTS,
     UNREAD_FILE,
 )
-CHECK = Check((DANGEROUS_ATTACHMENT, PASSWORD_PAGE, *_DOUBTS, ABRIDGED), _find, _find_for)
+CHECK = Check(
+    "Attachments", (DANGEROUS_ATTACHMENT, PASSWORD_PAGE, *_DOUBTS, ABRIDGED), _find, _find_for
+)

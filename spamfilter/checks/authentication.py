@@ -103,4 +103,9 @@ def _own_domain_unproven(mail: Evidence) -> Iterator[Test]:
 
 _OWN_DOMAIN = (FORGED_DOMAIN, FORWARDED_OWN_DOMAIN, UNCHECKED_OWN_DOMAIN)
 _TESTS = (test for by_result in _TESTS_OF.values() for some in by_result.values() for test in some)
-CHECK = Check((*dict.fromkeys(_TESTS), UNREADABLE_FROM, *_OWN_DOMAIN), _find, prepare=_prepare)
+CHECK = Check(
+    "Authentication",
+    (*dict.fromkeys(_TESTS), UNREADABLE_FROM, *_OWN_DOMAIN),
+    _find,
+    prepare=_prepare,
+)

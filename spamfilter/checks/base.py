@@ -125,6 +125,7 @@ Ask = Callable[[Evidence], Awaitable[Iterable[Test]]]
 class Check(NamedTuple):
     """Some tests, and one or more ways to find them."""
 
+    title: str  # on the console's overview
     tests: tuple[Test, ...]
     find: Callable[[Evidence], Iterable[Test]] | None = None
     find_for: Callable[[Evidence, Recipient], Iterable[Test]] | None = None

@@ -66,4 +66,4 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     yield BACKSCATTER if is_certain else UNMATCHED_BOUNCE
 
 
-CHECK = Check((BACKSCATTER, UNMATCHED_BOUNCE), find_for=_find_for)
+CHECK = Check("Bounces", (BACKSCATTER, UNMATCHED_BOUNCE), find_for=_find_for)

@@ -20,4 +20,4 @@ def _find(mail: Evidence) -> Iterator[Test]:
         yield HTML_TOO_COMPLEX
 
 
-CHECK = Check((GTUBE, HTML_TOO_COMPLEX), _find)
+CHECK = Check("Content", (GTUBE, HTML_TOO_COMPLEX), _find)

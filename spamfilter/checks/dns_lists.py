@@ -41,4 +41,4 @@ def _prepare(servers: Servers) -> Ask | None:
     return ask
 
 
-CHECK = Check((CLIENT_LISTED, LINK_LISTED), prepare=_prepare)
+CHECK = Check("DNS block lists", (CLIENT_LISTED, LINK_LISTED), prepare=_prepare)

@@ -180,4 +180,4 @@ def _is_disguised(url: str, text: str, ours: _Ours) -> bool:
 
 
 _TESTS = (FORGED_NAME, BORROWED_NAME, BORROWED_DOMAIN, LOOK_ALIKE_DOMAIN, DISGUISED_LINK)
-CHECK = Check(_TESTS, _find)
+CHECK = Check("Impersonation", _TESTS, _find)

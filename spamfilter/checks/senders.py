@@ -75,4 +75,9 @@ def _is_trapped(mail: Evidence) -> bool:
 
 # `policy/rules.py` finds these, since an entry of either list is a short rule.
 _LISTS = (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED, DENY_LIST)
-CHECK = Check((*_LISTS, REPORTED_HAM, REPORTED_SPAM, REPLY, CORRESPONDENT, TRAP), _find, _find_for)
+CHECK = Check(
+    "Senders, replies and reports",
+    (*_LISTS, REPORTED_HAM, REPORTED_SPAM, REPLY, CORRESPONDENT, TRAP),
+    _find,
+    _find_for,
+)

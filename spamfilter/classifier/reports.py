@@ -64,3 +64,13 @@ class Sample(ScannedMail, frozen=True):
 def fold_user(name: str) -> str:
     """Alice+news@Example.org is alice@example.org."""
     return re.sub(r"(?<=.)\+[^@]*", "", name.strip().lower(), count=1)
+
+
+def user_names(address: str) -> set[str]:
+    """Dovecot and a feedback source may each name a user with a domain or without."""
+    user = fold_user(address)
+    return {user, user.partition("@")[0]} - {EVERYONE}
+
+
+def is_same_user(one: str, other: str) -> bool:
+    return fold_user(one) in user_names(other) or fold_user(other) in user_names(one)

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import click
 
-from spamfilter.admin.wording import parse_moment, printable
+from spamfilter.admin.times import parse_moment
+from spamfilter.admin.wording import printable
 from spamfilter.config import Config, load
 from spamfilter.ledger.model_file import refuse_newer_model
 from spamfilter.ledger.state import create_state_dir

@@ -10,7 +10,8 @@ import msgspec
 from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspection, Inspector, messages_at, row_number
 from spamfilter.admin.sentences import parts_of, reporter, sentences, stories
-from spamfilter.admin.wording import printable, short_time
+from spamfilter.admin.times import short_time
+from spamfilter.admin.wording import printable
 from spamfilter.checks import describe
 from spamfilter.classifier.explanation import explain
 from spamfilter.cli.common import command, json_option, with_state

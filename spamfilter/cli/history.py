@@ -8,9 +8,10 @@ import click
 import msgspec
 
 from spamfilter.admin.inspection import specimen_at
-from spamfilter.admin.searching import nothing_found
+from spamfilter.admin.nothing_found import nothing_found
 from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
-from spamfilter.admin.wording import brief, exact_time, short_time
+from spamfilter.admin.times import exact_time, short_time
+from spamfilter.admin.wording import brief
 from spamfilter.cli.common import (
     command,
     complain,
@@ -26,9 +27,9 @@ from spamfilter.history.search import Query
 from spamfilter.history.summary import (
     TRIAL_CAVEAT,
     VERDICTS,
-    Flow,
     Summary,
     Totals,
+    Traffic,
     Trial,
     summarise,
 )
@@ -142,7 +143,7 @@ def _print_summary(summary: Summary) -> None:
     if summary.trial:
         _print_trial(summary.trial)
     flows = [*summary.domains.items(), ("outbound", summary.outbound)]
-    cells = [(name, *msgspec.structs.astuple(flow)) for name, flow in flows if flow != Flow()]
+    cells = [(name, *msgspec.structs.astuple(flow)) for name, flow in flows if flow != Traffic()]
     if cells:
         print()
         print_table(("mail to", "messages", "spam", "deferred", "rejected"), cells, " ####")

@@ -12,7 +12,8 @@ from spamfilter.admin.hold import (
     release,
     tell_history,
 )
-from spamfilter.admin.wording import brief, counted, short_time
+from spamfilter.admin.times import short_time
+from spamfilter.admin.wording import brief, counted
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import print_table
 from spamfilter.config import Config

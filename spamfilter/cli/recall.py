@@ -4,14 +4,16 @@ import click
 
 from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.sentences import outcomes
-from spamfilter.admin.wording import brief, counted, short_time
+from spamfilter.admin.times import short_time
+from spamfilter.admin.wording import brief, counted
 from spamfilter.cli.common import command, complain, repeated_flags, with_state
 from spamfilter.cli.display import print_table, update_model
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
+from spamfilter.history.campaign import as_delivered, campaign, imitated_domain
 from spamfilter.history.doveadm import DoveadmProblem
 from spamfilter.history.entries import IS_OFF, HistoryEntry
-from spamfilter.history.recall import Copy, Recaller, as_delivered, campaign, imitated_domain
+from spamfilter.history.recall import Copy, Recaller
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 

@@ -16,10 +16,12 @@ from spamfilter.admin.rules import (
     end_of,
     list_rules,
     new_rule,
+    refuse_taken_name,
     remove_rule,
     trial_sentences,
 )
-from spamfilter.admin.wording import brief, exact_time, short_time
+from spamfilter.admin.times import exact_time, short_time
+from spamfilter.admin.wording import brief
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import print_table
 from spamfilter.config import Config
@@ -84,6 +86,8 @@ def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **f
         if is_trial:
             return _try(rule, config, ledger, as_json)
         add_rule(config, ledger, rule)
+    for caution in cautions(rule):
+        complain(caution)
     ending = f", until {short_time(rule.ends)}" if rule.until else ""
     print(json.dumps(msgspec.to_builtins(rule)) if as_json else f"added {rule.name}{ending}")
     return None
@@ -108,6 +112,7 @@ def _end(span: str | None, until: str | None) -> datetime | None:
 
 
 def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
+    refuse_taken_name(config, ledger, rule.name)
     trial = try_rule(rule, config, ledger)
     if not trial.searched and not config.history.days:
         raise InputProblem(IS_OFF)

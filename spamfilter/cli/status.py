@@ -10,7 +10,7 @@ import msgspec
 from spamfilter.admin.flow import diagnose_flow
 from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
-from spamfilter.admin.wording import exact_time
+from spamfilter.admin.times import exact_time
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state
 from spamfilter.cli.display import print_table

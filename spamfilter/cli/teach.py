@@ -6,7 +6,7 @@ import click
 from spamfilter.admin.erasure import forget_user, wipe_copies
 from spamfilter.admin.inputs import is_sorted_by_label, recipient_named
 from spamfilter.admin.inspection import Inspector
-from spamfilter.admin.outlook import outlook_of_file
+from spamfilter.admin.prediction import prediction_of_file
 from spamfilter.admin.status import in_words
 from spamfilter.admin.training import forget_mail, import_mailboxes, train
 from spamfilter.admin.wording import counted
@@ -114,10 +114,10 @@ def _say_what_teaching_leaves(
 ) -> None:
     with Inspector(config) as inspector:
         for name, content in taught:
-            outlook = outlook_of_file(inspector.inspect(content, user), ledger, user)
-            if outlook and not outlook.is_as_taught:
-                advice = ["`spamfilter rules add` can change that."] * bool(outlook.rule_kind)
-                complain(" ".join([f"{name}:", outlook.answer, *outlook.reasons, *advice]))
+            prediction = prediction_of_file(inspector.inspect(content, user), ledger, user)
+            if prediction and not prediction.is_as_taught:
+                advice = ["`spamfilter rules add` can change that."] * bool(prediction.rule_kind)
+                complain(" ".join([f"{name}:", prediction.answer, *prediction.reasons, *advice]))
 
 
 def _say_if_not_ready(model: Model) -> None:

@@ -4,7 +4,8 @@ from flask import Flask, render_template
 from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 
 from spamfilter.admin.sentences import LABEL_WORDS, reporter
-from spamfilter.admin.wording import brief, counted, printable, short_time
+from spamfilter.admin.times import short_time
+from spamfilter.admin.wording import brief, counted, printable
 from spamfilter.checks import describe
 from spamfilter.config import Config
 from spamfilter.console import campaign, held, messages, overview, reports, rules, search, trying

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from flask import Blueprint, abort, render_template
+from flask import Blueprint, abort, render_template, request
 
-from spamfilter.console.request_state import PAGE_ROWS, ledger, number, text
+from spamfilter.console.long_lists import part_of
+from spamfilter.console.request_state import PAGE_ROWS, ROW_PATH, ledger, text
+from spamfilter.history.campaign import OTHER_LINKS, campaign, forecasts, people
 from spamfilter.history.entries import Specimen, entry
-from spamfilter.history.forecast import forecasts, people
-from spamfilter.history.recall import OTHER_LINKS, campaign
 from spamfilter.mail.folding import folded
 
 _MOVED = "moved"  # in an address, for the copies that have no reason to be left
@@ -15,19 +15,19 @@ _MOVED = "moved"  # in an address, for the copies that have no reason to be left
 pages = Blueprint("campaign", __name__)
 
 
-@pages.get("/messages/<int(max=999999999999999):row_id>/campaign")
+@pages.get(f"{ROW_PATH}/campaign")
 def campaign_of(row_id: int) -> str:
     specimen = Specimen(entry(ledger(), row_id).row, None)
     if not specimen.row.fingerprint.whole:
         abort(404, "This message was not scanned, so its copies cannot be found.")
     filters = {name: text(name) for name in ("to", "outcome", "any_links") if text(name)}
     entries = campaign(ledger(), specimen)
-    copies = listed = forecasts(entries, specimen, "any_links" in filters)
+    copies = listed = forecasts(ledger(), entries, specimen, "any_links" in filters)
     if outcome := filters.get("outcome"):
         listed = [copy for copy in listed if (copy.why_left or _MOVED) == outcome]
     if to := folded(text("to")):
         listed = [copy for copy in listed if to in folded(copy.recipient)]
-    left, start = Counter(copy.why_left for copy in copies), number("start") or 0
+    left = Counter(copy.why_left for copy in copies)
     return render_template(
         "campaign.html",
         id=row_id,
@@ -40,8 +40,5 @@ def campaign_of(row_id: int) -> str:
         left=left.most_common(),
         has_other_links=OTHER_LINKS in left,
         filters=filters,
-        listed=listed,
-        start=start,
-        end=min(start + PAGE_ROWS, len(listed)),
-        page_rows=PAGE_ROWS,
+        listed=part_of(listed, f"{request.path}#copies", PAGE_ROWS, **filters),
     )

@@ -20,14 +20,16 @@ class Part(NamedTuple, Generic[T]):
     next: str
 
 
-def part_of(rows: Sequence[T], path: str, **arguments: object) -> Part[T]:
+def part_of(rows: Sequence[T], path: str, size: int = 0, /, **arguments: object) -> Part[T]:
     """The part that the request asks for. Other parts are at this path, with these arguments."""
-    last_start = max(len(rows) - 1, 0) // PART_ROWS * PART_ROWS
+    size = size or PART_ROWS
+    last_start = max(len(rows) - 1, 0) // size * size
     start = min(number("start") or 0, last_start)
 
     def link(to: int) -> str:
-        return f"{path}?{urlencode(arguments | {'start': to})}"
+        page, mark, anchor = path.partition("#")
+        return f"{page}?{urlencode(arguments | {'start': to})}{mark}{anchor}"
 
-    previous = link(max(start - PART_ROWS, 0)) if start else ""
-    following = link(start + PART_ROWS) if start + PART_ROWS < len(rows) else ""
-    return Part(rows[start : start + PART_ROWS], start, len(rows), previous, following)
+    previous = link(max(start - size, 0)) if start else ""
+    following = link(start + size) if start + size < len(rows) else ""
+    return Part(rows[start : start + size], start, len(rows), previous, following)

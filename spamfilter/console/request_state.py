@@ -4,12 +4,13 @@ import re
 
 from flask import abort, current_app, g, request
 
-from spamfilter.admin.wording import parse_moment
+from spamfilter.admin.times import parse_moment
 from spamfilter.classifier.reports import CLASSES
 from spamfilter.config import Config
 from spamfilter.ledger.ledger import Ledger
 
 PAGE_ROWS = 50
+ROW_PATH = "/messages/<int(max=999999999999999):row_id>"
 
 
 def config() -> Config:

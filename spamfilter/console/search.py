@@ -2,7 +2,7 @@
 
 from flask import Blueprint, render_template, request
 
-from spamfilter.admin.searching import nothing_found
+from spamfilter.admin.nothing_found import nothing_found
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
 from spamfilter.history.entries import entry, find
 from spamfilter.history.search import Query

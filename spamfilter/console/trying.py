@@ -17,7 +17,7 @@ from werkzeug import Response
 
 from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspector
-from spamfilter.admin.outlook import outlook_of_file, wait_until_learned
+from spamfilter.admin.prediction import prediction_of_file, wait_until_learned
 from spamfilter.admin.sentences import parts_of, sentences
 from spamfilter.admin.training import teach
 from spamfilter.classifier.reports import CONSOLE
@@ -28,8 +28,8 @@ from spamfilter.mailboxes import read_stream
 from spamfilter.mailboxes.messages import SKIP_TEXTS, only_if_mail
 from spamfilter.mailboxes.resaved import as_sent
 
-MOST_HELD = 20  # messages that were tried last, and can still be taught
-MOST_HELD_BYTES = 64 << 20  # of them all; the last one is held whatever its size
+MOST_KEPT = 20  # messages that were tried last, and can still be taught
+MOST_KEPT_BYTES = 64 << 20  # of them all; the last one is held whatever its size
 _FORWARD_SUBJECT = re.compile(r"(?:fwd?|wg|tr|rv|enc) ?:", re.I)
 
 
@@ -40,7 +40,7 @@ class _Given(NamedTuple):
 
 
 pages = Blueprint("trying", __name__)
-_held: dict[str, _Given] = {}
+_kept: dict[str, _Given] = {}
 _one_at_a_time = threading.Lock()  # bounds the memory and the CPU that uploads take
 
 
@@ -54,13 +54,13 @@ def take() -> Response:
     key, pasted = secrets.token_hex(16), request.form.get("text", "")
     with _one_at_a_time:
         try:
-            _held[key] = _Given(_given_message(pasted), _given_recipient())
+            _kept[key] = _Given(_given_message(pasted), _given_recipient())
         except InputProblem as fault:
-            _held[key] = _Given(pasted.encode(), text("recipient"), str(fault))
-        for old in list(_held)[:-1]:
-            size = sum(len(given.content) for given in _held.values())
-            if len(_held) > MOST_HELD or size > MOST_HELD_BYTES:
-                del _held[old]
+            _kept[key] = _Given(pasted.encode(), text("recipient"), str(fault))
+        for old in list(_kept)[:-1]:
+            size = sum(len(given.content) for given in _kept.values())
+            if len(_kept) > MOST_KEPT or size > MOST_KEPT_BYTES:
+                del _kept[old]
     return redirect(url_for(".result", key=key), 303)
 
 
@@ -83,7 +83,7 @@ def result(key: str) -> str:
             subjects=[mail.subject for mail in messages],
             part=part,
             is_quoting=len(messages) == 1 and _FORWARD_SUBJECT.match(row.subject),
-            outlook=outlook_of_file(inspection, ledger()) if text("done") else None,
+            prediction=prediction_of_file(inspection, ledger()) if text("done") else None,
         )
 
 
@@ -101,7 +101,7 @@ def teach_tried(key: str) -> Response:
 
 
 def _given(key: str) -> _Given:
-    if not (given := _held.get(key)):
+    if not (given := _kept.get(key)):
         abort(410, "That message is no longer held. Try it again, and then teach it.")
     return given
 

@@ -41,7 +41,7 @@ class Correction(NamedTuple):
     tests: str
 
 
-class Hits(NamedTuple):
+class TestHits(NamedTuple):
     tests: str  # a value of that column
     verdict: str
     messages: int
@@ -82,7 +82,7 @@ class Counts:
         )
         return [Correction(int(time // 3600), time < self._until, *rest) for time, *rest in rows]
 
-    def words_on_disagreements(self) -> list[tuple[bool, str, bool, int]]:
+    def labels_on_disagreements(self) -> list[tuple[bool, str, bool, int]]:
         """Whether we said spam, the strongest label given, whether it is inferred, and the rows.
 
         Inferred spam is left out: it is the other filter's own filing.
@@ -115,11 +115,11 @@ class Counts:
             self._period,
         )
 
-    def tests(self) -> list[Hits]:
+    def tests(self) -> list[TestHits]:
         rows = self._run(
             # With no hour named, this reads the index of tests, which needs no sorting.
             "SELECT tests, verdict, COUNT(*) FROM history WHERE time >= ? AND time < ?"
             f" AND {_TOOK_EFFECT} AND tests <> '' GROUP BY tests, verdict",
             (self._since, self._until),
         )
-        return [Hits(*row) for row in rows]
+        return [TestHits(*row) for row in rows]

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Iterator
 
-import msgspec
-
 from spamfilter.history.row import HistoryRow, HoldEnd
 from spamfilter.history.table import History
 from spamfilter.ledger.database import BATCH
@@ -28,7 +26,6 @@ def note_hold_end(ledger: Ledger, message: bytes, queue_id: str, is_released: bo
         for number, row in history.rows(history.ids_of(message)[::-1]).items():
             if row.hold_id == queue_id:
                 row.hold_end = HoldEnd(time.time(), is_released)
-                update = "UPDATE history_rows SET data = ? WHERE id = ?"
-                ledger.database.run(update, (msgspec.msgpack.encode(row), number))
+                history.rewrite(number, row)
                 return True
     return False

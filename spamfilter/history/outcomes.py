@@ -10,13 +10,13 @@ from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
 
-from spamfilter.classifier.reports import HAM, IMPORT, SPAM, fold_user
+from spamfilter.classifier.reports import HAM, IMPORT, SPAM, fold_user, is_same_user
 from spamfilter.history.entries import HistoryEntry
 from spamfilter.history.row import HistoryRow
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
-from spamfilter.ledger.recalls import is_same
+from spamfilter.ledger.recalls import NotedMove, moves_of
 from spamfilter.reputation.aliases import id_of
 
 RETRIES_READ = 500  # Postfix tries about 120 times in the five days that it keeps a message
@@ -70,7 +70,8 @@ def deliveries(ledger: Ledger, entries: Sequence[HistoryEntry]) -> dict[int, lis
     for each in chain(*by_row.values()):
         each.users.update(alias.user for alias in aliases[id_of(each.recipient)] if alias.user)
     reports = {entry.row.message: entry.reports for entry in entries}
-    moves = {message: _Moves(ledger, message, reports[message]) for message in reports}
+    recalled = moves_of(ledger, reports)
+    moves = {message: _Moves(recalled[message], reports[message]) for message in reports}
     for entry in entries:
         moves[entry.row.message].add_to(by_row[entry.id], entry.row.time)
     return by_row
@@ -118,11 +119,10 @@ def _on_arrival(row: HistoryRow, reply: str) -> Outcome:
 class _Moves:
     """What recalls and users have done to all the copies of one message."""
 
-    def __init__(self, ledger: Ledger, message: bytes, reports: list[StoredEntry]) -> None:
-        select = "SELECT owner, time, recall FROM recalls WHERE message = ? AND owner <> ''"
+    def __init__(self, by_recalls: list[NotedMove], reports: list[StoredEntry]) -> None:
         moves = [
-            (owner, Event(time, Outcome.RECALLED if recall > 0 else Outcome.PUT_BACK))
-            for owner, time, recall in ledger.database.run(f"{select} ORDER BY time", (message,))
+            (owner, Event(time, Outcome.PUT_BACK if is_back else Outcome.RECALLED))
+            for owner, time, is_back in by_recalls
         ]
         self._recalled = [move for move in moves if move[1].outcome is Outcome.RECALLED]
         for report in reports:
@@ -150,13 +150,13 @@ class _Moves:
         """At an address that several users share, what one of them did is their own affair."""
         for user, event in self._behind(copy):
             is_postmasters = event.outcome in (Outcome.RECALLED, Outcome.PUT_BACK)
-            if is_postmasters or len(copy.users) == 1 or is_same(user, copy.recipient):
+            if is_postmasters or len(copy.users) == 1 or is_same_user(user, copy.recipient):
                 yield event
 
     def _behind(self, copy: Delivery) -> Iterator[tuple[str, Event]]:
         for name in (copy.recipient, *copy.users):
             moves = self._by_name.get(_local_part(name), [])
-            yield from (move for move in moves if is_same(move[0], name))
+            yield from (move for move in moves if is_same_user(move[0], name))
 
 
 def _local_part(name: str) -> str:

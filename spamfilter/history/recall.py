@@ -7,42 +7,38 @@ sources that no user made it. A copy in a public folder goes to the Junk of one 
 """
 
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from spamfilter.checks.authentication import DMARC_FAIL, SPF_FAIL, SPF_SOFTFAIL
-from spamfilter.checks.senders import ALLOW_LIST, CORRESPONDENT, REPLY
-from spamfilter.classifier.reports import EVERYONE, HAM, RECALL, SPAM, fold_user
+from spamfilter.classifier.reports import (
+    HAM,
+    RECALL,
+    SPAM,
+    fold_user,
+    is_same_user,
+    user_names,
+)
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem
 from spamfilter.feedback.folders import Role
 from spamfilter.feedback.meaning import RECALL_UNDONE, RECALLED
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sources.doveconf import local_folder_roles
+from spamfilter.history.campaign import has_stated, newest_of_each, why_spared
 from spamfilter.history.doveadm import Doveadm, DoveadmProblem, Stored
-from spamfilter.history.entries import HistoryEntry, Specimen, find
-from spamfilter.history.row import HistoryRow
-from spamfilter.history.search import Query, search
-from spamfilter.history.table import History
+from spamfilter.history.entries import HistoryEntry, Specimen
 from spamfilter.ledger import recalls
 from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.recalls import Move, Recall
-from spamfilter.mail.domains import registered_domain
 
-OTHER_LINKS = "its links lead elsewhere"
 MOST_TAUGHT = 5  # copies; the model takes more of them for a run of spam, and learns no more
 _CLOCK_SLACK_SECONDS = 3600  # between this host's clock and the mail store's
-_TRUSTED_TESTS = {ALLOW_LIST.name, REPLY.name, CORRESPONDENT.name}
-_FORGERY_TESTS = {DMARC_FAIL.name, SPF_FAIL.name, SPF_SOFTFAIL.name}
 _FOLDER_SOURCES = ("maildir", "imap")
-_ROWS_TRIED = 200  # of one domain's latest mail, to find some that is authenticated
 _IDENTITY = re.compile(r"\bid=([0-9a-f]{32})")
 
 
@@ -56,92 +52,6 @@ class Recalled(NamedTuple):
     number: int  # of the recall; 0 if it changed nothing
     moved: int
     taught: int
-
-
-def campaign(ledger: Ledger, specimen: Specimen) -> list[HistoryEntry]:
-    return list(find(ledger, Query(like=specimen.row.fingerprint), sys.maxsize))
-
-
-def as_delivered(specimen: Specimen, entries: list[HistoryEntry]) -> Specimen:
-    """A file cannot prove who sent it. Its row in the history can."""
-    own = (entry.row for entry in entries if entry.row.message == specimen.row.message)
-    return specimen._replace(row=next(own, specimen.row)) if specimen.mail else specimen
-
-
-def imitated_domain(ledger: Ledger, specimen: Specimen, entries: list[HistoryEntry]) -> str:
-    """A sender whose real mail the model could not tell from the campaign. Empty if there is none.
-
-    Either that sender has sent the same words, or all of the campaign's links are borrowed.
-    """
-    fake, alike = specimen.row, {entry.row.message for entry in entries}
-    if real := next((e.row for e in entries if _is_imitated(e.row, fake)), None):
-        return _domain(real)
-
-    is_forged = not fake.is_authenticated and not _FORGERY_TESTS.isdisjoint(fake.test_names)
-
-    def is_borrowed(domain: str) -> bool:
-        if is_forged and domain == _domain(fake):
-            return True
-        rows = islice(search(History(ledger), Query(sender=domain, verdict=HAM)), _ROWS_TRIED)
-        return any(
-            _domain(row) == domain and _is_imitated(row, fake) and row.message not in alike
-            for _, row in rows
-        )
-
-    domains = fake.link_domains
-    return domains[0] if domains and all(map(is_borrowed, domains)) else ""
-
-
-def _is_imitated(row: HistoryRow, fake: HistoryRow) -> bool:
-    """Whether the row is proven to be from a domain that the fake only names.
-
-    Authentication alone shows nothing, since a campaign has it for its throwaway domains.
-    """
-    if not row.is_authenticated:
-        return False
-    named = {*fake.link_domains, _domain(fake)}
-    if fake.is_authenticated:
-        named.remove(_domain(fake))
-    return _domain(row) in named
-
-
-def _domain(row: HistoryRow) -> str:
-    return registered_domain(row.address.rpartition("@")[2])
-
-
-def newest_of_each(entries: list[HistoryEntry]) -> dict[bytes, HistoryEntry]:
-    """By identity. A message has a row for each time that it came."""
-    return {entry.row.message: entry for entry in reversed(entries)}
-
-
-def why_spared(
-    entry: HistoryEntry, readers: set[str], specimen: Specimen, with_any_links: bool
-) -> str:
-    """Why a copy that these users can see is left, wherever it lies. Empty if it is not."""
-    if entry.reports and _has_stated(HAM, entry.reports, {EVERYONE}.union(*map(_names, readers))):
-        return "it was reported as good"
-    return _why_no_copy(entry, specimen, with_any_links)
-
-
-def has_reported_spam(entry: HistoryEntry, user: str) -> bool:
-    return bool(entry.reports) and _has_stated(SPAM, entry.reports, _names(user))
-
-
-def _why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -> str:
-    """Why a message with the specimen's words may not be the campaign's. Empty if it is."""
-    row = entry.row
-    if row.message == specimen.row.message:
-        return ""
-    if _is_imitated(row, specimen.row):
-        return f"it really is from {_domain(row)}"
-    # A phish often has the very words of the mail that it imitates.
-    if list(row.link_domains) != list(specimen.row.link_domains) and not with_any_links:
-        return OTHER_LINKS
-    if row.login != specimen.row.login:
-        return "a user sent it" if row.login else "it came from outside"
-    if row.address != specimen.row.address and not _TRUSTED_TESTS.isdisjoint(row.test_names):
-        return "its sender is trusted"
-    return ""
 
 
 class Recaller:
@@ -232,9 +142,7 @@ class Recaller:
         entries, misread = self._ledger.stored_about(m.message for m in recall.moves), set()
         for message, owner, _ in recall.moves:
             by_owner = [
-                r
-                for r in entries[message]
-                if r.time >= recall.time and recalls.is_same(owner, r.user)
+                r for r in entries[message] if r.time >= recall.time and is_same_user(owner, r.user)
             ]
             if not any(report.label == HAM and not report.inferred for report in by_owner):
                 misread |= {r for r in by_owner if r.label == SPAM and r.source in _FOLDER_SOURCES}
@@ -257,7 +165,7 @@ class Recaller:
             if is_candidate and is_in_junk and "\\deleted" not in stored.flags:
                 message = self._read(stored).identity
                 left = moves[stored.owner, message]
-                if left and not _has_stated(SPAM, reports[message], _names(stored.owner)):
+                if left and not has_stated(SPAM, reports[message], user_names(stored.owner)):
                     in_junk.append((stored, left.pop()))
         return in_junk
 
@@ -321,13 +229,4 @@ def _by_copy(views: Iterable[Stored]) -> list[list[Stored]]:
 
 def _possible_users(entries: Iterable[HistoryEntry]) -> list[str]:
     addresses = {address for entry in entries for address in entry.row.recipients}
-    return sorted({name for address in addresses for name in _names(address)})
-
-
-def _names(address: str) -> set[str]:
-    """A site may name its users with a domain or without."""
-    return {fold_user(address), fold_user(address).partition("@")[0]} - {EVERYONE}
-
-
-def _has_stated(label: str, reports: Iterable[StoredEntry], users: set[str]) -> bool:
-    return any(r.label == label and not r.inferred and r.user in users for r in reports)
+    return sorted({name for address in addresses for name in user_names(address)})

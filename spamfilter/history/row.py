@@ -90,6 +90,10 @@ class HistoryRow(Struct, array_like=True):
         return any(test and test.kind is Kind.DANGER for test in map(named_test, self.test_names))
 
     @property
+    def has_payload(self) -> bool:
+        return any(test and test.is_payload for test in map(named_test, self.test_names))
+
+    @property
     def test_names(self) -> list[str]:
         return [test.name for test in self.tests]
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spamfilter.checks import named_test
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
-from spamfilter.history.counts import FINAL_ACTIONS, Correction, Counts, Hits, Volume
+from spamfilter.history.counts import FINAL_ACTIONS, Correction, Counts, TestHits, Volume
 from spamfilter.history.row import DECIDING, domains_in
 from spamfilter.ledger.live_accuracy import LiveAccuracy
 from spamfilter.policy.decision import UNSCANNED
@@ -78,7 +78,7 @@ class TestUse(Struct):
     corrected: int = 0  # corrections made in the period that went against it
 
 
-class Flow(Struct):
+class Traffic(Struct):
     """A part of the mail."""
 
     messages: int = 0  # as in `Totals`
@@ -92,8 +92,8 @@ class Summary(Struct):
     top_senders: list[Sender]
     tests: list[TestUse]  # the most useful first
     trial: Trial | None
-    outbound: Flow  # from users who logged in
-    domains: dict[str, Flow]  # all other mail, by its recipients' domains, the busiest first
+    outbound: Traffic  # from users who logged in
+    domains: dict[str, Traffic]  # all other mail, by its recipients' domains, the busiest first
 
 
 def summarise(counts: Counts) -> Summary:
@@ -107,8 +107,8 @@ def summarise(counts: Counts) -> Summary:
     )
 
 
-def _flows(counts: Counts) -> tuple[Flow, dict[str, Flow]]:
-    outbound, domains = Flow(), defaultdict[str, Flow](Flow)
+def _flows(counts: Counts) -> tuple[Traffic, dict[str, Traffic]]:
+    outbound, domains = Traffic(), defaultdict[str, Traffic](Traffic)
     for is_outbound, lines, verdict, action, messages in counts.destinations():
         names = () if is_outbound else domains_in(lines.split("\n"))
         for flow in [outbound] if is_outbound else [domains[name[1:]] for name in names]:
@@ -145,7 +145,7 @@ def trial_of(counts: Counts, volume: Iterable[Volume]) -> Trial | None:
     if not marked:
         return None
     ours, others = Disagreement(marked[True, False]), Disagreement(marked[False, True])
-    for is_ours, label, inferred, messages in counts.words_on_disagreements():
+    for is_ours, label, inferred, messages in counts.labels_on_disagreements():
         side = ours if is_ours else others
         if inferred:
             side.kept += messages
@@ -172,7 +172,7 @@ def contradicted_tests(correction: Correction) -> list[str]:
     return names
 
 
-def uses_of_tests(hits: Iterable[Hits], corrections: Iterable[Correction]) -> list[TestUse]:
+def uses_of_tests(hits: Iterable[TestHits], corrections: Iterable[Correction]) -> list[TestUse]:
     uses: dict[str, TestUse] = {}
 
     def use_of(entry: str) -> TestUse:

@@ -146,12 +146,13 @@ class History:
         for batch in batches(ids):
             with self._database.writing():
                 for number, row in self.rows(batch).items():
-                    self._replace(number, _remainder(row, forgotten))
+                    self.rewrite(number, _remainder(row, forgotten))
                     count += 1
         recalls.forget(self.ledger, forgotten)
         return count
 
-    def _replace(self, number: int, row: HistoryRow | None) -> None:
+    def rewrite(self, number: int, row: HistoryRow | None) -> None:
+        """In the caller's transaction. None deletes the row."""
         if not row:
             return self._delete([number])
         values = to_columns(number, row)

@@ -4,10 +4,11 @@ Each move is noted before it is made. A move back is noted under the recall's nu
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from spamfilter.classifier.reports import fold_user
+from spamfilter.classifier.reports import is_same_user
 from spamfilter.ledger.database import batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
@@ -19,6 +20,12 @@ class Move(NamedTuple):
     message: bytes
     owner: str  # as Dovecot names the user
     folder: str  # where the copy was
+
+
+class NotedMove(NamedTuple):
+    owner: str
+    time: float
+    is_back: bool  # out of Junk, by an undo
 
 
 class Recall(NamedTuple):
@@ -54,19 +61,23 @@ def _insert(ledger: Ledger, number: int, now: float, moves: Sequence[Move]) -> N
     ledger.database.insert("recalls", "recall, time, message, owner, folder", rows)
 
 
+def moves_of(ledger: Ledger, messages: Iterable[bytes]) -> defaultdict[bytes, list[NotedMove]]:
+    """Of each message, the earliest first."""
+    moves = defaultdict(list)
+    for batch in batches(set(messages) - {b""}):
+        select = (
+            f"SELECT message, owner, time, recall FROM recalls WHERE message IN ({marks(batch)})"
+        )
+        for message, owner, noted, number in ledger.database.run(f"{select} ORDER BY time", batch):
+            moves[message].append(NotedMove(owner, noted, is_back=number < 0))
+    return moves
+
+
 def state_of(ledger: Ledger, message: bytes, user: str) -> RecallState:
-    select = "SELECT recall, time, owner FROM recalls WHERE message = ? ORDER BY time"
-    rows = ledger.database.run(select, (message,))
-    moves = [(number, noted) for number, noted, owner in rows if is_same(owner, user)]
+    moves = [m for m in moves_of(ledger, [message])[message] if is_same_user(m.owner, user)]
     # While a second recall is under way, a source may only now see the undo's move.
-    made = [n for n, noted in moves if n < 0 or time.time() - noted > _UNDER_WAY_SECONDS]
-    return RecallState(any(n > 0 for n, _ in moves), bool(made) and made[-1] < 0)
-
-
-def is_same(owner: str, user: str) -> bool:
-    """Dovecot and a feedback source may each name a user with a domain or without."""
-    one, other = fold_user(owner), fold_user(user)
-    return one in (other, other.partition("@")[0]) or other == one.partition("@")[0]
+    made = [m for m in moves if m.is_back or time.time() - m.time > _UNDER_WAY_SECONDS]
+    return RecallState(not all(m.is_back for m in moves), bool(made) and made[-1].is_back)
 
 
 def find_recall(ledger: Ledger, number: int) -> Recall | None:

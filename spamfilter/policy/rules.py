@@ -115,6 +115,17 @@ def short_rules(config: Config) -> Iterator[Rule]:
         yield Rule(f"deny:{entry}", from_=entry, then="junk")
 
 
+class ListEntry(NamedTuple):
+    setting: str  # "allow" or "deny"
+    value: str
+
+
+def list_entry(name: str) -> ListEntry | None:
+    """The entry that a rule of this name stands for, if it is one of the `short_rules`."""
+    setting, colon, value = name.partition(":")
+    return ListEntry(setting, value) if colon else None
+
+
 class _Entry(NamedTuple):
     """One way in which a short rule can match."""
 

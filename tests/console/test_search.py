@@ -7,12 +7,11 @@ from datetime import date
 from spamfilter.config import load
 from spamfilter.history.entries import entry
 from spamfilter.ledger.ledger import Ledger
-from tests.servers.conftest import dovecot, start  # noqa: F401
-from tests.servers.test_tickets import ALICE, BOB, send
 from tests.support.browser import press, shown, signed_in
 from tests.support.history import add_rows, row
 from tests.support.mail import ham, phish
 from tests.support.system import eventually
+from tests.support.users import ALICE, BOB, send
 
 SUBJECTS = (
     "Ann\u2019s  budget for the\n\tspring fair",
@@ -78,7 +77,7 @@ def check_campaign(page, site, number):
     page.goto(f"/messages/{number}/campaign")
     text = shown(page)
     assert "1,004 copies to 1,002 people" in text and ", ".join(many) in text
-    assert "51 to 100 of 1,004" in press(page, "Older", "link") and len(listed(page)) == 50
+    assert "51 to 100 of 1,004" in press(page, "Next", "link") and len(listed(page)) == 50
     assert "1 to 1 of 1" in press(page, "1 copy", "link")
     page.get_by_label("To", exact=True).fill("BOB")
     assert "1 to 2 of 2" in press(page, "Find")

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from spamfilter.config import load
 from spamfilter.ledger.ledger import Ledger
-from tests.servers.test_tickets import ALICE, BOB, lessons, move, subjects
 from tests.support.dns import DnsServer
 from tests.support.dovecot import Dovecot
 from tests.support.mail import ham, phish
 from tests.support.system import eventually, open_directory, run
+from tests.support.users import ALICE, BOB, lessons, move, subjects
 
 SUPPLIER = "billing@supplier.example"
 PUBLIC = """

@@ -1,5 +1,6 @@
 """A plain HTTP client for the console, which sends just what it is told to."""
 
+import html
 import http.client
 import re
 from typing import NamedTuple
@@ -52,3 +53,16 @@ class Console:
         client.request(method, path, body, self.headers | (headers or {}))
         with client.getresponse() as response:
             return Reply(response.status, response.headers, response.read().decode())
+
+
+def words(reply):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", reply.text)).split())
+
+
+def link(reply, name):
+    found = re.search(rf'href="([^"]*)">{name}<', reply.text)
+    return found and html.unescape(found[1])
+
+
+def hidden(reply):
+    return dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', reply.text))

@@ -48,4 +48,4 @@ _TESTS = (
     for value in vars(module).values()
     if isinstance(value, Test)
 )
-CHECK = Check(tuple(_TESTS), _find)
+CHECK = Check("Signs of spam", tuple(_TESTS), _find)

@@ -4,7 +4,7 @@ import re
 import smtplib
 import time
 
-from spamfilter.admin.wording import short_time
+from spamfilter.admin.times import short_time
 from spamfilter.classifier.reports import Report
 from spamfilter.config import load
 from spamfilter.ledger.ledger import Ledger

@@ -36,7 +36,7 @@ from spamfilter.ledger.rules import copied_rules
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.policy.decision import UNSCANNED, Action, Decision, for_all, weight_of
-from spamfilter.policy.rules import RuleSet
+from spamfilter.policy.rules import RuleSet, list_entry
 from spamfilter.reputation.senders import SENDER_WARNINGS
 from spamfilter.scan import stages
 from spamfilter.scan.stages import Scan
@@ -55,7 +55,7 @@ _FATES = {
 }
 
 
-class Outlook(NamedTuple):
+class Prediction(NamedTuple):
     answer: str
     reasons: list[str]
     is_as_taught: bool
@@ -64,7 +64,7 @@ class Outlook(NamedTuple):
 
 
 def wait_until_learned(config: Config, ledger: Ledger) -> None:
-    """Gives up after `PATIENCE_SECONDS`, and the outlook then says that it may change."""
+    """Gives up after `PATIENCE_SECONDS`, and the prediction then says that it may change."""
     goal, deadline = ledger.position(), time.monotonic() + PATIENCE_SECONDS
     with suppress(UnusableModel):  # the report is stored all the same
         file = ModelFile.open(Path(config.state_dir))
@@ -76,7 +76,9 @@ def wait_until_learned(config: Config, ledger: Ledger) -> None:
             time.sleep(0.05)
 
 
-def outlook_of_row(config: Config, ledger: Ledger, row_id: int, user: str = "") -> Outlook | None:
+def prediction_of_row(
+    config: Config, ledger: Ledger, row_id: int, user: str = ""
+) -> Prediction | None:
     """After the report of `user`, or of the postmaster. None if there is nothing to go by."""
     row, state_dir = entry(ledger, row_id).row, Path(config.state_dir)
     report = _report_on(ledger, row.message, user)
@@ -99,20 +101,20 @@ def outlook_of_row(config: Config, ledger: Ledger, row_id: int, user: str = "") 
         tests += [test for test in present if test in _REPORTED]
         with_lists, scan.rulings[index] = matching.for_recipient(recipient.address, tuple(tests))
         scan.recipients[index] = recipient, with_lists
-    return _outlook(scan, report, ledger, row_id)
+    return _prediction(scan, report, ledger, row_id)
 
 
-def outlook_of_file(inspection: Inspection, ledger: Ledger, user: str = "") -> Outlook | None:
+def prediction_of_file(inspection: Inspection, ledger: Ledger, user: str = "") -> Prediction | None:
     """Decides the inspection's scan anew."""
     scan, message = inspection.scan, inspection.mail.identity
     row_id = next(reversed(History(ledger).ids_of(message)), None)
     # A file has lost its envelope, on which rules and checks may depend.
     if row_id and not any(scan.envelope.recipients):
-        return outlook_of_row(scan.config, ledger, row_id, user)
+        return prediction_of_row(scan.config, ledger, row_id, user)
     if not (report := _report_on(ledger, message, user)):
         return None
     _check_as_another(scan)
-    return _outlook(scan, report, ledger, row_id)
+    return _prediction(scan, report, ledger, row_id)
 
 
 def _report_on(ledger: Ledger, message: bytes, user: str) -> Report | None:
@@ -146,7 +148,7 @@ def _check_as_another(scan: Scan) -> None:
     stages.check(scan)
 
 
-def _outlook(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) -> Outlook:
+def _prediction(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) -> Prediction:
     stages.decide(scan)
     decision = scan.decisions[for_all(scan.decisions)]
     action, is_good = decision.action, report.label == HAM
@@ -162,7 +164,7 @@ def _outlook(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) -> 
     has_payload = is_good and any(test.is_payload for test in decision.tests)
     rule_kind = "" if is_as_taught or has_payload else "allow" if is_good else "block"
     answer = f"Mail like it {will}{still} {_FATES[action]}."
-    return Outlook(answer, reasons, is_as_taught, rule_kind, row_id)
+    return Prediction(answer, reasons, is_as_taught, rule_kind, row_id)
 
 
 def _is_learning(config: Config, ledger: Ledger, message: bytes) -> bool:
@@ -173,14 +175,14 @@ def _is_learning(config: Config, ledger: Ledger, message: bytes) -> bool:
 
 def _obstacles(scan: Scan, decision: Decision, is_good: bool) -> Iterator[str]:
     """What keeps such mail from being treated as it was taught."""
-    tests = decision.tests
+    tests, short = decision.tests, decision.ruling.entry
     dangers = [test for test in tests if test.kind is Kind.DANGER]
     if decision.rule:
         yield f'The rule "{decision.rule}" decides that, and teaching changes no rule.'
     elif GTUBE in tests:
         yield "It holds the GTUBE test string, which is always spam."
-    elif (listed := decision.ruling.entry) and decision.reason.endswith("-list"):
-        setting, _, value = listed.name.partition(":")
+    elif short and (listed := list_entry(short.name)) and decision.reason.endswith("-list"):
+        setting, value = listed
         yield f"The entry {value} of policy.{setting} decides that, and teaching changes no entry."
     elif dangers:
         yield from map(_named, dangers)

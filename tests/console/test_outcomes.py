@@ -2,13 +2,13 @@
 
 import shlex
 
-from tests.servers.test_tickets import ALICE, BOB, move, send
 from tests.support.browser import press, shown, signed_in
 from tests.support.dovecot import Dovecot
 from tests.support.mail import ham, phish, spam
 from tests.support.postfix import POSITIONS, SETTINGS
 from tests.support.servers import Postfix
 from tests.support.system import eventually
+from tests.support.users import ALICE, BOB, move, send
 
 FULL = "full@example.org"
 RULES = [

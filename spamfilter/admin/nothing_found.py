@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spamfilter.admin.wording import short_time
+from spamfilter.admin.times import short_time
 from spamfilter.classifier.reports import HAM
 from spamfilter.config import Config
 from spamfilter.history.entries import IS_OFF

@@ -1,9 +1,14 @@
 """What a recall would do with each copy, as the history tells it."""
 
+import pytest
+
 from spamfilter.classifier.reports import HAM, SPAM
+from spamfilter.config import Config
+from spamfilter.history.campaign import NOT_DELIVERED, forecasts, people
 from spamfilter.history.entries import HistoryEntry, Specimen
-from spamfilter.history.forecast import NOT_DELIVERED, forecasts, people
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
+from spamfilter.ledger.recalls import Move, add_recall
 from tests.support.history import row
 
 SPECIMEN = Specimen(row(link_domains=["bank.example"]), None)
@@ -16,11 +21,28 @@ def copy(message=b"1", reports=(), recall=None, **fields):
     return HistoryEntry(1, row(**usual | fields), stated, recall)
 
 
-def reasons(*entries, with_any_links=False):
-    return [each.why_left for each in forecasts(list(entries), SPECIMEN, with_any_links)]
+@pytest.fixture
+def ledger(tmp_path):
+    with Ledger.open(Config(state_dir=str(tmp_path))) as ledger:
+        yield ledger
 
 
-def test_each_recipient_has_a_forecast_of_their_own():
+@pytest.fixture
+def reasons(ledger):
+    def reasons(*entries, with_any_links=False):
+        return [f.why_left for f in forecasts(ledger, list(entries), SPECIMEN, with_any_links)]
+
+    return reasons
+
+
+def test_a_copy_that_came_after_a_recall_is_still_to_be_moved(ledger, reasons):
+    recall = add_recall(ledger, [Move(b"1", ANN, "INBOX")])
+    first = copy(recall=recall.number, recipients=[ANN], time=recall.time - 1)
+    retry = copy(recall=recall.number, recipients=[BOB], time=recall.time + 1)._replace(id=2)
+    assert reasons(retry, first) == ["", "it was recalled, so it should be in Junk already"]
+
+
+def test_each_recipient_has_a_forecast_of_their_own(reasons):
     partly = copy(action="refused", replies=["250 Saved", "552 Full"])
     assert reasons(partly) == ["", NOT_DELIVERED]
     assert reasons(copy(reports=[("bob", HAM)])) == ["", "it was reported as good"]
@@ -28,26 +50,26 @@ def test_each_recipient_has_a_forecast_of_their_own():
     assert ["Junk" in why for why in reasons(copy(reports=[(ANN, SPAM)]))] == [True, False]
 
 
-def test_mail_that_was_tried_again_is_one_copy():
+def test_mail_that_was_tried_again_is_one_copy(reasons):
     deferred = copy(action="deferred")
     assert reasons(deferred, deferred) == [NOT_DELIVERED] * 2
     assert reasons(deferred, copy(), deferred) == ["", ""]
 
 
-def test_only_what_went_to_junk_is_taken_to_be_there():
-    in_junk = (copy(verdict=SPAM), copy(recall=1), copy(other_verdict=SPAM))
+def test_only_what_went_to_junk_is_taken_to_be_there(reasons):
+    in_junk = (copy(verdict=SPAM), copy(other_verdict=SPAM))
     assert all("Junk" in reasons(entry)[0] for entry in in_junk)
     assert reasons(copy(verdict=SPAM, other_verdict=HAM)) == ["", ""]
 
 
-def test_any_links_does_not_take_the_real_sender():
+def test_any_links_does_not_take_the_real_sender(reasons):
     real = copy(b"2", author="a@bank.example", is_authenticated=True, recipients=[ANN])
     other = copy(link_domains=["other.example"], recipients=[ANN])
     assert reasons(real, other) == ["it really is from bank.example", "its links lead elsewhere"]
     assert reasons(real, other, with_any_links=True) == ["it really is from bank.example", ""]
 
 
-def test_a_person_counts_once_and_an_unknown_one_not_at_all():
+def test_a_person_counts_once_and_an_unknown_one_not_at_all(ledger):
     entries = [copy(), copy(b"2", recipients=["Ann+shop@example.org"]), copy(b"3", recipients=[])]
-    copies = forecasts(entries, SPECIMEN, False)
+    copies = forecasts(ledger, entries, SPECIMEN, False)
     assert (len(copies), people(copies)) == (4, [ANN, BOB])

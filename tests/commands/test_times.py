@@ -1,0 +1,48 @@
+import time
+from datetime import datetime
+
+import pytest
+
+from spamfilter.admin.times import parse_moment
+
+
+@pytest.fixture
+def monday_noon(monkeypatch):
+    """In a zone where the Sunday before had 23 hours."""
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        patch.setattr(time, "time", datetime(2025, 3, 31, 12).timestamp)
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "end"),
+    [
+        ("2025-03-01", "03-01", "03-02"),
+        ("Today", "03-31", "04-01"),
+        ("yesterday", "03-30", "03-31"),
+        ("monday", "03-31", "04-01"),
+        ("last Monday", "03-24", "03-25"),
+        ("Fri", "03-28", "03-29"),
+        ("9:00", "03-31 09:00", "03-31 09:00"),
+        ("22:00", "03-30 22:00", "03-31 22:00"),
+        ("12am", "03-31", "03-31"),
+        ("friday at 2:30 PM", "03-28 14:30", "03-28 14:30"),
+        ("2025-03-01  9:05:30", "03-01 09:05:30", "03-01 09:05:30"),
+        ("2025-03-01 00:00", "03-01", "03-01"),
+        ("2025-03-01T14:00Z", "03-01 15:00", "03-01 15:00"),
+        ("2025-03-01 14:00:00+02:00", "03-01 13:00", "03-01 13:00"),
+        ("2h", "03-31 10:00", "03-31 10:00"),
+    ],
+)
+def test_a_period_starts_and_ends_where_people_mean(monday_noon, text, start, end):
+    expected = [datetime.fromisoformat(f"2025-{each}").timestamp() for each in (start, end)]
+    assert [parse_moment(text), parse_moment(text, is_end=True)] == expected
+
+
+@pytest.mark.parametrize("text", ["", "9", "25:00", "9:", "soon 9:00", "mo", "9999-12-31"])
+def test_what_is_no_time_is_refused_with_examples(text):
+    with pytest.raises(ValueError, match="yesterday"):
+        parse_moment(text, is_end=True)
