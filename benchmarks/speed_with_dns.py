@@ -2,6 +2,10 @@
 
 Each message is signed for its From domain, and comes from an address that no cache has seen. Every
 round has messages of its own, so no filter has met a message before it is timed.
+
+Memory is the PSS of the daemon with all its descendants, the mapped model included. "At rest" is
+that figure after five and a half minutes without mail or a page, and is taken with everything on.
+Run nothing else meanwhile: a process that maps the same libraries takes a share of their PSS.
 """
 
 import argparse
@@ -26,6 +30,7 @@ from tests.support.system import free_port
 
 LISTS = ("clients.example", "links.example")
 NETWORK = ipaddress.ip_network("198.18.0.0/15")
+REST_SECONDS = 330
 _MOST = ROUNDS * SCANS
 _FROM = re.compile(rb"^From:.*\n(?:[ \t].*\n)*", re.I | re.M)
 _FROM_DOMAIN = re.compile(rb"^From:.*@((?:[a-z0-9-]{1,63}\.){1,5}[a-z]{2,9})\b", re.I | re.M)
@@ -90,12 +95,15 @@ def compare(corpus, mail, site, rspamd, clients):
 
 
 def memory(site, messages, settings):
-    """After mail, and at its highest during a rebuild."""
+    """Right after mail and a page, at rest, and at its highest during a rebuild."""
     site.start(settings | {"workers": 2})
     load.send(site.port, messages, 3 * len(messages), 8)
-    if "console.listen" in settings:
+    if has_everything := "console.listen" in settings:
         assert Console(site).sign_in().get("/").status == 200
-    sizes = [pss_mib(site.process)]
+    sizes, at_rest = [pss_mib(site.process)], ""
+    if has_everything:
+        time.sleep(REST_SECONDS)
+        at_rest = f"{pss_mib(site.process):.0f}"
     rebuild = subprocess.Popen(
         [*COMMAND, "rebuild", "--config", site.config], stdout=subprocess.DEVNULL
     )
@@ -103,7 +111,7 @@ def memory(site, messages, settings):
         load.send(site.port, messages, 300, 4)
         sizes.append(pss_mib(site.process))
     site.stop()
-    return f"{sizes[0]:.0f}", f"{max(sizes):.0f}"
+    return f"{sizes[0]:.0f}", at_rest, f"{max(sizes):.0f}"
 
 
 def main():
@@ -130,7 +138,7 @@ def main():
         steps = {"two workers": {}, "with DNS and history": checks, "and the console": console}
         if not arguments.cpu_only:
             rows = [(name, *memory(site, messages, settings)) for name, settings in steps.items()]
-            print_table(("PSS, MiB", "after mail", "during a rebuild"), rows)
+            print_table(("PSS, MiB", "after mail", "at rest", "during a rebuild"), rows)
 
         rspamd = Rspamd(scratch / "rspamd", LISTS)
         for label, file in read_index(arguments.training)[::4]:

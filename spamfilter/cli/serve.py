@@ -27,14 +27,13 @@ def serve_command(**flags: Any) -> None:
 
     SIGTERM finishes the messages in flight, and SIGHUP reloads the config.
     """
+    from spamfilter.console.standby import run_console
     from spamfilter.daemon.supervisor import Supervisor
 
-    def run_console(config: Config, beat: Callable[[], None]) -> None:
-        from spamfilter.console.server import serve  # only its own process loads a web server
+    def console(config: Config, beat: Callable[[], None]) -> None:
+        run_console(config, beat, repeated_flags(flags, config))
 
-        serve(config, beat, repeated_flags(flags, config))
-
-    Supervisor(lambda: configured(flags), run_console).run()
+    Supervisor(lambda: configured(flags), console).run()
 
 
 @command("console", "--config /etc/spamfilter/spamfilter.toml")

@@ -1,9 +1,9 @@
-"""The console's process. No fault of it, not even a port that is taken, touches the mail."""
+"""The web server, which runs while the console is in use. `standby` starts it."""
 
-import os
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -12,20 +12,21 @@ from cheroot import wsgi
 from cheroot.server import HTTPConnection
 from cheroot.ssl.builtin import BuiltinSSLAdapter
 
-from spamfilter.config import Config, parse_address
+from spamfilter.config import Config
 from spamfilter.console.app import create_app
-from spamfilter.daemon.children import is_told_to_stop
-from spamfilter.logs import log
+from spamfilter.console.standby import BACKLOG
 
 CONNECTIONS = 100  # each has a thread, which a client that stalls can hold
 REQUESTS = 8  # of those that have arrived, so many are worked on at a time
 HEADER_BYTES = 64 * 1024
-SILENT_SECONDS = 600  # until the kernel hands us a connection that has sent nothing
-_NICENESS = 10  # mail comes first
+IDLE_SECONDS = 300  # without a request, until the server ends
 
 
 class _Tls(BuiltinSSLAdapter):
     """Leaves the handshake to `_Connection`. cheroot would do it in the one thread that accepts."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self.context = context
 
     def wrap(self, sock: socket.socket) -> tuple[ssl.SSLSocket, dict[str, Any]]:
         secure = self.context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
@@ -48,23 +49,44 @@ class _Server(wsgi.Server):
     # To keep a connection open, the server would read a refused request's body into memory.
     keep_alive_conn_limit = 0
 
+    def __init__(self, listener: socket.socket, app: WSGIApplication) -> None:
+        address = listener.getsockname()[:2]
+        super().__init__(
+            address, app, CONNECTIONS, server_name="spamfilter", request_queue_size=BACKLOG
+        )
+        self._listener, self._last_used = listener, time.monotonic()
+
+    def bind(self, family: int, type: int, proto: int = 0) -> socket.socket:
+        self.socket = self._listener
+        return self._listener
+
+    def process_conn(self, conn: HTTPConnection) -> None:
+        self._last_used = time.monotonic()
+        super().process_conn(conn)
+
+    def idle_seconds(self) -> float:
+        if self.requests.idle < CONNECTIONS:
+            self._last_used = time.monotonic()
+        return time.monotonic() - self._last_used
+
     def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
         """A client that hangs up or speaks no TLS is no event, and the app logs its own faults."""
 
 
-def serve(config: Config, beat: Callable[[], None], flags: str) -> None:
-    """`flags` go behind the commands that the pages show."""
-    os.nice(_NICENESS)
-    server, last_fault = None, ""
-    while True:
-        try:
-            server = server or _start(config, flags)
-        except OSError as error:
-            if str(error) != last_fault:
-                log.error("console waits", listen=config.console.listen, fault=str(error))
-            last_fault = str(error)
-        beat()
-        if is_told_to_stop(1):
+def serve(
+    config: Config,
+    flags: str,
+    listener: socket.socket,
+    tls: ssl.SSLContext | None,
+    wait: Callable[[float], bool],
+) -> None:
+    """Returns when it has long been idle, or when `wait` says that it was told to stop."""
+    server = _Server(listener, _in_turns(create_app(config, flags)))
+    server.ssl_adapter = _Tls(tls) if tls else None
+    server.prepare()
+    threading.Thread(target=server.serve, daemon=True).start()
+    while not wait(1):
+        if server.idle_seconds() > IDLE_SECONDS:
             return
 
 
@@ -76,25 +98,3 @@ def _in_turns(app: WSGIApplication) -> WSGIApplication:
             return app(environ, start_response)
 
     return answer
-
-
-def _start(config: Config, flags: str) -> _Server:
-    options = config.console
-    server = _Server(
-        parse_address(options.listen)[:2],
-        _in_turns(create_app(config, flags)),
-        CONNECTIONS,
-        server_name="spamfilter",
-        request_queue_size=64,
-    )
-    if options.tls_certificate:
-        key = options.tls_key or options.tls_certificate
-        try:
-            server.ssl_adapter = _Tls(options.tls_certificate, key)
-        except OSError as error:
-            raise OSError(f"cannot use {options.tls_certificate} with its key: {error}") from None
-    server.prepare()
-    # Browsers open connections ahead of need, and each would hold one of the threads.
-    server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, SILENT_SECONDS)
-    threading.Thread(target=server.serve, daemon=True).start()
-    return server

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from spamfilter import metrics
+from spamfilter.daemon.memory import release_unused
 from spamfilter.logs import log, where
 from spamfilter.mail import crash_guard
 from spamfilter.shared_memory import Cell, HeldCell, use_row
@@ -50,21 +51,30 @@ class Child:
 
 def spawn(role: str, row: int, main: Callable[[Beat], None]) -> Child:
     """`main` starts with SIGTERM blocked, and unblocks it once it can handle it."""
-    parent = os.getpid()
-    crash_guard.collect_note(row)
-    if pid := os.fork():
-        return Child(role, row, pid, time.monotonic())
 
     def beat() -> None:
         _HEARTBEAT.set(time.monotonic())
+        release_unused()
 
+    def run() -> None:
+        use_row(row)
+        crash_guard.use_row(row)
+        main(beat)
+
+    crash_guard.collect_note(row)
+    return Child(role, row, fork(role, run), time.monotonic())
+
+
+def fork(role: str, main: Callable[[], None]) -> int:
+    """Runs `main` in a process that dies with this one, and returns its id."""
+    parent = os.getpid()
+    if pid := os.fork():
+        return pid
     code = os.EX_SOFTWARE
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == parent:
-            use_row(row)
-            crash_guard.use_row(row)
-            main(beat)
+            main()
             code = os.EX_OK
     except Exception as error:
         log.error("process failed", role=role, fault=where(error))

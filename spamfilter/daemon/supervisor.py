@@ -4,7 +4,6 @@ It has one thread and touches neither mail nor the model, so that it can always 
 reload starts new children with the new config while the old ones finish their messages.
 """
 
-import gc
 import os
 import resource
 import signal
@@ -13,7 +12,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 from spamfilter import metrics, shared_memory
@@ -29,6 +27,8 @@ from spamfilter.daemon.children import (
     spawn,
 )
 from spamfilter.daemon.learning import run_learning
+from spamfilter.daemon.memory import prepare_for_forks
+from spamfilter.daemon.monitor import run_monitor
 from spamfilter.daemon.worker import BACKLOG, run_worker
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
 from spamfilter.history.queue import WAITING_ROWS, open_channel, run_writer
@@ -36,7 +36,6 @@ from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model_file import refuse_newer_model
 from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
 from spamfilter.logs import log, where
-from spamfilter.mail.domains import registered_domain
 from spamfilter.policy.rules import refuse_unknown_tests
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.scan.flow import FlowWriter
@@ -84,7 +83,7 @@ class Supervisor:
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         _declare_labels(self._config)
-        _preload(self._config)
+        prepare_for_forks(self._config)
         while self._children or not self._is_stopping:
             if not self._is_stopping:
                 self._fill_roles()
@@ -136,8 +135,6 @@ class Supervisor:
                 return run_writer(self._config, self._history_channel, partial(beat_and_wait, beat))
             if role == "console":
                 return self._run_console(self._config, beat)
-            from spamfilter.daemon.monitor import run_monitor  # no other process needs it loaded
-
             assert self._http
             return run_monitor(self._http, beat)
 
@@ -282,12 +279,3 @@ def notify(*assignments: str) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel, suppress(OSError):
             target = "\0" + address[1:] if address.startswith("@") else address
             channel.sendto("\n".join(assignments).encode(), socket.MSG_DONTWAIT, target)
-
-
-def _preload(config: Config) -> None:
-    """Loads what several children need before they are forked, so that they share its memory."""
-    registered_domain("example.org")  # loads the list of suffixes
-    if config.dns.resolver:
-        import_module("spamfilter.auth.authenticate")
-        import_module("spamfilter.auth.lists")
-    gc.freeze()  # or the children's collectors would copy every page that they share with us

@@ -1,12 +1,15 @@
 """Domain names, and their registered domains by the public suffix list that a library ships."""
 
 import re
+from collections import defaultdict
 from functools import cache, lru_cache
+from pathlib import Path
 
-from publicsuffixlist import PublicSuffixList
+from publicsuffixlist import PSLFILE, PublicSuffixList
 
 from spamfilter.mail.links import split_url
 
+_RULE = re.compile(r"\n([^/\s]\S*\.(\S+))")
 _PUNYCODE_LABEL = re.compile(r"(?<![^.])xn--([a-z0-9-]{1,59})(?![^.])")
 
 
@@ -59,21 +62,31 @@ def registered_domain(host: str) -> str:
     """The host's public suffix and one label more. An IP address, or a suffix, is its own."""
     if is_ip_address(host):
         return host
-    domain = _suffixes().privatesuffix(in_unicode(host))
+    name = in_unicode(host)
+    domain = _suffixes(name.removesuffix(".").rpartition(".")[2].lower()).privatesuffix(name)
     return ".".join(host.split(".")[-1 - domain.count(".") :]) if domain else host
 
 
+@lru_cache(maxsize=256)
+def _suffixes(top_level: str) -> PublicSuffixList:
+    """One list for each top-level domain, since the library is slow to parse them all."""
+    return PublicSuffixList(_rules().get(top_level, []), accept_encoded_idn=False)
+
+
 @cache
-def _suffixes() -> PublicSuffixList:
-    # To list the punycode forms too would take three times as long as all the rest.
-    return PublicSuffixList(accept_encoded_idn=False)
+def _rules() -> dict[str, list[str]]:
+    """By their last label. A rule of one label is left out: any top-level domain is a suffix."""
+    rules = defaultdict(list)
+    for rule, top_level in _RULE.findall(Path(PSLFILE).read_text(encoding="utf-8")):
+        rules[top_level].append(rule)
+    return rules
 
 
 # Domain names from a message, made fit for a query.
 
 NAME_CHARACTERS = 253  # RFC 1035, section 2.3.4, without the lengths at both ends
 _DOMAIN = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
-_URL_SYNTAX = re.compile(r"[^\w.\x80-\U0010ffff-]")
+_URL_SYNTAX = re.compile(r"(?=[\0-\x7f])[^\w.-]")
 
 
 def domain_name(text: str) -> str:

@@ -1,9 +1,9 @@
 """Has documents read by a helper process, so that their parsers cannot harm the caller.
 
-A process starts its helper when it meets its first document, and keeps it, since a start costs
-more than most documents do. The two talk over a socket pair. A request is a `Request` as a
-line of JSON, and then the file in blocks, each behind a line with its size. The reply is a line of
-JSON for each piece that was read, and a last one with the CPU time that is left.
+A process starts its helper when it meets its first document, and keeps it while more come, since
+a start costs more than most documents do. The two talk over a socket pair. A request is a `Request`
+as a line of JSON, and then the file in blocks, each behind a line with its size. The reply is a
+line of JSON for each piece that was read, and a last one with the CPU time that is left.
 
 The helper parses each file in a fork of itself, which the kernel kills if it runs out of CPU time.
 So a hostile file costs no new start. We kill a helper that is silent past the deadline, and the
@@ -24,6 +24,7 @@ import msgspec
 
 from spamfilter.mail.attachments.marks import Mark
 
+IDLE_SECONDS = 300  # without a document, until the daemon ends a helper
 _PROGRAM = "spamfilter.mail.attachments.helper_main"
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONHOME")  # Python may need them to start
 _LINE_BYTES = 1 << 20  # of a reply; more than the text or the links of a page can fill
@@ -69,6 +70,7 @@ class _Helper:
             )
         self._replies = self._socket.makefile("rb")
         self._deadline = 0.0
+        self.last_used = time.monotonic()
 
     @property
     def is_alive(self) -> bool:
@@ -77,7 +79,7 @@ class _Helper:
     def send(
         self, request: Request, blocks: Iterable[bytes], seconds: float, deadline: float
     ) -> None:
-        self._deadline = deadline
+        self._deadline, self.last_used = deadline, time.monotonic()
         self._timed_socket().sendall(msgspec.json.encode((seconds, request)) + b"\n")
         for block in filter(None, blocks):
             self._timed_socket().sendall(b"%d\n%b" % (len(block), block))
@@ -125,6 +127,15 @@ def read_document(
         return Reply(pieces, 0.0, False)
     finally:
         _turn.release()
+
+
+def stop_if_idle() -> None:
+    if _turn.acquire(blocking=False):
+        try:
+            if _helper and time.monotonic() - _helper.last_used > IDLE_SECONDS:
+                _stop()
+        finally:
+            _turn.release()
 
 
 @atexit.register
