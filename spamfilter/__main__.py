@@ -8,6 +8,7 @@ def main() -> None:
     # make forking unsafe, and could sum in another order.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # By default the collector walks all that was imported, often and again at the exit, in vain.
+    gc.disable()  # until the command is loaded
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     try:

@@ -1,5 +1,6 @@
 """The commands: arguments and printing, nothing else."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -56,6 +57,8 @@ def spamfilter() -> None:
 
     A PATH is a message, an mbox, a Maildir, a folder of messages, or - for standard input.
     """
+    gc.freeze()  # the command has been loaded, and its modules stay
+    gc.enable()
 
 
 def run() -> None:

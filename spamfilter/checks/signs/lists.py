@@ -1,8 +1,8 @@
 """Reads the lists in data/, and looks things up in them."""
 
 from functools import cache, cached_property, lru_cache
-from importlib.resources import files
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from spamfilter.classifier.words import WORDS, plain
@@ -22,7 +22,7 @@ def label_of(host: str) -> str:
 
 
 def _lines(name: str) -> list[str]:
-    text = files(__package__).joinpath("data", f"{name}.txt").read_text(encoding="utf-8")
+    text = Path(__file__).with_name("data").joinpath(f"{name}.txt").read_text(encoding="utf-8")
     return [line for line in text.splitlines() if line and not line.startswith("#")]
 
 
