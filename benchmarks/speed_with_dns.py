@@ -5,7 +5,8 @@ round has messages of its own, so no filter has met a message before it is timed
 
 Memory is the PSS of the daemon with all its descendants, the mapped model included. "At rest" is
 that figure after five and a half minutes without mail or a page, and is taken with everything on.
-Run nothing else meanwhile: a process that maps the same libraries takes a share of their PSS.
+The part that is mapped files stands beside it, since that shrinks if the kernel drops idle pages,
+or if another process maps the same libraries.
 """
 
 import argparse
@@ -19,7 +20,15 @@ from pathlib import Path
 from dkim import MessageFormatError
 
 from benchmarks import load
-from benchmarks.common import corpora_of, on_the_wire, print_table, pss_mib, read_index, sandbox
+from benchmarks.common import (
+    corpora_of,
+    family,
+    on_the_wire,
+    print_table,
+    pss_mib,
+    read_index,
+    sandbox,
+)
 from benchmarks.peers import Rspamd
 from benchmarks.speed import ROUNDS, SCANS, daemon_trial, medians
 from tests.support.console import Console
@@ -94,6 +103,12 @@ def compare(corpus, mail, site, rspamd, clients):
     return corpus, f"{cpu:.2f}", f"{their_cpu:.2f}", f"{cpu / their_cpu:.2f}"
 
 
+def files_mib(process):
+    """The PSS of the model and the libraries."""
+    maps = (each for member in family(process) for each in member.memory_maps())
+    return sum(each.pss for each in maps if Path(each.path).is_file()) / 2**20
+
+
 def memory(site, messages, settings):
     """Right after mail and a page, at rest, and at its highest during a rebuild."""
     site.start(settings | {"workers": 2})
@@ -103,7 +118,7 @@ def memory(site, messages, settings):
     sizes, at_rest = [pss_mib(site.process)], ""
     if has_everything:
         time.sleep(REST_SECONDS)
-        at_rest = f"{pss_mib(site.process):.0f}"
+        at_rest = f"{pss_mib(site.process):.0f} ({files_mib(site.process):.0f} of files)"
     rebuild = subprocess.Popen(
         [*COMMAND, "rebuild", "--config", site.config], stdout=subprocess.DEVNULL
     )
