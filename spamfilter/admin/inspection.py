@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from spamfilter.admin.inputs import files_at, messages_in
-from spamfilter.admin.rules import fetch_rules
+from spamfilter.admin.scanning import fetch_rules
 from spamfilter.config import Config
 from spamfilter.config.dns import Dns
 from spamfilter.errors import InputProblem

@@ -16,11 +16,10 @@ from spamfilter.admin.times import parse_moment, short_time
 from spamfilter.admin.wording import counted
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule, rule_faults
-from spamfilter.errors import InputProblem, Problem
+from spamfilter.errors import InputProblem
 from spamfilter.history.rule_trial import RuleTrial
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import Hits, StoredRules
-from spamfilter.ledger.state import DAEMON_LOCK, is_locked
 from spamfilter.policy.rules import list_entry, short_rules, unknown_tests
 from spamfilter.reputation.free_mail import is_free_mail
 
@@ -143,12 +142,3 @@ def cautions(rule: Rule) -> Iterator[str]:
             local, _, domain = entry.lower().rpartition("@")
             if not local.strip("*") and is_free_mail(domain):
                 yield f"Anyone can have an address at {domain}, and this names them all."
-
-
-def fetch_rules(config: Config) -> None:
-    """For a command that scans. If no daemon keeps this host's copy fresh, the command does."""
-    state_dir = Path(config.state_dir)
-    with suppress(Problem, OSError):  # the copy that is there serves
-        if not is_locked(state_dir / DAEMON_LOCK):
-            with Ledger.open(config) as ledger:
-                StoredRules(ledger.database).copy_to(state_dir)

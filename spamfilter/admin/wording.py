@@ -17,7 +17,8 @@ _SPELLING = (
 )
 # Mail programs and templates leave these hints on direction and line breaks around names.
 _HINT = "[\u061c\u200b-\u200f\u202a-\u202c\u2060\u2066-\u2069\ufeff]"
-_UNUSUAL = re.compile(f"(?P<spelling>{_SPELLING})|(?P<hints>{_HINT}+)|[^ -~]")
+# Slow to compile, so that is left until a text needs it.
+_UNUSUAL = f"(?P<spelling>{_SPELLING})|(?P<hints>{_HINT}+)|[^ -~]"
 _INSIDE_A_WORD = re.compile(rf"(?<={_LATIN_LIKE})(?>{_HINT}+)\.?(?!\.){_LATIN_LIKE}")
 _OBEYED = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, formats, surrogates and line breaks
 
@@ -43,7 +44,7 @@ def _printable_word(word: str) -> str:
         is_plain = without_invisible(found[0]) and unicodedata.category(found[0][0]) not in _OBEYED
         return found[0] if is_plain else ascii(found[0])[1:-1]
 
-    return _UNUSUAL.sub(shown, word)
+    return re.sub(_UNUSUAL, shown, word)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

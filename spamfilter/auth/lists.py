@@ -15,7 +15,8 @@ from typing import Literal, NamedTuple
 
 from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries, Resolver, together
-from spamfilter.config.dns import RETURN_CODES, DnsList, ip_of, parse_code
+from spamfilter.config.addresses import ip_of
+from spamfilter.config.dns import RETURN_CODES, DnsList, parse_code
 from spamfilter.logs import log
 from spamfilter.mail.domains import NAME_CHARACTERS, domain_name, is_ip_address, registered_domain
 from spamfilter.mail.extract import Extract

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from spamfilter.auth import limits
 from spamfilter.auth.transport import Server
-from spamfilter.config.dns import SYSTEM, ip_of, parse_resolver
+from spamfilter.config.addresses import ip_of
+from spamfilter.config.dns import SYSTEM, parse_resolver
 
 RESOLV_CONF = Path("/etc/resolv.conf")
 _NAMESERVER = re.compile(r"^nameserver[ \t]+([^\s#;]+)", re.M)

@@ -13,7 +13,7 @@ from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries
 from spamfilter.auth.results import Identity
 from spamfilter.caching import cached_if_short
-from spamfilter.config.dns import ip_of
+from spamfilter.config.addresses import ip_of
 from spamfilter.mail.domains import NAME_CHARACTERS, domain_name
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from spamfilter import metrics
 from spamfilter.checks.base import DOUBT_POINTS, Ask, Check, Evidence, Kind, Servers, Test
-from spamfilter.checks.clamd import Clamd
 from spamfilter.config import parse_address
 from spamfilter.logs import log
 from spamfilter.mail.message import Message
@@ -63,6 +62,8 @@ def virus_name(tests: Iterable[Test]) -> str:
 def _prepare(servers: Servers) -> Ask | None:
     if not servers.config.antivirus.clamd:
         return None
+    from spamfilter.checks.clamd import Clamd
+
     clamd = Clamd(parse_address(servers.config.antivirus.clamd))
 
     async def ask(mail: Evidence) -> list[Test]:

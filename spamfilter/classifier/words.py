@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
-from importlib.resources import files
 
 import msgspec
 
@@ -132,6 +131,8 @@ def _look_alikes() -> dict[int, str]:
 
     One letter stands for one letter, so no word grows.
     """
+    from importlib.resources import files  # slow to load, and most mail does without
+
     # The package's own loader parses all of this file, and keeps 9 MB for good.
     source = files("confusable_homoglyphs").joinpath("confusables.json").read_bytes()
     entries = msgspec.json.decode(source, type=dict[str, msgspec.Raw])

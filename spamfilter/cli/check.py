@@ -1,14 +1,13 @@
-import asyncio
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any
 
 import click
 import msgspec
 
 from spamfilter.admin.inputs import STDIN, files_at, messages_in, recipient_named
-from spamfilter.admin.rules import fetch_rules
+from spamfilter.admin.scanning import fetch_rules
 from spamfilter.admin.wording import printable
 from spamfilter.classifier.reports import SPAM
 from spamfilter.cli.common import command, complain, json_option, with_state
@@ -18,7 +17,7 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mailboxes.messages import SKIP_TEXTS, SavedMessage
 from spamfilter.policy.decision import Decision
-from spamfilter.scan.stages import Scanner
+from spamfilter.scan.stages import Scan, Scanner
 
 _BATCH_BYTES = 1 << 18
 _LITTER = ("empty", "not-mail", "no-header", "deleted")
@@ -37,7 +36,7 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
     config = with_state(flags)
     fetch_rules(config)
     scanner = Scanner(config, current_model(config))
-    loop = asyncio.new_event_loop()  # one for all messages, since the DNS cache belongs to it
+    run = _runner(scanner)
     messages = (
         message
         for file in files
@@ -55,13 +54,31 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
         readable = [message for message in batch if not message.skipped]
         parsed = [Message(to_crlf(message.content)) for message in readable]
         reading = scanner.scan_saved(Envelope(recipients=(recipient_named(user),)), parsed)
-        decisions = [scan.decision for scan in loop.run_until_complete(reading)]
+        decisions = [scan.decision for scan in run(reading)]
         codes |= {int(decision.verdict == SPAM) for decision in decisions}
         names = (printable(message.name) for message in readable)
         sys.stdout.write("".join(map(_json_line if as_json else _line, names, decisions)))
     if not codes:
         raise InputProblem(f"no message in {', '.join(paths)}")
     return max(codes)
+
+
+def _runner(scanner: Scanner) -> Callable[[Coroutine[Any, Any, list[Scan]]], list[Scan]]:
+    """Loading asyncio takes a tenth of this command's time, so it is left out if nothing waits."""
+    if not scanner.asks_servers:
+        return _run_without_loop
+    import asyncio
+
+    # One loop for all messages, since the DNS cache belongs to it.
+    return asyncio.new_event_loop().run_until_complete
+
+
+def _run_without_loop(scanning: Coroutine[Any, Any, list[Scan]]) -> list[Scan]:
+    try:
+        scanning.send(None)
+    except StopIteration as end:
+        return list(end.value)
+    raise RuntimeError("a scan that asks no server has waited")
 
 
 def _batches(messages: Iterable[SavedMessage]) -> Iterator[list[SavedMessage]]:

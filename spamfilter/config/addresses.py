@@ -70,15 +70,21 @@ def is_network(text: str) -> bool:
         return False
 
 
+@lru_cache(maxsize=256)  # a scan asks about its client several times
+def ip_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """None if the text is no IP address. An IPv4-mapped one is given as IPv4."""
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return None
+    return (isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped) or address
+
+
 @lru_cache(maxsize=4096)
 def is_in(client: str, networks: tuple[str, ...]) -> bool:
     """False for text that is no IP address."""
-    try:
-        address = ipaddress.ip_address(client)
-    except ValueError:
-        return False
-    address = getattr(address, "ipv4_mapped", None) or address
-    return any(address in network for network in _parsed(networks))
+    address = ip_of(client)
+    return address is not None and any(address in network for network in _parsed(networks))
 
 
 @lru_cache(maxsize=64)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from spamfilter.config.addresses import parse_address
+from spamfilter.config.addresses import ip_of, parse_address
 from spamfilter.config.section import Section, Strings, about
 
 SYSTEM = "system"
@@ -100,15 +100,6 @@ class Dns(Section, frozen=True):
         about("How long a message waits for all its answers. What is late does not count."),
     ] = 5.0
     lists: tuple[DnsList, ...] = ()
-
-
-def ip_of(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    """None if the text is no IP address. An IPv4-mapped one is given as IPv4."""
-    try:
-        address = ipaddress.ip_address(text)
-    except ValueError:
-        return None
-    return (isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped) or address
 
 
 def parse_resolver(text: str) -> tuple[str, int]:

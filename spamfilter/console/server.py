@@ -15,11 +15,13 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 from spamfilter.config import Config
 from spamfilter.console.app import create_app
 from spamfilter.console.standby import BACKLOG
+from spamfilter.console.trying import keeps_messages
 
 CONNECTIONS = 100  # each has a thread, which a client that stalls can hold
 REQUESTS = 8  # of those that have arrived, so many are worked on at a time
 HEADER_BYTES = 64 * 1024
 IDLE_SECONDS = 300  # without a request, until the server ends
+KEEPING_SECONDS = 3600  # the same, while it keeps a message that was tried and may yet be taught
 
 
 class _Tls(BuiltinSSLAdapter):
@@ -86,7 +88,7 @@ def serve(
     server.prepare()
     threading.Thread(target=server.serve, daemon=True).start()
     while not wait(1):
-        if server.idle_seconds() > IDLE_SECONDS:
+        if server.idle_seconds() > (KEEPING_SECONDS if keeps_messages() else IDLE_SECONDS):
             return
 
 

@@ -8,7 +8,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 import webencodings
-from turbohtml.detect import Detection, detect
 from webencodings import Encoding
 
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -16,8 +15,6 @@ _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
 # Labels that say nothing. The first, which includes us-ascii and iso-8859-1, is what programs write
 # when they do not know. The second stands for charsets that browsers refuse to read.
 _EMPTY_LABELS = ("windows-1252", "replacement")
-# The domain is a hint to expect Western text. Without it, a lone pound sign is read as Polish.
-_DETECTION = Detection(tld="uk", excluded=frozenset(("replacement",)))
 _ESCAPE = 0x1B  # ISO-2022-JP is all ASCII bytes, and switches with this one
 _BASE64_RESTARTS = 10_000  # after a closing "=", in one part; each costs a call
 _BLOCK_BYTES = 1 << 16  # small enough for the processor's cache
@@ -54,7 +51,11 @@ def _declared(charset: str) -> Encoding | None:
 def _detected(data: bytes) -> Encoding:
     if data.isascii() and _ESCAPE not in data:
         return webencodings.UTF8  # the commonest case by far, and nothing to detect
-    return webencodings.lookup(detect(data, _DETECTION).encoding or "") or webencodings.UTF8
+    from turbohtml.detect import Detection, detect  # slow to load
+
+    # The domain is a hint to expect Western text. Without it, a lone pound sign is read as Polish.
+    options = Detection(tld="uk", excluded=frozenset(("replacement",)))
+    return webencodings.lookup(detect(data, options).encoding or "") or webencodings.UTF8
 
 
 def decode_field(value: str, charset: str = "") -> str:

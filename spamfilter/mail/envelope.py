@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import dropwhile
 from typing import NamedTuple
 
-from spamfilter.config.addresses import is_in
+from spamfilter.config.addresses import ip_of, is_in
 from spamfilter.config.settings import Site
 from spamfilter.mail.masking import is_masked
 from spamfilter.mail.message import Message
@@ -60,11 +60,8 @@ def read_received(value: str) -> Received:
 
 def network_of(address: str, prefix_bits: dict[int, int] = WIDE) -> str:
     """Empty if the text is no IP address."""
-    try:
-        client = ipaddress.ip_address(address)
-    except ValueError:
+    if not (client := ip_of(address)):
         return ""
-    client = getattr(client, "ipv4_mapped", None) or client
     return str(ipaddress.ip_network((client, prefix_bits[client.version]), strict=False))
 
 

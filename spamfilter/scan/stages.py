@@ -7,7 +7,6 @@ else, so it never waits for a disk or a database. It waits only for the helper t
 documents, and for the servers that checks ask. Other scans go on meanwhile.
 """
 
-import asyncio
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +28,6 @@ from spamfilter.ledger.rules import copied_revision, copied_rules
 from spamfilter.ledger.submissions import Submission
 from spamfilter.logs import RetriedFault, log, where
 from spamfilter.mail import stamp
-from spamfilter.mail.attachments.waiting import read_in_turn
 from spamfilter.mail.authors import read_authors
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, MessageReader, extract
@@ -169,6 +167,11 @@ class Scanner:
             self._file = ModelFile.open(Path(self.config.state_dir))
         return self._file
 
+    @property
+    def asks_servers(self) -> bool:
+        """If not, `scan_saved` never waits, and needs no event loop."""
+        return bool(self._asks)
+
     def load_rules(self) -> None:
         """Follows this host's copy of the ledger's rules. May run in a thread beside scans."""
         state_dir = Path(self.config.state_dir)
@@ -243,6 +246,8 @@ class Scanner:
     async def gather(self, scan: Scan) -> None:
         """Runs the checks that wait, side by side. One that fails does not stop the others."""
         if self._asks:
+            import asyncio  # slow to load, and `check` may do without
+
             answers = [asyncio.create_task(_guarded(ask, scan)) for ask in self._asks[1:]]
             first = await _guarded(self._asks[0], scan)  # a task costs more than most lookups
             scan.gathered = (*first, *[test for answer in answers for test in await answer])
@@ -256,6 +261,8 @@ async def _read(scan: Scan, model: Model) -> None:
     """Documents are read here and not in `gather`, since the DNS lists need their links."""
     reader = MessageReader(scan.message)
     if reader.attachments and reader.attachments.has_documents:
+        from spamfilter.mail.attachments.waiting import read_in_turn  # loads asyncio
+
         await read_in_turn(reader.attachments, scan.envelope.client)
     note_reading(scan, model, reader.extract())
 

@@ -10,7 +10,8 @@ from spamfilter.checks import TESTS
 from spamfilter.config import Config
 from spamfilter.config.dns import DnsList
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.history.counts import Correction, Counts, Hits
+from spamfilter.history.counts import Correction, Counts
+from spamfilter.history.counts import TestHits as Hits
 from spamfilter.history.row import TestResult as Weighed
 from spamfilter.history.summary import Flow, summarise, timeline
 from spamfilter.ledger.ledger import Ledger

@@ -16,25 +16,20 @@ that a later rule shows, so a document that exceeds the budget is read again wit
 All of its text then counts as shown, and the page says so, which counts against the message.
 """
 
-from spamfilter.mail.html.page import Page, read_tree
-from spamfilter.mail.html.tree import (
-    STEPS,
-    Budget,
-    OverBudgetError,
-    Tree,
-    markup_of,
-    targets,
-    without_tags,
-)
+from typing import NamedTuple
 
-__all__ = ["Page", "read_html"]
+
+class Page(NamedTuple):
+    text: str
+    hidden: str
+    markup: list[str]  # the first distinct opening tags, without their brackets
+    links: list[tuple[str, str]]  # the target, and the text that stands for it
+    images: list[str]
+    is_unstyled: bool = False  # it was too complex to tell which text is hidden
 
 
 def read_html(source: str, share: float = 1) -> Page:
     """`share` is the part of a message's budget that this document may use."""
-    markup = markup_of(source)
-    try:
-        return read_tree(Tree(source, Budget(STEPS * share)), markup)
-    except (OverBudgetError, RecursionError):
-        links, images = targets(source)
-        return Page(without_tags(source), "", markup, links, images, is_unstyled=True)
+    from spamfilter.mail.html.page import read_page  # slow to load, and plain mail does without
+
+    return read_page(source, share)

@@ -2,16 +2,24 @@
 
 import re
 from contextlib import suppress
-from typing import NamedTuple
 from urllib.parse import urljoin
 
 from turbohtml import DocumentFragment, Element, Namespace, Node, Text
 
+from spamfilter.mail.html import Page
 from spamfilter.mail.html.boxes import SLIT
 from spamfilter.mail.html.cascade import Cascade
 from spamfilter.mail.html.css import pixels
 from spamfilter.mail.html.style import REMOVED, Style
-from spamfilter.mail.html.tree import OverBudgetError, Tree
+from spamfilter.mail.html.tree import (
+    STEPS,
+    Budget,
+    OverBudgetError,
+    Tree,
+    markup_of,
+    targets,
+    without_tags,
+)
 
 # Below the 512 at which turbohtml stops nesting, and so stops agreeing with browsers, and far
 # enough below Python's limit on recursion. The deepest real mail that was measured has about 100.
@@ -31,16 +39,15 @@ _REFRESH = re.compile(r"""[\d.]++[\s;,]++(?>url\s*+=)?+[\s"']*+([^"']+)""", re.I
 _URL_BLANKS = dict.fromkeys(map(ord, "\t\n\r"))
 
 
-class Page(NamedTuple):
-    text: str
-    hidden: str
-    markup: list[str]  # the first distinct opening tags, without their brackets
-    links: list[tuple[str, str]]  # the target, and the text that stands for it
-    images: list[str]
-    is_unstyled: bool = False  # it was too complex to tell which text is hidden
+def read_page(source: str, share: float) -> Page:
+    markup = markup_of(source)
+    try:
+        return _read_tree(Tree(source, Budget(STEPS * share)), markup)
+    except (OverBudgetError, RecursionError):
+        return Page(without_tags(source), "", markup, *targets(source), is_unstyled=True)
 
 
-def read_tree(tree: Tree, markup: list[str]) -> Page:
+def _read_tree(tree: Tree, markup: list[str]) -> Page:
     reader = _Reader(tree)
     reader.read([tree.root], Style(), 0)
     links = reader.links + [link for name, link in reader.areas if name in reader.used_maps]
