@@ -34,6 +34,10 @@ _SECONDS = 5
 _WORST_BALANCE = 20
 _SOURCE_FAULTS_SHOWN = 5
 _PAST_MAX_RECURSION = 200  # archives in each other; clamd's default is 17
+_NEXT_HOP_ADVICE = (
+    "give the mail server the lines that init printed, and start or reload it; "
+    "or correct smtp.next_hop"
+)
 _WITHOUT = {
     "8BITMIME": "the server before the filter will recode 8-bit mail, which breaks signatures",
     "XFORWARD": "its logs will show the filter as the client; set smtpd_authorized_xforward_hosts",
@@ -114,7 +118,7 @@ def _next_hop(config: Config) -> Iterator[Diagnosis]:
     try:
         asyncio.run(_greet(hop))
     except HopFailure as failure:
-        yield failed(subject, f"{failure}: start it, or correct smtp.next_hop")
+        yield failed(subject, f"{failure}: {_NEXT_HOP_ADVICE}")
         return
     if " ESMTP spamfilter " in hop.greeting:
         yield failed(subject, f"mail loop: {address} is a spamfilter; {loop_advice}")

@@ -1,18 +1,15 @@
 """Lists, adds and removes rules, and puts them and their trials into words."""
 
-import re
 import secrets
 import shlex
 import time
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from spamfilter.admin.times import parse_moment, short_time
+from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule, rule_faults
@@ -24,7 +21,6 @@ from spamfilter.policy.rules import list_entry, short_rules, unknown_tests
 from spamfilter.reputation.free_mail import is_free_mail
 
 REFUSED = "the rule is refused: "
-AGE = re.compile(r"[0-9]+ ?[smhdw]", re.I)
 
 
 class ListedRule(NamedTuple):
@@ -67,17 +63,6 @@ def new_rule(config: Config, table: dict[str, Any]) -> Rule:
     if fault := next(faults, "") or next(unknown_tests(rule), ""):
         raise InputProblem(f"{REFUSED}{fault}")
     return rule
-
-
-def end_of(text: str) -> datetime | None:
-    """From an age, which counts from now, or from a time. None unless that is still to come."""
-    with suppress(ValueError, OverflowError):
-        end = parse_moment(text, is_end=True)
-        if AGE.fullmatch(text):  # as far ahead as that age lies back
-            end = 2 * time.time() - end
-        if end > time.time():
-            return datetime.fromtimestamp(end, UTC)
-    return None
 
 
 def refuse_taken_name(config: Config, ledger: Ledger, name: str) -> None:

@@ -74,10 +74,7 @@ _IF_PAYLOAD = (
     "Open the file only if you expected it, since a sender whom you know may have been hijacked."
 )
 _UNDO_VIRUS = "If the scanner is wrong, the postmaster can have ClamAV ignore that signature."
-_UNDO_PAYLOAD = (
-    "Only the postmaster can change that, by removing that kind of file from "
-    "policy.dangerous_attachments."
-)
+_UNDO_PAYLOAD = "Only the postmaster can let such a file through, by a rule."
 _ON_ARRIVAL = {
     Outcome.INBOX: "passed on unmarked, for the inbox",
     Outcome.WARNED: "passed on with a warning, for the inbox",
@@ -277,7 +274,7 @@ def _score(row: HistoryRow) -> str:
     if row.missing:
         return f"{score} The filter had learned too little to judge the text, so only tests count."
     if dict(parts_of(row)).get(UNFAMILIAR):
-        return f"{score} The filter has seen little mail like this, so it went mostly by its tests."
+        return f"{score} The filter has seen little mail like this, so the text counts for less."
     return score
 
 

@@ -2,9 +2,11 @@
 
 import re
 import time
-from datetime import date, datetime, timedelta
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_NEAR_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_AND_CLOCK = re.compile(
     r"(?:(?P<day>.+?),? (?:at )?)??"
@@ -18,36 +20,58 @@ def parse_moment(text: str, is_end: bool = False) -> float:
 
     Raises `ValueError`, whose text says what is expected.
     """
-    if age := re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.strip().lower()):
-        return max(time.time() - int(age[1]) * _UNIT_SECONDS[age[2]], 0.0)
+    if (age := age_of(text)) is not None:
+        return max(time.time() - age, 0.0)
     try:
-        return _moment(" ".join(text.lower().split()), is_end).timestamp()
+        return _moment(text, is_end).timestamp()
     except (ValueError, OverflowError):
         raise ValueError(f"takes {_MOMENTS}, not {text!r}.") from None
 
 
-def _moment(text: str, is_end: bool) -> datetime:
-    now = datetime.fromtimestamp(time.time())
-    if day := _day(text, now.date()):
+def parse_deadline(text: str) -> datetime | None:
+    """An age counts from now, and a weekday is the next one. None unless it is still to come."""
+    with suppress(ValueError, OverflowError):
+        age = age_of(text)
+        end = time.time() + age if age else _moment(text, is_end=True, is_ahead=True).timestamp()
+        if end > time.time():
+            return datetime.fromtimestamp(end, UTC)
+    return None
+
+
+def age_of(text: str) -> int | None:
+    """In seconds. None if the text is no age."""
+    age = re.fullmatch(r"([0-9]{1,9}) ?([smhdw])", text.strip().lower())
+    return int(age[1]) * _UNIT_SECONDS[age[2]] if age else None
+
+
+def _moment(text: str, is_end: bool, is_ahead: bool = False) -> datetime:
+    text, now = " ".join(text.lower().split()), datetime.fromtimestamp(time.time())
+    if day := _day(text, now.date(), is_ahead):
         return datetime(day.year, day.month, day.day) + timedelta(days=is_end)
     typed = _DAY_AND_CLOCK.fullmatch(text)
-    if not typed or not (day := _day(typed["day"] or "today", now.date())):
+    if not typed or not (day := _day(typed["day"] or "today", now.date(), is_ahead)):
         return datetime.fromisoformat(text.upper())
     hour, minute, second = (int(typed[part] or 0) for part in ("hour", "minute", "second"))
     if typed["half"] and hour <= 12:
         hour = hour % 12 + 12 * (typed["half"] == "pm")
     moment = datetime(day.year, day.month, day.day, hour, minute, second)
+    if typed["day"]:
+        return moment
+    if is_ahead:
+        return moment + timedelta(days=moment <= now)
     # In the morning, "since 22:00" means last night.
-    return moment - timedelta(days=moment > now and not typed["day"] and not is_end)
+    return moment - timedelta(days=moment > now and not is_end)
 
 
-def _day(text: str, today: date) -> date | None:
-    """A weekday is the latest one, which may be today unless it is called "last"."""
-    if text in ("today", "yesterday"):
-        return today - timedelta(days=text == "yesterday")
-    name = text.removeprefix("last ")
+def _day(text: str, today: date, is_ahead: bool) -> date | None:
+    """A weekday is the latest one, which may be today unless it is called "last", or the next."""
+    if text in _NEAR_DAYS:
+        return today + timedelta(days=_NEAR_DAYS[text])
+    name = text.removeprefix("next " if is_ahead else "last ")
     for number, weekday in enumerate(_WEEKDAYS):
         if len(name) >= 3 and weekday.startswith(name):
+            if is_ahead:
+                return today + timedelta(days=(number - today.weekday()) % 7 or 7)
             return today - timedelta(days=(today.weekday() - number) % 7 or 7 * (name != text))
     try:
         return date.fromisoformat(text)

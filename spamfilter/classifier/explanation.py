@@ -20,7 +20,7 @@ from spamfilter.mail.extract import Extract
 
 _WORDS_KEPT = 5  # of each sign
 _WORD_BYTES = 40  # a longer one is no word to a reader
-UNFAMILIAR = "taken back, since the filter has seen little mail like this"
+UNFAMILIAR = "moved towards 0, since the filter has seen little mail like this"
 # What each of `Reasons.parts` is about: the groups of tokens in their order, and three more.
 HEADINGS = (
     "hidden text, markup and link paths",

@@ -8,19 +8,17 @@ import click
 import msgspec
 
 from spamfilter.admin.rules import (
-    AGE,
     ListedRule,
     add_rule,
     cautions,
     conditions_in_words,
-    end_of,
     list_rules,
     new_rule,
     refuse_taken_name,
     remove_rule,
     trial_sentences,
 )
-from spamfilter.admin.times import exact_time, short_time
+from spamfilter.admin.times import age_of, exact_time, parse_deadline, short_time
 from spamfilter.admin.wording import brief
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import print_table
@@ -68,7 +66,7 @@ def _cells(listed: ListedRule) -> list[object]:
 @click.option("--points", type=float, help="In place of --then: add to the score.")
 @click.option("--spam-score", type=float, help="In place of --then: another threshold.")
 @click.option("--for", "span", metavar="AGE", help="End after this time, such as 36h or 2d.")
-@click.option("--until", metavar="TIME", help="End at this time, such as 2030-01-07 08:00.")
+@click.option("--until", metavar="TIME", help="End at this time, such as 'monday 8:00'.")
 @click.option("--try", "is_trial", is_flag=True, help="Only say what it would have done.")
 @json_option
 def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **flags: Any) -> None:
@@ -105,10 +103,12 @@ def _end(span: str | None, until: str | None) -> datetime | None:
         return None
     if span is not None and until is not None:
         raise click.UsageError("give either --for or --until")
-    text = (span or until or "").strip()
-    if (end := end_of(text)) and bool(AGE.fullmatch(text)) == (span is not None):
+    text = span or until or ""
+    if (end := parse_deadline(text)) and (age_of(text) is None) == (span is None):
         return end
-    raise click.UsageError("--for takes an age (36h, 2d), and --until a time to come (2030-01-07)")
+    if span is not None:
+        raise click.UsageError("--for takes an age, such as 36h or 2d")
+    raise click.UsageError("--until takes a time to come, such as 'monday 8:00' or 2030-01-07")
 
 
 def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:

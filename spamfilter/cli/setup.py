@@ -50,12 +50,13 @@ def init_command(
     print(
         "It turns on DNS queries to this machine's resolver, for SPF, DKIM and DMARC. With them,\n"
         "the filter also stores some scanned mail to learn from. To turn both off, remove\n"
-        "dns.resolver and site.domains."
+        "dns.resolver and site.domains, which also ends the checks for forgery and impersonation."
     )
     print(
         f"It also keeps a history of {HISTORY_DAYS} days: each message's sender, recipients and\n"
         "subject, but not its text. To keep none, remove history.days."
     )
+    print("For the web console, set console.listen, and run spamfilter console.")
     print(f"Past {RECIPIENTS_PER_HOUR} recipients in an hour, a login's mail is deferred.")
     if POSITIONS[position].can_hold:
         print("Once antivirus.clamd is set, its rule holds viruses: see spamfilter held.")

@@ -11,6 +11,7 @@ from spamfilter.admin.flow import diagnose_flow
 from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.times import exact_time
+from spamfilter.admin.wording import counted
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state
 from spamfilter.cli.display import print_table
@@ -52,8 +53,9 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
         for name in ("precision", "recall", "accuracy")
         if live[name] is not None
     ]
-    errors = f"{live['false_positive']} false positives, {live['false_negative']} false negatives"
-    yield f"last {live['days']} days", ", ".join((errors, *ratios))
+    kinds = ("positive", "negative")
+    errors = [counted(int(live[f"false_{kind}"] or 0), f"false {kind}") for kind in kinds]
+    yield f"last {live['days']} days", ", ".join(errors + ratios)
     yield "", "These are estimates: an uncorrected mistake, and all rejected mail, counts as right."
     if status.fault:
         yield "learning waits", status.fault

@@ -100,7 +100,7 @@ def as_toml(values: Mapping[str, object] | None = None) -> str:
 
 
 def _toml_lines(values: Mapping[str, object]) -> Iterator[str]:
-    yield "# Each setting shows its default or, if marked as an example, is unset.\n"
+    yield "# A setting behind # shows its default or, if marked as an example, is unset.\n"
     for table in tables():
         if table.name:
             yield f"\n{_comment(table.description)}"

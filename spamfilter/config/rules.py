@@ -40,7 +40,7 @@ class Rule(Section, frozen=True, omit_defaults=True):
     until: Annotated[
         datetime.datetime | None,
         about(
-            "When the rule ends, in local time. It lasts through a day that has no time.",
+            "When the rule ends, in local time. A day with no time lasts to its end.",
             "2030-01-07",
         ),
     ] = None

@@ -9,6 +9,7 @@ from werkzeug import Response
 
 from spamfilter.admin import rules as admin
 from spamfilter.admin.sender_rules import suggest_allow, suggest_block
+from spamfilter.admin.times import parse_deadline
 from spamfilter.config.reference import tables
 from spamfilter.config.rules import CONDITIONS, Rule, Then
 from spamfilter.console.long_lists import READING_SECONDS, part_of
@@ -136,7 +137,9 @@ def _rule(form: Form) -> Rule:
     elif "amount" in form:
         raise InputProblem("an amount goes only with points or spam_score; choose one, or clear it")
     if "until" in form:
-        table["until"] = admin.end_of(form["until"])
+        table["until"] = parse_deadline(form["until"])
         if not table["until"]:
-            raise InputProblem("until takes an age (36h, 2d), or a time to come (2030-01-07)")
+            raise InputProblem(
+                "until takes an age (36h, 2d), or a time to come (monday 8:00, 2030-01-07)"
+            )
     return admin.new_rule(config(), table)

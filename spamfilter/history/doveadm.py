@@ -20,7 +20,7 @@ class DoveadmProblem(Problem):
 
 class _Failure(DoveadmProblem):
     def __init__(self, cause: str, output: bytes) -> None:
-        advice = "run this as root, and name Dovecot's config in feedback.dovecot_config"
+        advice = "it needs root, a running Dovecot, and its config in feedback.dovecot_config"
         super().__init__(f"doveadm failed ({cause}): {advice}")
         self.cause, self.output = cause, output
 
@@ -108,7 +108,8 @@ class Doveadm:
         except FileNotFoundError:
             raise DoveadmProblem("doveadm is not installed: run this where Dovecot is") from None
         if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            errors = done.stderr.decode(errors="replace").splitlines()
+            cause = next((line for line in reversed(errors) if "Raw backtrace" not in line), "")
             raise _Failure(cause, done.stdout)
         return done.stdout
 

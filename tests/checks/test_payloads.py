@@ -52,7 +52,7 @@ def test_an_allowed_supplier_cannot_send_a_dangerous_file(name):
     scan = scanned(mail_filter, supplied(name), **ALLOWED, reject_score=5)
     assert (scan.decision.action, scan.decision.reason) == (Action.JUNK, "tests")
     assert "allow list. That does not excuse what the message carries." in why(scan)
-    assert "policy.dangerous_attachments" in why(scan)
+    assert "Only the postmaster can let such a file through" in why(scan)
     assert "-100" not in why(scan)
 
 

@@ -3,7 +3,7 @@ from datetime import datetime
 
 import pytest
 
-from spamfilter.admin.times import parse_moment
+from spamfilter.admin.times import parse_deadline, parse_moment
 
 
 @pytest.fixture
@@ -46,3 +46,22 @@ def test_a_period_starts_and_ends_where_people_mean(monday_noon, text, start, en
 def test_what_is_no_time_is_refused_with_examples(text):
     with pytest.raises(ValueError, match="yesterday"):
         parse_moment(text, is_end=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "end"),
+    [
+        ("2d", "04-02 12:00"),
+        ("today", "04-01"),
+        ("Tomorrow", "04-02"),
+        ("friday", "04-05"),
+        ("monday 8:00", "04-07 08:00"),
+        ("next tue", "04-02"),
+        ("18:00", "03-31 18:00"),
+        ("9:00", "04-01 09:00"),
+        ("2025-05-01", "05-02"),
+        *((text, None) for text in ("yesterday", "0h", "last monday", "999999999w", "soon")),
+    ],
+)
+def test_a_deadline_lies_ahead(monday_noon, text, end):
+    assert parse_deadline(text) == (end and datetime.fromisoformat(f"2025-{end}").astimezone())

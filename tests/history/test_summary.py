@@ -10,10 +10,10 @@ from spamfilter.checks import TESTS
 from spamfilter.config import Config
 from spamfilter.config.dns import DnsList
 from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.history import counts as history_counts
 from spamfilter.history.counts import Correction, Counts
-from spamfilter.history.counts import TestHits as Hits
 from spamfilter.history.row import TestResult as Weighed
-from spamfilter.history.summary import Flow, summarise, timeline
+from spamfilter.history.summary import Traffic, summarise, timeline
 from spamfilter.ledger.ledger import Ledger
 from tests.support.filter import Filter
 from tests.support.history import add_rows, row
@@ -64,7 +64,7 @@ def test_figures_agree_and_a_correction_counts_when_it_was_made(site, request, d
     totals = today.totals
     assert totals.messages == sum(totals.verdicts.values()) == 3
     assert (totals.actions["held"], totals.actions["deferred"], totals.warned) == (1, 2, 1)
-    assert today.domains == {"example.org": Flow(messages=3, spam=2, deferred=2, rejected=1)}
+    assert today.domains == {"example.org": Traffic(messages=3, spam=2, deferred=2, rejected=1)}
     assert (totals.rescued, totals.missed, totals.accuracy) == (1, 1, 1.0)
     assert (earlier.totals.rescued, earlier.totals.accuracy) == (0, 0.0)
     assert [(d.rescued, d.missed, d.accuracy) for d in days] == [(0, 0, 0), (0, 0, None), (1, 1, 1)]
@@ -98,7 +98,7 @@ def test_each_test_is_listed_with_the_setting_that_it_lacks():
         dns=replace(usual.dns, resolver="127.0.0.1", lists=lists),
         policy=replace(usual.policy, dangerous_attachments=(".EXE",), deny=("bad.example",)),
     )
-    _, tests = states_of(config, hits=[Hits("LINK_LISTED_GONE", "spam", 4)])
+    _, tests = states_of(config, hits=[history_counts.TestHits("LINK_LISTED_GONE", "spam", 4)])
     assert {name: state.needs for name, state in tests.items() if state.needs} == {
         **dict.fromkeys(("ALLOW_LIST", "ALLOW_UNPROVEN", "ALLOW_OVERRULED"), "policy.allow"),
         **dict.fromkeys(("LINK_LISTED", "LINK_LISTED_GONE"), "dns.lists"),
@@ -113,7 +113,10 @@ def test_each_test_is_listed_with_the_setting_that_it_lacks():
 def test_a_check_counts_a_message_once_and_shows_the_weight_that_corrections_left():
     learner = Filter(0)
     learner.teach("ham", ham(1), verdict="spam", tests=(("SPF_FAIL", 1.0), ("DMARC_FAIL", 1.0)))
-    hits = [Hits("SPF_FAIL*,DMARC_FAIL", "spam", 3), Hits("SPF_FAIL,REPLY", "ham", 2)]
+    hits = [
+        history_counts.TestHits("SPF_FAIL*,DMARC_FAIL", "spam", 3),
+        history_counts.TestHits("SPF_FAIL,REPLY", "ham", 2),
+    ]
     corrections = [
         Correction(0, True, 0, "spam", "ham", "SPF_FAIL*,DMARC_FAIL"),
         Correction(0, True, 0, "ham", "spam", "SPF_FAIL,REPLY"),  # SPF_FAIL was right

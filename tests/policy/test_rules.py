@@ -2,13 +2,11 @@
 
 import json
 import re
-from datetime import datetime
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spamfilter.admin.rules import end_of
 from spamfilter.checks.antivirus import VIRUS
 from spamfilter.config import load
 from spamfilter.errors import ConfigProblem
@@ -77,7 +75,6 @@ def test_all_conditions_must_match_and_one_entry_of_a_list():
     assert action(SAMPLE, rule | {"client": "198.51.100.1"}) == "deliver"
     assert action(SAMPLE, rule | {"until": "2001-01-01"}) == "deliver"
     assert action(SAMPLE, rule | {"until": "2999-01-01"}) == "hold"
-    assert end_of("2999-01-01") == datetime(2999, 1, 2).astimezone()
 
 
 @given(
