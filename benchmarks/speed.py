@@ -7,17 +7,16 @@ import argparse
 import shutil
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 
 from benchmarks import load
 from benchmarks.common import (
+    corpora_of,
     cpu_seconds,
     on_the_wire,
     print_table,
     pss_mib,
-    read_index,
     sandbox,
     timed,
     write_index,
@@ -172,18 +171,18 @@ def compare_training(corpus, rows, scratch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "indexes", nargs="+", type=Path, help="all filters are trained on the first"
+        "indexes", nargs="+", help="commas join indexes; all filters are trained on the first"
     )
     parser.add_argument("--commands-only", action="store_true", help="leave out the daemons")
     arguments = parser.parse_args()
     with sandbox() as scratch:
-        training = read_index(arguments.indexes[0])
+        corpora = corpora_of(arguments.indexes)
+        training = next(iter(corpora.values()))
         site = load.proxy_to(load.start_sink(scratch / "sink"), scratch / "site")
-        site.run("train", "--index", arguments.indexes[0])
+        site.run("train", "--index", write_index(scratch / "training", training))
         bogofilter = Bogofilter(scratch / "bogofilter")
         for flag, name in (("-s", "spam"), ("-n", "ham")):
             timed([*bogofilter.command, flag, "-B", *(f for label, f in training if label == name)])
-        corpora = {index.parent.name: read_index(index) for index in arguments.indexes}
         table = []
         for corpus, rows in corpora.items():
             table += compare_checks(corpus, [file for _, file in rows], site, bogofilter, scratch)
