@@ -1,12 +1,13 @@
 """Reads labelled mail for `evaluate`, and finds the order in which it was received."""
 
+import os
 import pickle
 import tempfile
 import weakref
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from spamfilter.config import Config
 from spamfilter.evaluation.replay import LabelledMessage
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.mail.extract import Extract
+from spamfilter.parallel import parallel_map_in_batches
 
 
 class _MessageFile(Sequence[LabelledMessage]):
@@ -29,17 +31,19 @@ class _MessageFile(Sequence[LabelledMessage]):
         weakref.finalize(self, self._file.close)
         self._starts = array("q", [0])
 
-    def append(self, message: LabelledMessage) -> None:
-        self._file.seek(self._starts[-1])
-        pickle.dump(message, self._file, pickle.HIGHEST_PROTOCOL)
+    def append(self, pickled: bytes) -> None:
+        self._file.write(pickled)
+        self._file.flush()
         self._starts.append(self._file.tell())
 
     def __len__(self) -> int:
         return len(self._starts) - 1
 
     def __getitem__(self, position: Any) -> Any:
-        self._file.seek(self._starts[range(len(self))[position]])
-        return pickle.load(self._file)
+        position = range(len(self))[position]
+        start, end = self._starts[position : position + 2]
+        # Not by seeking: forked workers share the file's offset.
+        return pickle.loads(os.pread(self._file.fileno(), end - start, start))
 
 
 class Corpus(NamedTuple):
@@ -51,18 +55,28 @@ class Corpus(NamedTuple):
 def read_corpus(config: Config, entries: Iterable[Labelled], by_date: bool) -> Corpus:
     messages, dates = _MessageFile(), []
     skipped: Counter[str] = Counter()
-    for entry in entries:
-        for saved in entry.messages(config.limits.message_bytes):
-            if saved.skipped:
-                skipped[saved.skipped] += 1
-                continue
-            message = ReturnedMail(saved.content, None)  # a subject tag would give the label away
-            report = replace(message.report(entry.label, TRAIN), time=0.0, verdict="", category="")
-            messages.append(
-                LabelledMessage(entry.shown or saved.name, report, example_of(report, config.model))
-            )
-            # The identity shuffles mail that has no date.
-            dates.append((_received(message.extract) if by_date else 0.0, message.identity))
+
+    def readable() -> Iterator[tuple[str, str, bytes]]:
+        for entry in entries:
+            for saved in entry.messages(config.limits.message_bytes):
+                if saved.skipped:
+                    skipped[saved.skipped] += 1
+                else:
+                    yield entry.shown or saved.name, entry.label, saved.content
+
+    def read(given: tuple[str, str, bytes]) -> tuple[bytes, tuple[float, bytes]]:
+        path, label, content = given
+        mail = ReturnedMail(content, None)  # a subject tag would give the label away
+        report = replace(mail.report(label, TRAIN), time=0.0, verdict="", category="")
+        message = LabelledMessage(path, report, example_of(report, config.model))
+        # The identity shuffles mail that has no date.
+        date = (_received(mail.extract) if by_date else 0.0, mail.identity)
+        return pickle.dumps(message, pickle.HIGHEST_PROTOCOL), date
+
+    with closing(parallel_map_in_batches(read, readable(), lambda given: len(given[2]))) as results:
+        for pickled, date in results:
+            messages.append(pickled)
+            dates.append(date)
     order = list(range(len(messages)))
     return Corpus(messages, sorted(order, key=dates.__getitem__) if by_date else order, skipped)
 

@@ -7,11 +7,13 @@ and then in the mailboxes.
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -35,6 +37,7 @@ from spamfilter.feedback.sources import mailbox_sources
 from spamfilter.feedback.sync_state import SyncState
 from spamfilter.ledger.ledger import Ledger, Tally, submit
 from spamfilter.mailboxes.messages import SavedMessage
+from spamfilter.parallel import parallel_map_in_batches
 
 _COPIES_TRIED = 5
 MOST_SINGLES = 10  # messages, each given by itself, of which `train` tells the outlook
@@ -48,6 +51,21 @@ class Training:
     singles: list[tuple[str, bytes]] = field(default_factory=list)
 
 
+class _Given(NamedTuple):
+    saved: SavedMessage
+    label: str
+    is_alone: bool
+
+
+class _Reading(NamedTuple):
+    """What one given message adds to a `Training`."""
+
+    reports: Sequence[Report] = ()
+    singles: Sequence[tuple[str, bytes]] = ()
+    is_forward: bool = False
+    skipped: str = ""
+
+
 def train(
     config: Config,
     ledger: Ledger,
@@ -58,25 +76,40 @@ def train(
 ) -> Training:
     training, key = Training(), ledger.stamp_key()
 
-    def reports() -> Iterator[Report]:
-        for entry in entries:
-            for saved, is_alone in _each_and_whether_alone(entry, config.limits.message_bytes):
-                if saved.skipped:
-                    training.tally["skipped", saved.skipped] += 1
-                    continue
-                given = ReturnedMail(saved.content, key)
-                may_forward = not as_is and _may_be_forward(given, entry.label, is_alone)
-                if not (meant := given.meant(config) if may_forward else [given]):
-                    training.tally["skipped", "unproven-user"] += 1
-                training.forwards += bool(meant) and given not in meant
-                for mail in meant:
-                    if is_alone and mail.stamp and len(training.singles) < MOST_SINGLES:
-                        training.singles.append((saved.name, mail.content))
-                    yield mail.report(entry.label, TRAIN, user)
+    def reports(readings: Iterable[_Reading]) -> Iterator[Report]:
+        for reading in readings:
+            if reading.skipped:
+                training.tally["skipped", reading.skipped] += 1
+            training.forwards += reading.is_forward
+            training.singles += reading.singles[: MOST_SINGLES - len(training.singles)]
+            # Workers finish out of turn, and the ledger's times should rise with its numbers.
+            yield from (replace(report, time=time.time()) for report in reading.reports)
 
-    stored = submit(ledger, reports(), lambda _: is_sorted)
+    given = (
+        _Given(saved, entry.label, is_alone)
+        for entry in entries
+        for saved, is_alone in _each_and_whether_alone(entry, config.limits.message_bytes)
+    )
+    read = partial(_read, config=config, key=key, user=user, as_is=as_is)
+    with closing(parallel_map_in_batches(read, given, lambda g: len(g.saved.content))) as readings:
+        stored = submit(ledger, reports(readings), lambda _: is_sorted)
     training.tally += stored
     return training
+
+
+def _read(given: _Given, config: Config, key: bytes, user: str, as_is: bool) -> _Reading:
+    saved, label, is_alone = given
+    if saved.skipped:
+        return _Reading(skipped=saved.skipped)
+    whole = ReturnedMail(saved.content, key)
+    may_forward = not as_is and _may_be_forward(whole, label, is_alone)
+    if not (meant := whole.meant(config) if may_forward else [whole]):
+        return _Reading(skipped="unproven-user")
+    return _Reading(
+        [mail.report(label, TRAIN, user) for mail in meant],
+        [(saved.name, mail.content) for mail in meant if is_alone and mail.stamp],
+        is_forward=whole not in meant,
+    )
 
 
 def _each_and_whether_alone(entry: Labelled, limit: int) -> Iterator[tuple[SavedMessage, bool]]:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from spamfilter.checks.base import Test
@@ -11,6 +12,7 @@ from spamfilter.config import Config
 from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
+from spamfilter.parallel import parallel_map
 from spamfilter.policy.rules import RuleSet
 from spamfilter.scan import stages
 
@@ -98,10 +100,15 @@ def in_folds(
     order = list(range(len(labels)))
     random.Random(0).shuffle(order)
     dealt = sorted(order, key=labels.__getitem__)
-    for fold in range(folds):
+
+    def judged(fold: int) -> list[Prediction]:
         tested = set(dealt[fold::folds])
         replay = new_replay()
         for position in order:
             if position not in tested:
                 replay.learn(position)
-        yield from map(replay.judge, sorted(tested))
+        return list(map(replay.judge, sorted(tested)))
+
+    with closing(parallel_map(judged, range(folds))) as results:
+        for predictions in results:
+            yield from predictions

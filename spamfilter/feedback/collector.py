@@ -7,12 +7,13 @@ ledger that is down, can repeat an entry, which changes nothing, but never lose 
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial
 
 from msgspec.structs import replace
 
 from spamfilter import metrics
-from spamfilter.classifier.reports import CLASSES, EVERYONE, HAM, SPAM, Report
+from spamfilter.classifier.reports import CLASSES, EVERYONE, HAM, IMPORT, SPAM, Report
 from spamfilter.config import Config
 from spamfilter.feedback.folders import Role
 from spamfilter.feedback.meaning import (
@@ -33,11 +34,13 @@ from spamfilter.ledger.ledger import Ledger, Tally, submit
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.rows import Entry
 from spamfilter.mail.stamp import Marking
+from spamfilter.parallel import parallel_map_in_batches
 from spamfilter.reputation.aliases import Alias, mailbox_id, stray_domain
 from spamfilter.reputation.correspondents import sent_mail
 
 SAMPLES_PER_DAY = 200  # of unlabelled mail, from one source; twice what the simulations get
 _CHANGES_PER_COMMIT = 10 * BATCH  # of the sync state, which are much smaller than reports
+_UNREAD_BYTES = 1 << 24  # of messages that an import holds before it reads them
 
 _Key = tuple[str, bytes]  # a mailbox and a delivery
 
@@ -50,6 +53,8 @@ class Collector:
         self.source = source
         self.outcomes: Tally = Counter()
         self._entries: list[Entry] = []
+        self._bare: list[tuple[int, Report, ReturnedMail]] = []  # by their places in `_entries`
+        self._bare_bytes = 0
         self._changes: list[Callable[[], None]] = []
         self._states: dict[_Key, DeliveryState] = {}
         self._seen_outside_junk: set[_Key] = set()
@@ -101,8 +106,8 @@ class Collector:
         labels, state = interpret(event, past)
         self._remember(key, state)
         for name, inferred in labels:
-            report = mail.report(name, self.source, user, inferred)
-            self._entries.append(report if name in CLASSES else replace(report, as_of=as_of))
+            report = mail.bare_report(name, self.source, user, inferred)
+            self._add(report if name in CLASSES else replace(report, as_of=as_of), mail)
         self._note_recipient(user, mail)
         if event.is_uncontested and not labels and not state.was_acted_on:
             self._sample(user, mail, event.folder.role is Role.JUNK)
@@ -170,6 +175,7 @@ class Collector:
         self._commit_if_full()
 
     def commit(self) -> None:
+        self._fill_in_extracts()
         aliases = list(self._aliases.values())
         # If this fails, the entries stay, so that no later commit marks their messages as seen.
         self.outcomes += submit(self.ledger, [*self._entries, *aliases], _is_sorted_by_label)
@@ -183,6 +189,27 @@ class Collector:
                 self._follow_ledger()
         self._changes, self._states, self._rescues = [], {}, {}
         self._seen_outside_junk = set()
+
+    def _add(self, bare: Report, mail: ReturnedMail) -> None:
+        """An import puts off reading the messages, to read many at once on all cores."""
+        if self.source != IMPORT:
+            self._entries.append(replace(bare, extract=mail.extract))
+            return
+        self._bare.append((len(self._entries), bare, mail))
+        self._entries.append(bare)
+        self._bare_bytes += len(mail.content)
+        if self._bare_bytes > _UNREAD_BYTES:
+            self._fill_in_extracts()
+
+    def _fill_in_extracts(self) -> None:
+        mails = [mail for _, _, mail in self._bare]  # the workers inherit these
+        extracts = parallel_map_in_batches(
+            lambda n: mails[n].extract, range(len(mails)), lambda n: len(mails[n].content)
+        )
+        with closing(extracts):
+            for (place, bare, _), extract in zip(self._bare, extracts, strict=True):
+                self._entries[place] = replace(bare, extract=extract)
+        self._bare, self._bare_bytes = [], 0
 
     def _with_marking_and_recall(
         self, event: MailboxEvent, mail: ReturnedMail, user: str

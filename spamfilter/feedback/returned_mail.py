@@ -5,6 +5,8 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from msgspec.structs import replace
+
 from spamfilter.classifier.reports import EVERYONE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.mail import stamp
@@ -98,7 +100,11 @@ class ReturnedMail:
     def report(
         self, label: str, source: str, user: str = EVERYONE, inferred: bool = False
     ) -> Report:
-        return Report(self.identity, label, self.extract, inferred, **self._origin(source, user))
+        return replace(self.bare_report(label, source, user, inferred), extract=self.extract)
+
+    def bare_report(self, label: str, source: str, user: str, inferred: bool) -> Report:
+        """Without the extract, which is most of the work."""
+        return Report(self.identity, label, Extract(), inferred, **self._origin(source, user))
 
     def sample(self, source: str, user: str) -> Sample:
         return Sample(self.identity, self.extract, **self._origin(source, user))

@@ -4,13 +4,17 @@ Beside reports, the table holds three kinds of entry that are nobody's word on a
 label in brackets. What has no column is in `extract`, in one map with the fields of the `Extract`.
 """
 
+import copyreg
+from collections.abc import Callable
+from functools import partial
+
 import msgspec
 from msgspec.structs import asdict
 
 from spamfilter.classifier.reports import Report, Sample
 from spamfilter.ledger.database import Row
 from spamfilter.mail.extract import Extract
-from spamfilter.mail.sender import Authentication
+from spamfilter.mail.sender import UNCHECKED, Authentication
 from spamfilter.reputation.aliases import Alias
 from spamfilter.reputation.correspondents import SentMail
 
@@ -50,6 +54,18 @@ class _Others(msgspec.Struct):
 _encode = msgspec.msgpack.Encoder().encode
 _decode_extract = msgspec.msgpack.Decoder(Extract).decode
 _decode_others = msgspec.msgpack.Decoder(_Others).decode
+
+
+def _pickled(results: Authentication) -> tuple[Callable[[], Authentication], tuple[()]]:
+    """Keeps a report's row the same when a worker process has read the message.
+
+    msgspec leaves out a field that is its default by identity, which a pickled string would lose.
+    """
+    given = {k: v for k, v in asdict(results).items() if v is not getattr(UNCHECKED, k)}
+    return partial(Authentication, **given), ()
+
+
+copyreg.pickle(Authentication, _pickled)
 
 
 def to_row(seq: int, entry: Entry) -> Row:

@@ -16,11 +16,15 @@ show that it is alive.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from spamfilter import metrics
-from spamfilter.classifier.features import example_of
+from spamfilter.classifier.features import Example, example_of
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.errors import Unavailable
@@ -31,6 +35,7 @@ from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.ledger.model_file import FILE_NAME, ModelFile, Position, UnusableModel
 from spamfilter.ledger.rows import Entry
 from spamfilter.ledger.state import DAEMON_LOCK, WRITER_LOCK, is_locked, try_lock
+from spamfilter.parallel import parallel_map
 
 STEP = 50  # entries learned before the caller gets its turn
 # A stream of relabels may take this share of a core for short rebuilds, and as much for long ones.
@@ -44,6 +49,7 @@ _PATIENCE_SECONDS = 30
 _PATIENCE_SECONDS_PER_REPORT = 0.02
 
 Progress = Callable[[int, int], None]
+_Examples = list[Example | None]
 
 
 class Trainer:
@@ -56,7 +62,7 @@ class Trainer:
         self.progress = (0, 0)  # of a rebuild: entries done, and in all
         self.matched_at = time.monotonic()  # the model holds all that the ledger held then
         self._state_dir = Path(config.state_dir)
-        self._rebuild: Iterator[bool] | None = None
+        self._rebuild: Generator[bool, None, None] | None = None
         self._rest_until = {"short": 0.0, "long": 0.0}
         self._postponed = ""  # the revision that is known to need a long rebuild
         self._checkpoint_seq = 0  # a checkpoint is due once the model is a stride further
@@ -85,6 +91,8 @@ class Trainer:
 
     def abandon_rebuild(self) -> None:
         """To be called after a failed step. The next one starts afresh."""
+        if self._rebuild:
+            self._rebuild.close()
         self._rebuild = None
 
     def seal(self) -> None:
@@ -144,7 +152,7 @@ class Trainer:
         since = max(self._rest_until[kind], started - _SAVED_UP_SECONDS)
         self._rest_until[kind] = since + (time.thread_time() - cpu_before) / REBUILD_SHARE
 
-    def _rebuilding(self, ledger: Ledger) -> Iterator[bool]:
+    def _rebuilding(self, ledger: Ledger) -> Generator[bool, None, None]:
         started, cpu, spec = time.monotonic(), time.thread_time(), ModelSpec.of(self.config)
         plan = Plan.of(ledger, spec)
         checkpoints = Checkpoints(self._state_dir, ledger, plan)
@@ -155,21 +163,28 @@ class Trainer:
             return
         draft = checkpoints.draft(spec)
         first = done = checkpoints.newest
-        for mark in (*(mark for mark in plan.marks if mark > first), len(plan.order)):
-            for batch in batches(plan.order[done:mark].tolist(), STEP):
+        marks = [mark for mark in plan.marks if mark > first]
+        steps = (
+            batch
+            for start, end in pairwise([first, *marks, len(plan.order)])
+            for batch in batches(plan.order[start:end].tolist(), STEP)
+        )
+        with closing(self._prepared(ledger, steps, spec)) as prepared:
+            for count, entries, examples in prepared:
                 self.progress = (done - first, len(plan.order) - first)
-                _learn_all(draft.model, ledger.fetch(batch))
-                done += len(batch)
+                _learn_all(draft.model, entries, examples)
+                done += count
                 yield True
-            if done < len(plan.order):
-                checkpoints.save(draft, done)
+                if done in marks:
+                    checkpoints.save(draft, done)
         draft.position = plan.position
         # What the old model has learned meanwhile must not be unlearned by the swap.
         while self.file and draft.position.seq < self.file.position.seq:
-            if not (entries := ledger.after(draft.position.seq, STEP, with_bulk=False)):
+            if not (newer := ledger.after(draft.position.seq, STEP, with_bulk=False)):
                 break
-            _learn_all(draft.model, [entry for _, entry in entries])
-            draft.position = Position(plan.position.revision, entries[-1][0], entries[-1][1].time)
+            entries = [entry for _, entry in newer]
+            _learn_all(draft.model, entries, _examples(spec, entries))
+            draft.position = Position(plan.position.revision, newer[-1][0], newer[-1][1].time)
             yield True
         draft.publish()
         self.file, self.rebuild_reason, self.progress = draft, "", (0, 0)
@@ -177,11 +192,31 @@ class Trainer:
         self._rest(kind, started, cpu)
         metrics.REBUILDS.add()
 
+    def _prepared(
+        self, ledger: Ledger, steps: Iterable[list[int]], spec: ModelSpec
+    ) -> Generator[tuple[int, list[Entry], _Examples], None, None]:
+        """For each step: its length, those of its entries that still exist, and their examples.
 
-def _learn_all(model: Model, entries: list[Entry]) -> None:
+        Learning is in order, so only tokenising can use other cores. A daemon leaves them to mail.
+        """
+        fetched = deque[tuple[int, list[Entry]]]()
+
+        def fetch(seqs: list[int]) -> list[Entry]:
+            fetched.append((len(seqs), entries := ledger.fetch(seqs)))
+            return entries
+
+        tokenise, entries = partial(_examples, spec), map(fetch, steps)
+        for examples in (map if self._is_serving else parallel_map)(tokenise, entries):
+            yield *fetched.popleft(), examples
+
+
+def _examples(spec: ModelSpec, entries: list[Entry]) -> _Examples:
     # Stage by stage: that keeps each one's code in the processor's cache.
-    options = model.spec.options
-    examples = [example_of(e, options) if isinstance(e, Report | Sample) else None for e in entries]
+    options = spec.options
+    return [example_of(e, options) if isinstance(e, Report | Sample) else None for e in entries]
+
+
+def _learn_all(model: Model, entries: list[Entry], examples: _Examples) -> None:
     for entry, example in zip(entries, examples, strict=True):
         model.learn(entry, example)
 
@@ -214,9 +249,12 @@ def _train(config: Config, ledger: Ledger, show: Progress | None) -> ModelFile |
         return None
     with lock:
         trainer = Trainer(config, is_serving=False)
-        while (has_more := trainer.step(ledger)) and not is_locked(daemon_lock):
-            if show:
-                show(*trainer.progress)
+        try:
+            while (has_more := trainer.step(ledger)) and not is_locked(daemon_lock):
+                if show:
+                    show(*trainer.progress)
+        finally:
+            trainer.abandon_rebuild()  # its workers have inherited the lock
         trainer.seal()
     return None if has_more else trainer.file
 
