@@ -32,6 +32,7 @@ ALONE_SECONDS = 0.05  # of work, before the first fork
 _AHEAD = 3  # items for each worker that may be begun before the oldest one's result is taken
 _BATCH_BYTES = 1 << 18
 _BATCH_ITEMS = 100
+_BUFFER_BYTES = 1 << 21
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 # The files that hold a CPU quota and its period, in cgroup v2 and in v1.
@@ -159,6 +160,8 @@ class _Pool:
 
     def _fork(self) -> socket.socket:
         ours, theirs = socket.socketpair()
+        for end in (ours, theirs):  # so that a sender need not wait until the other gets a core
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
         # The worker keeps Ctrl-C blocked: we end it ourselves.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
