@@ -52,9 +52,9 @@ def learning(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "LEAST_REPORTS", 50)
     site, learn_all = Learning(tmp_path), trainer._learn_all
 
-    def counted(model, reports):
+    def counted(model, reports, examples):
         site.replayed += len(reports)
-        learn_all(model, reports)
+        learn_all(model, reports, examples)
 
     monkeypatch.setattr(trainer, "_learn_all", counted)
     with site.ledger:
