@@ -46,8 +46,11 @@ class _LoadedOnUse:
 
 
 log = cast("FilteringBoundLogger", _LoadedOnUse())
-# The daemon's processes share one copy, and none must open a file to log that it can open no more.
-os.register_at_fork(before=_logger)
+
+
+def load_logger() -> None:
+    """Before the daemon forks: its processes share one copy, and need open no file to log."""
+    _logger()
 
 
 class RetriedFault:

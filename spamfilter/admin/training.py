@@ -1,8 +1,4 @@
-"""Puts labelled mail, or whole mailboxes, into the ledger, and takes mail out.
-
-The history keeps no text. To teach one of its messages, `retrieve` looks for the text in the ledger
-and then in the mailboxes.
-"""
+"""Puts labelled mail, or whole mailboxes, into the ledger, and takes mail out."""
 
 import tempfile
 import time
@@ -15,19 +11,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from spamfilter.admin.inputs import Labelled, files_at, messages_in
 from spamfilter.classifier.reports import (
-    CHECK,
     CLASSES,
-    CONSOLE,
-    EVERYONE,
     IMPORT,
     SPAM,
     TRAIN,
     Report,
-    Sample,
 )
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
@@ -39,8 +31,7 @@ from spamfilter.ledger.ledger import Ledger, Tally, submit
 from spamfilter.mailboxes.messages import SavedMessage
 from spamfilter.parallel import parallel_map_in_batches
 
-_COPIES_TRIED = 5
-MOST_SINGLES = 10  # messages, each given by itself, of which `train` tells the outlook
+MOST_SINGLES = 10  # messages, each given by itself, of which `train` tells what such mail will get
 
 
 @dataclass
@@ -155,41 +146,3 @@ def import_mailboxes(config: Config, ledger: Ledger) -> tuple[Tally, dict[str, s
             collector.commit()
             unreadable |= source.unreadable
     return collector.outcomes, unreadable
-
-
-def has_text(config: Config, ledger: Ledger, message: bytes) -> bool:
-    """Without opening a mailbox, so a copy may turn out to be gone."""
-    return bool(_stored(ledger, message) or _places(config, message))
-
-
-def retrieve(config: Config, ledger: Ledger, message: bytes) -> Report | None:
-    """A report that holds the message, whatever its label."""
-    stored = _stored(ledger, message)
-    if stored and stored.source != CHECK:  # a check stores a message without its evidence
-        return stored
-    for folder, key in _places(config, message)[:_COPIES_TRIED]:
-        for new_source in mailbox_sources(config):
-            mail = ReturnedMail(new_source().fetch(folder, key), ledger.stamp_key())
-            if mail.identity == message:
-                return mail.report("", CONSOLE)
-    return stored
-
-
-def teach(ledger: Ledger, held: Report, label: str) -> str:
-    """As the postmaster's report, like `train`. Returns the outcome."""
-    who = {"user": EVERYONE, "source": CONSOLE, "inferred": False}
-    ((_, outcome),) = submit(ledger, [replace(held, label=label, time=time.time(), **who)])
-    return outcome
-
-
-def _stored(ledger: Ledger, message: bytes) -> Report | None:
-    entries = ledger.fetch([entry.seq for entry in ledger.stored_about([message])[message]])
-    held = next((entry for entry in reversed(entries) if isinstance(entry, Report | Sample)), None)
-    return Report(label="", **asdict(held)) if isinstance(held, Sample) else held
-
-
-def _places(config: Config, message: bytes) -> list[tuple[str, str]]:
-    if not message or not (config.feedback.maildirs or config.feedback.imap):
-        return []
-    with closing(SyncState(Path(config.state_dir))) as sync_state:
-        return sync_state.places_of(message)

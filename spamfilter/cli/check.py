@@ -1,6 +1,6 @@
 import os
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import click
@@ -16,10 +16,10 @@ from spamfilter.ledger.trainer import current_model
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mailboxes.messages import SKIP_TEXTS, SavedMessage
+from spamfilter.parallel import batches_by_size, parallel_map
 from spamfilter.policy.decision import Decision
 from spamfilter.scan.stages import Scan, Scanner
 
-_BATCH_BYTES = 1 << 18
 _LITTER = ("empty", "not-mail", "no-header", "deleted")
 
 
@@ -43,21 +43,31 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
         for message in messages_in(file, config.limits.message_bytes)
         if message.skipped != "index-file" and not file.skipped
     )
-    codes = set()
-    for batch in _batches(messages):
-        for name, _, skipped, *_ in batch:
-            if skipped:
-                complain(f"{name}: {SKIP_TEXTS[skipped]}")
-                # Litter in a folder is no error. Mail that was not scored is.
-                if skipped not in _LITTER or name in (*paths, STDIN):
-                    codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
+
+    def check(batch: list[SavedMessage]) -> tuple[list[SavedMessage], str, set[int]]:
+        """The skipped messages, and the lines and exit codes of the others."""
         readable = [message for message in batch if not message.skipped]
         parsed = [Message(to_crlf(message.content)) for message in readable]
         reading = scanner.scan_saved(Envelope(recipients=(recipient_named(user),)), parsed)
         decisions = [scan.decision for scan in run(reading)]
-        codes |= {int(decision.verdict == SPAM) for decision in decisions}
         names = (printable(message.name) for message in readable)
-        sys.stdout.write("".join(map(_json_line if as_json else _line, names, decisions)))
+        return (
+            [message for message in batch if message.skipped],
+            "".join(map(_json_line if as_json else _line, names, decisions)),
+            {int(decision.verdict == SPAM) for decision in decisions},
+        )
+
+    batches, codes = batches_by_size(messages, lambda message: len(message.content)), set()
+    # Workers could share neither the connections to servers nor the DNS cache.
+    spread = map if scanner.asks_servers else parallel_map
+    for left_out, lines, verdicts in spread(check, batches):
+        for name, _, skipped, *_ in left_out:
+            complain(f"{name}: {SKIP_TEXTS[skipped]}")
+            # Litter in a folder is no error. Mail that was not scored is.
+            if skipped not in _LITTER or name in (*paths, STDIN):
+                codes.add(os.EX_NOINPUT if skipped == "unreadable" else os.EX_DATAERR)
+        codes |= verdicts
+        sys.stdout.write(lines)
     if not codes:
         raise InputProblem(f"no message in {', '.join(paths)}")
     return max(codes)
@@ -79,17 +89,6 @@ def _run_without_loop(scanning: Coroutine[Any, Any, list[Scan]]) -> list[Scan]:
     except StopIteration as end:
         return list(end.value)
     raise RuntimeError("a scan that asks no server has waited")
-
-
-def _batches(messages: Iterable[SavedMessage]) -> Iterator[list[SavedMessage]]:
-    batch, size = [], 0
-    for message in messages:
-        batch.append(message)
-        size += len(message.content)
-        if size > _BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
 
 
 def _json_line(name: str, decision: Decision) -> str:

@@ -9,7 +9,7 @@ from rich.progress import Progress, track
 from rich.table import Table
 from rich.text import Text
 
-from spamfilter.admin.wording import printable
+from spamfilter.admin.wording import brief, printable
 from spamfilter.config import Config
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model import Model
@@ -18,6 +18,11 @@ from spamfilter.ledger.trainer import bring_up_to_date
 T = TypeVar("T")
 
 _PIPE_WIDTH = 10_000  # so that no line is cut or wrapped
+
+
+def cell(text: str) -> str:
+    """Cut to a width that suits a table."""
+    return brief(text, 50)
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Iterable[object]], numbers: str = "") -> None:

@@ -11,7 +11,6 @@ from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.nothing_found import nothing_found
 from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
 from spamfilter.admin.times import exact_time, short_time
-from spamfilter.admin.wording import brief
 from spamfilter.cli.common import (
     command,
     complain,
@@ -20,7 +19,7 @@ from spamfilter.cli.common import (
     until_option,
     with_state,
 )
-from spamfilter.cli.display import print_table
+from spamfilter.cli.display import cell, print_table
 from spamfilter.history.counts import FINAL_ACTIONS, Counts
 from spamfilter.history.entries import IS_OFF, HistoryEntry, find
 from spamfilter.history.search import Query
@@ -35,7 +34,6 @@ from spamfilter.history.summary import (
 )
 from spamfilter.ledger.ledger import Ledger
 
-_CELL_CHARACTERS = 50
 _HEADS = ("id", "time", "verdict", "score", "from", "to", "subject", "outcome", "reports")
 
 
@@ -114,10 +112,10 @@ def _cells(entry: HistoryEntry, ledger: Ledger) -> list[object]:
         ", ".join(later),
     )
     verdict = row.verdict + ", warned" * bool(row.warning)
-    verdict += f", {brief(row.virus, _CELL_CHARACTERS)}" if row.virus else ""
-    verdict += f", rule {brief(row.rules[0][0], _CELL_CHARACTERS)}" if row.rules else ""
+    verdict += f", {cell(row.virus)}" if row.virus else ""
+    verdict += f", rule {cell(row.rules[0][0])}" if row.rules else ""
     verdict += f" (other: {row.other_verdict})" if row.other_verdict else ""
-    cut = [brief(text, _CELL_CHARACTERS) for text in texts]
+    cut = [cell(text) for text in texts]
     return [entry.id, short_time(row.time), verdict, f"{row.score:.1f}", *cut]
 
 

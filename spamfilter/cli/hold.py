@@ -13,14 +13,13 @@ from spamfilter.admin.hold import (
     tell_history,
 )
 from spamfilter.admin.times import short_time
-from spamfilter.admin.wording import brief, counted
+from spamfilter.admin.wording import counted
 from spamfilter.cli.common import command, complain, json_option, with_state
-from spamfilter.cli.display import print_table
+from spamfilter.cli.display import cell, print_table
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 
 _HEADS = ("id", "time", "sender", "to", "subject", "rule", "tests")
-_CELL_CHARACTERS = 60
 _ids = click.argument("ids", metavar="ID...", nargs=-1, required=True)
 
 
@@ -52,7 +51,7 @@ def held_command(as_json: bool, **flags: Any) -> None:
 
 
 def _cell(text: str) -> str:
-    return brief(text, _CELL_CHARACTERS)
+    return cell(text)
 
 
 @command("release", "4F2A81C0D3")

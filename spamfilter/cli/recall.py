@@ -5,9 +5,9 @@ import click
 from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.sentences import outcomes
 from spamfilter.admin.times import short_time
-from spamfilter.admin.wording import brief, counted
+from spamfilter.admin.wording import counted
 from spamfilter.cli.common import command, complain, repeated_flags, with_state
-from spamfilter.cli.display import print_table, update_model
+from spamfilter.cli.display import cell, print_table, update_model
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
 from spamfilter.history.campaign import as_delivered, campaign, imitated_domain
@@ -101,4 +101,4 @@ def _print_rows(title: str, entries: list[HistoryEntry], ledger: Ledger) -> None
 
 
 def _cells(entry: HistoryEntry) -> tuple[object, ...]:
-    return entry.id, short_time(entry.row.time), entry.row.address, brief(entry.row.subject, 50)
+    return entry.id, short_time(entry.row.time), entry.row.address, cell(entry.row.subject)

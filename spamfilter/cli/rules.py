@@ -19,9 +19,8 @@ from spamfilter.admin.rules import (
     trial_sentences,
 )
 from spamfilter.admin.times import age_of, exact_time, parse_deadline, short_time
-from spamfilter.admin.wording import brief
 from spamfilter.cli.common import command, complain, json_option, with_state
-from spamfilter.cli.display import print_table
+from spamfilter.cli.display import cell, print_table
 from spamfilter.config import Config
 from spamfilter.config.reference import tables
 from spamfilter.config.rules import CONDITIONS, Rule, Then
@@ -31,7 +30,6 @@ from spamfilter.history.rule_trial import try_rule
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 
-_CELL_CHARACTERS = 50
 _ROWS_SHOWN = 10
 
 
@@ -122,7 +120,7 @@ def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
     if kept := History(ledger).rows(trial.kept_rows[:_ROWS_SHOWN]):
         print()
         cells = [
-            (id, short_time(r.time), *(brief(t, _CELL_CHARACTERS) for t in (r.address, r.subject)))
+            (id, short_time(r.time), *(cell(t) for t in (r.address, r.subject)))
             for id, r in kept.items()
         ]
         print_table(("kept", "time", "from", "subject"), cells, "#")

@@ -7,7 +7,7 @@ from werkzeug import Response
 
 from spamfilter.admin.prediction import prediction_of_row, wait_until_learned
 from spamfilter.admin.sentences import outcomes, parts_of, stories
-from spamfilter.admin.training import has_text, retrieve, teach
+from spamfilter.admin.teaching import has_text, retrieve, teach
 from spamfilter.console.request_state import ROW_PATH, config, label, ledger, text
 from spamfilter.history.entries import HistoryEntry, entry
 

@@ -19,7 +19,7 @@ from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspector
 from spamfilter.admin.prediction import prediction_of_file, wait_until_learned
 from spamfilter.admin.sentences import parts_of, sentences
-from spamfilter.admin.training import teach
+from spamfilter.admin.teaching import teach
 from spamfilter.classifier.reports import CONSOLE
 from spamfilter.console.request_state import config, label, ledger, number, text
 from spamfilter.errors import InputProblem

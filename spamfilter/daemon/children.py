@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from spamfilter import metrics
 from spamfilter.daemon.memory import release_unused
-from spamfilter.logs import log, where
+from spamfilter.logs import load_logger, log, where
 from spamfilter.mail import crash_guard
 from spamfilter.shared_memory import Cell, HeldCell, use_row
 
@@ -68,6 +68,7 @@ def spawn(role: str, row: int, main: Callable[[Beat], None]) -> Child:
 def fork(role: str, main: Callable[[], None]) -> int:
     """Runs `main` in a process that dies with this one, and returns its id."""
     parent = os.getpid()
+    load_logger()
     if pid := os.fork():
         return pid
     code = os.EX_SOFTWARE

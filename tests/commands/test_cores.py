@@ -229,3 +229,19 @@ def test_a_command_that_gives_way_to_a_daemon_leaves_no_worker_with_the_lock(sit
     assert _train(*outdated, start_daemon) is None
     with locks[0]:
         assert not is_locked(site.state / WRITER_LOCK)
+
+
+def test_check_prints_the_same_with_workers(trained, scratch, forks, monkeypatch, capsys):
+    folder = write_folder(scratch / "mail", [*map(spam, range(15)), b"", *map(ham, range(15))])
+    _run(trained, "check", folder)
+    with_workers = capsys.readouterr()
+    assert (len(forks), with_workers.out.count("\n"), with_workers.err.count("\n")) == (2, 30, 1)
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 1)
+    _run(trained, "check", folder)
+    assert capsys.readouterr() == with_workers
+
+
+def test_a_fork_loads_no_logger():
+    """Loading it inside a fork's hook takes long, and makes `logging` print a traceback."""
+    code = "import os, sys, spamfilter.logs; os.fork() or os._exit(0); print(*sys.modules)"
+    assert b"structlog" not in subprocess.check_output([sys.executable, "-c", code])

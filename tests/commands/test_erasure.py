@@ -12,7 +12,7 @@ import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from spamfilter.admin.training import teach
+from spamfilter.admin.teaching import teach
 from spamfilter.config import load
 from spamfilter.config.settings import HistoryOptions
 from spamfilter.feedback import upkeep
