@@ -37,7 +37,7 @@ def held_command(as_json: bool, **flags: Any) -> None:
             (
                 each.id,
                 short_time(each.time),
-                *map(_cell, (each.sender, " ".join(each.recipients), subject)),
+                *map(cell, (each.sender, " ".join(each.recipients), subject)),
                 rule,
                 ",".join(tests),
             )
@@ -48,10 +48,6 @@ def held_command(as_json: bool, **flags: Any) -> None:
         print("the filter holds no mail")
     if others := len(queue) - len(ours):
         complain(f"the hold queue also has {counted(others, 'other message')}: see postqueue -p")
-
-
-def _cell(text: str) -> str:
-    return cell(text)
 
 
 @command("release", "4F2A81C0D3")

@@ -78,9 +78,11 @@ def check_campaign(page, site, number):
     text = shown(page)
     assert "1,004 copies to 1,002 people" in text and ", ".join(many) in text
     assert "51 to 100 of 1,004" in press(page, "Next", "link") and len(listed(page)) == 50
-    assert "1 to 1 of 1" in press(page, "1 copy", "link")
+    press(page, "1 copy", "link")
+    assert len(listed(page)) == 1
     page.get_by_label("To", exact=True).fill("BOB")
-    assert "1 to 2 of 2" in press(page, "Find")
+    press(page, "Find")
+    assert len(listed(page)) == 2
 
 
 def test_find_what_people_type_and_see_a_campaign(need, postgresql, trained, console, request):

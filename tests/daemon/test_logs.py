@@ -48,5 +48,10 @@ def test_a_full_disk_or_a_closed_log_stops_nothing():
 
 def test_structlog_is_loaded_for_a_daemons_children_and_not_for_check():
     show = "print('structlog' in sys.modules, flush=True)"
-    code = f"import os, sys, spamfilter.cli.check; {show}; os.fork() or {show}"
+    code = f"""
+import os, sys, spamfilter.cli.check
+{show}
+from spamfilter.daemon.children import fork
+os.waitpid(fork("worker", lambda: {show}), 0)
+"""
     assert run(code).split() == [b"False", b"True"]

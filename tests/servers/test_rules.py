@@ -92,7 +92,7 @@ def test_the_recipes(start, dovecot, trained, position):
     assert verdict(deliver(form, claim="ADDR=192.0.2.80")) == "ham"
     assert verdict(deliver(form)) == "spam"
 
-    outsiders = [f"user{n}@example.net" for n in range(250)]
+    outsiders = [f"user{n}@example.net" for n in range(500)]
     codes = [send(spam(n), outsiders[:20], login=ALICE) for n in range(100, 106)]
     assert codes == [250] * 2 + [451] * 4
     eventually(lambda: f"stolen-{ALICE}" in hits())
