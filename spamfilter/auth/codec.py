@@ -94,7 +94,8 @@ class Query:
             aliases = [] if records else sets[name, _CNAME]
             ttl = min([ttl, *[record.ttl for record in records or aliases]])
             if not aliases:
-                return Answer(tuple(dict.fromkeys([_text(reply, each) for each in records])), ttl)
+                texts = {reply[each.start : each.end]: _text(reply, each) for each in records}
+                return Answer(tuple(texts.values()), ttl)
             name = _name(reply, aliases[0].start)[0].lower()
         raise ValueError("too many aliases")
 

@@ -40,6 +40,7 @@ def test_a_name_that_cannot_exist_makes_no_query(name):
         ("A", (["a.example. 5 IN A 192.0.2.1"] * 2,), (("192.0.2.1",), 5)),
         ("AAAA", (["A.example. 99999 IN AAAA 2001:db8::1"],), (("2001:db8::1",), 3600)),
         ("MX", (["a.example. 5 IN MX 10 mx.a.example."],), (("mx.a.example",), 5)),
+        ("MX", ([f"a.example. 5 IN MX {n} b." for n in (1, 2)],), (("b", "b"), 5)),
         ("MX", (["a.example. 5 IN MX 0 ."],), (("",), 5)),
         ("PTR", (["a.example. 5 IN PTR b.example."],), (("b.example",), 5)),
         ("TXT", ([r'a.example. 5 IN TXT "v=" "" "\255"'],), (("v=\xff",), 5)),
