@@ -143,7 +143,7 @@ def console(machine):
 
     show("the console signs in", "Overview" in page(link))
     show("it lists the mail", eventually(lambda: "A document" in page(f"{origin}/messages")))
-    checks = eventually(lambda: re.search(r"All \d+ checks.*", page(origin), re.S), 60)[0]
+    checks = eventually(lambda: re.search(r"All \d+ health checks.*", page(origin), re.S), 60)[0]
     is_seen = "uses the filter" in checks and "files spam" in checks
     show("its health checks read Postfix's and Dovecot's config from the sandbox", is_seen, checks)
 

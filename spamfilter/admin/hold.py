@@ -168,13 +168,15 @@ def examine_hold(config: Config) -> Iterator[Diagnosis]:
 
 def _age_of_held_mail(config: Config, has_rules: bool) -> Iterator[Diagnosis]:
     """Mail stays held after its rule has gone, so the queue is read in any case."""
+    if os.geteuid():  # as in the console, where each try would put a fatal error into Postfix's log
+        if has_rules:
+            yield ok(_SUBJECT, "is set up; only root can see the age of held mail")
+        return
     try:
         old = [queued for queued in hold_queue() if queued.time < time.time() - OLD_DAYS * 86400]
         count = len(list(held_by_us(config, old))) if old else 0
     except Problem as problem:
-        if has_rules and os.geteuid():  # as in the console, which can never read the queue
-            yield ok(_SUBJECT, "is set up; only root can see the age of held mail")
-        elif has_rules:
+        if has_rules:
             yield warning(_SUBJECT, f"the age of held mail is not checked, since {problem}")
         return
     if count:

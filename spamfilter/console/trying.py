@@ -1,6 +1,6 @@
 """Try a message: see how it is read and scored, and teach it.
 
-Each form leads on to an address of its own, so that Back and reload work. What was given is held in
+Each form leads on to an address of its own, so that Back and reload work. What was given is kept in
 memory under the key in that address.
 """
 
@@ -29,7 +29,7 @@ from spamfilter.mailboxes.messages import SKIP_TEXTS, only_if_mail
 from spamfilter.mailboxes.resaved import as_sent
 
 MOST_KEPT = 20  # messages that were tried last, and can still be taught
-MOST_KEPT_BYTES = 64 << 20  # of them all; the last one is held whatever its size
+MOST_KEPT_BYTES = 64 << 20  # of them all; the last one is kept whatever its size
 _FORWARD_SUBJECT = re.compile(r"(?:fwd?|wg|tr|rv|enc) ?:", re.I)
 
 
@@ -106,7 +106,7 @@ def keeps_messages() -> bool:
 
 def _given(key: str) -> _Given:
     if not (given := _kept.get(key)):
-        abort(410, "That message is no longer held. Try it again, and then teach it.")
+        abort(410, "That message is no longer kept. Try it again, and then teach it.")
     return given
 
 
