@@ -51,10 +51,13 @@ def undo(scratch, rows, count):
     rebuild = seconds("rebuild")
     table = [("a rebuild", f"{rebuild:.1f}", "1")]
     for name, age in (("hour", 1 / 24), ("day", 1), ("week", 7)):
-        taken = seconds("forget", "--user", f"user{count - round(age * REPORTS_A_DAY)}")
+        user = f"user{count - round(age * REPORTS_A_DAY)}"
+        taken = seconds("forget", "--user", user, "--since", "2w")
         table.append(
             (f"undoing a report of one {name} ago", f"{taken:.1f}", f"{taken / rebuild:.3f}")
         )
+    taken = seconds("forget", "--user", f"user{count - 1}")
+    table.append(("forgetting all of a new user", f"{taken:.1f}", f"{taken / rebuild:.3f}"))
     print_table((f"{count:,} reports, {REPORTS_A_DAY:,} a day", "s", "to a rebuild"), table)
 
 
