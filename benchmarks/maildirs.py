@@ -49,7 +49,7 @@ def measure(scratch, users, stored):
     for user in range(MOVES, MOVES + 100):
         (root / f"user{user}/.Junk/cur/new:2,").write_bytes(spam(user))
     time.sleep(IDLE_SECONDS / 2)
-    assert site.metric("learned_messages", label="spam") == MOVES + 100
+    assert site.metric("feedback_total", label="spam", outcome="learned") == MOVES + 100
     busy = (cpu_seconds(site.process) - before) / (time.monotonic() - started)
     site.stop()
     return f"{users * stored:,}", f"{idle:.1%}", f"{busy:.1%}", f"{max(delays):.1f}"
