@@ -48,7 +48,7 @@ def results(scratch, rows):
             f"{1000 * seconds(lambda: live.live_accuracy(ledger, time.time())):.1f} ms",
         )
     yield (
-        "learning or rebuilding, on each host",
+        "rebuilding by command",
         f"{len(rows) / seconds(lambda: hosts[0].run('rebuild')):.0f} reports/s",
     )
     folder = scratch / "teach"
