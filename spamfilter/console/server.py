@@ -20,6 +20,7 @@ from spamfilter.console.trying import keeps_messages
 CONNECTIONS = 100  # each has a thread, which a client that stalls can hold
 REQUESTS = 8  # of those that have arrived, so many are worked on at a time
 HEADER_BYTES = 64 * 1024
+FINISH_SECONDS = 10  # for the requests under way, at a reload or a stop
 IDLE_SECONDS = 300  # without a request, until the server ends
 KEEPING_SECONDS = 3600  # the same, while it keeps a message that was tried and may yet be taught
 
@@ -50,6 +51,7 @@ class _Server(wsgi.Server):
     max_request_header_size = HEADER_BYTES
     # To keep a connection open, the server would read a refused request's body into memory.
     keep_alive_conn_limit = 0
+    expiration_interval = 0.2  # also how soon it stops accepting
 
     def __init__(self, listener: socket.socket, app: WSGIApplication) -> None:
         address = listener.getsockname()[:2]
@@ -66,10 +68,25 @@ class _Server(wsgi.Server):
         self._last_used = time.monotonic()
         super().process_conn(conn)
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.requests.qsize or self.requests.idle < CONNECTIONS)
+
     def idle_seconds(self) -> float:
-        if self.requests.idle < CONNECTIONS:
+        if self.is_busy:
             self._last_used = time.monotonic()
         return time.monotonic() - self._last_used
+
+    def finish(self) -> None:
+        """Accepts no more, and waits for the requests under way.
+
+        cheroot's `stop` would connect to the port, which starts the next server.
+        """
+        self.ready = False
+        self._connections.stop()  # type: ignore[attr-defined]
+        deadline = time.monotonic() + FINISH_SECONDS
+        while self.is_busy and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
         """A client that hangs up or speaks no TLS is no event, and the app logs its own faults."""
@@ -89,7 +106,8 @@ def serve(
     threading.Thread(target=server.serve, daemon=True).start()
     while not wait(1):
         if server.idle_seconds() > (KEEPING_SECONDS if keeps_messages() else IDLE_SECONDS):
-            return
+            break
+    server.finish()
 
 
 def _in_turns(app: WSGIApplication) -> WSGIApplication:

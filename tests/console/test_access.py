@@ -2,7 +2,9 @@
 
 import os
 import select
+import signal
 import socket
+import time
 from collections import defaultdict
 from contextlib import ExitStack
 
@@ -176,3 +178,16 @@ def test_mail_flows_while_its_port_is_taken(trained, console):
         assert trained.events("console waits")
     eventually(lambda: is_listening(console.port))
     assert console.sign_in().get("/").status == 200
+
+
+def test_a_request_that_is_under_way_outlasts_a_reload(trained, console):
+    trained.start()
+    headers = "".join(f"{name}: {value}\r\n" for name, value in console.sign_in().headers.items())
+    with socket.create_connection(("127.0.0.1", console.port)) as client:
+        client.sendall(f"GET /try HTTP/1.1\r\n{headers}".encode())
+        assert console.get("/try").status == 200  # so the first has been accepted too
+        trained.process.send_signal(signal.SIGHUP)
+        eventually(lambda: trained.events("reloading"))
+        time.sleep(0.5)  # in which a server that did not wait would end
+        client.sendall(b"\r\n")
+        assert client.recv(100).startswith(b"HTTP/1.1 200")

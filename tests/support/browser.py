@@ -23,14 +23,21 @@ def chromium():
 def signed_in(console):
     """A tab. Fails the test if a page breaks its own policy, or asks another host."""
     origin, faults = f"http://127.0.0.1:{console.port}", []
+
+    def note(line):
+        # The browser fetches the icon when it likes, which may be while the daemon reloads.
+        url = line.location["url"]
+        if "favicon" not in url and not (url.endswith("icon.svg") and "net::ERR_" in line.text):
+            faults.append(f"{line.text} {url}")
+
     with chromium() as browser:
         tab = browser.new_context(viewport=DESKTOP, base_url=origin).new_page()
         tab.on("dialog", faults.append)
-        tab.on("console", lambda line: "favicon" in line.location["url"] or faults.append(line))
+        tab.on("console", note)
         tab.on("request", lambda sent: sent.url.startswith(origin) or faults.append(sent.url))
         tab.goto(console.link())
         yield tab
-    assert faults == []
+    assert faults == [], faults
 
 
 def shown(page):

@@ -1,15 +1,21 @@
 """Waiting, ports, and a network in which nothing can leave the machine."""
 
 import ctypes
+import itertools
+import os
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 _CLONE_NEWNET = 0x40000000
-_ports_given = set()
+# Below the ports that the kernel gives to clients and to port 0, so nothing takes one before its
+# server does. Each of pytest's workers has its own, since without root they share one network.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 12
+_ports = itertools.cycle(range(13_000 + 1600 * _WORKER, 14_600 + 1600 * _WORKER))
 
 
 def enter_private_network():
@@ -28,10 +34,7 @@ def loopback_bytes():
 
 def free_port():
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_ports))):
             return port
 
 
