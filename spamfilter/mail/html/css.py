@@ -8,7 +8,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from math import isfinite
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tinycss2.ast import IdentToken  # type: ignore[import-untyped]
 from tinycss2.color4 import parse_color  # type: ignore[import-untyped]
@@ -16,7 +16,6 @@ from tinycss2.color4 import parse_color  # type: ignore[import-untyped]
 from spamfilter.caching import cached_if_short
 from spamfilter.mail.html.tree import Budget
 
-T = TypeVar("T")
 Color = tuple[float, float, float, float]  # red, green, blue and alpha, each from 0 to 1
 
 # The window: wider than the 480 to 800 px at which mail templates switch to their phone layout.
