@@ -22,9 +22,8 @@ run: $(VENV)/.installed
 samples:
 	@$(PYTHON) docs/samples/fill_demo.py
 
-# Most tests wait for a server, so more of them run at once than there are cores.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n 12
+	$(BIN)/pytest -n auto
 
 # Debian 12's own Python 3.11.2 has faults that later ones lack. It can use the wheels of any 3.11.
 test-reading: $(VENV)/.installed-dev

@@ -15,7 +15,7 @@ from tests.support.postfix import POSITIONS, SETTINGS
 from tests.support.product import Site
 from tests.support.servers import Postfix, Postgresql
 from tests.support.smtp import NextHop
-from tests.support.system import enter_private_network, open_directory
+from tests.support.system import MOST_WORKERS, enter_private_network, open_directory
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=200
@@ -30,6 +30,11 @@ for _number in _SENT_SIGNALS:
     if signal.getsignal(_number) is signal.SIG_IGN:
         signal.signal(_number, lambda *_: None)
 signal.pthread_sigmask(signal.SIG_UNBLOCK, _SENT_SIGNALS)
+
+
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a server, so each core takes three. More starve each other."""
+    return min(3 * len(os.sched_getaffinity(0)), MOST_WORKERS)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,17 +64,20 @@ def scratch():
 @pytest.fixture
 def running(scratch):
     """Takes a site or a server, and stops it after the test."""
-    started = []
+
+    def stop(thing):
+        try:
+            thing.stop()
+        finally:
+            if thing.log_file.exists():
+                print(thing.log_file.read_text()[-5000:])  # shown only if the test failed
 
     def keep(thing):
-        started.append(thing)
+        stack.callback(stop, thing)
         return thing
 
-    yield keep
-    for thing in reversed(started):
-        thing.stop()
-        if thing.log_file.exists():
-            print(thing.log_file.read_text()[-5000:])  # shown only if the test failed
+    with ExitStack() as stack:  # one that fails to stop does not leave the others running
+        yield keep
 
 
 @pytest.fixture

@@ -106,6 +106,8 @@ def test_each_pipelined_command_gets_its_own_reply(proxy, hop, extensions):
     hop.extensions, hop.script = extensions, {"MAIL FROM:<no": "450 No", "RCPT TO:<no": "550 No"}
     client = Client(proxy.start().port)
     assert in_one_group(client, b"MAIL FROM:<no@x>", b"RCPT TO:<lost@x>") == ["450", "503"]
+    if extensions:  # the proxy has not waited for the next hop to read this one
+        eventually(lambda: b"RCPT TO:<lost@x>" in hop.commands)
     for first, code in ((b"<no@x>", "550"), (b"<>", "501"), (b"<%b>" % (b"a" * 5000), "500")):
         hop.commands.clear()
         commands = (b"MAIL FROM:<a@x>", b"RCPT TO:" + first, b"RCPT TO:<yes@x>", b"DATA")

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.system import eventually, free_port
+from tests.support.system import end, eventually, free_port
 from tests.support.warm import Fork, run_warm
 
 COMMAND = [sys.executable, "-m", "spamfilter"]
@@ -125,8 +125,7 @@ class Site:
         if self.process is None or self.process.poll() is not None:
             return None
         children = self.children()
-        self.process.send_signal(how)
-        code = self.process.wait(30)
+        code = end(self.process, how)
         eventually(lambda: not any(map(is_alive, children)))
         return code
 

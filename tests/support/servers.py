@@ -17,7 +17,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.support.system import ROOT, eventually, is_listening, open_directory, run
+from tests.support.system import ROOT, end, eventually, is_listening, open_directory, run
 
 os.environ["PATH"] += os.pathsep + os.pathsep.join(
     [
@@ -61,8 +61,7 @@ class Server:
 
     def stop(self):
         if self.process and self.process.poll() is None:
-            self.process.send_signal(self.stop_signal)
-            self.process.wait(60)
+            end(self.process, self.stop_signal)
             eventually(lambda: not is_listening(self.port))
 
 

@@ -10,11 +10,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 ROOT = Path(__file__).parents[2]
+MOST_WORKERS = 12
 _CLONE_NEWNET = 0x40000000
 # Below the ports that the kernel gives to clients and to port 0, so nothing takes one before its
 # server does. Each of pytest's workers has its own, since without root they share one network.
-_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 12
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % MOST_WORKERS
 _ports = itertools.cycle(range(13_000 + 1600 * _WORKER, 14_600 + 1600 * _WORKER))
 
 
@@ -44,13 +47,31 @@ def is_listening(port):
 
 
 def eventually(condition, seconds=30):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    """Returns the condition's first true value.
+
+    A costly condition is asked less often, or it would starve the process that it waits for.
+    """
+    asked = time.monotonic()
+    deadline = asked + seconds
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if asked > deadline:
             raise AssertionError(f"still {value!r} after {seconds} seconds")
-        time.sleep(0.05)
+        time.sleep(min(max(time.monotonic() - asked, 0.05), 1))
+        asked = time.monotonic()
     return value
+
+
+def end(process, how, seconds=60):
+    """Returns its exit code. If the wait fails, as in a test that timed out, it is killed."""
+    family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
+    try:
+        process.send_signal(how)
+        return process.wait(seconds)
+    except BaseException:
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        raise
 
 
 def run(*command, **options):

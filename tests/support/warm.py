@@ -77,7 +77,11 @@ def run_warm(arguments, stdin):
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in "012"]
         files[0].write_bytes(stdin)
-        code = Fork(arguments, files, dict(os.environ)).wait()
+        command = Fork(arguments, files, dict(os.environ))
+        try:
+            code = command.wait()
+        finally:
+            command.kill()  # if the test has timed out
         return subprocess.CompletedProcess(arguments, code, *(f.read_bytes() for f in files[1:]))
 
 
