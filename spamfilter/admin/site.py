@@ -6,13 +6,15 @@ from itertools import islice
 
 from spamfilter.admin.diagnosis import Diagnosis, ok, warning
 from spamfilter.config import Config
-from spamfilter.config.addresses import is_in
+from spamfilter.config.settings import Site
 from spamfilter.history.search import Query, search
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.mail.masking import foreign_greeting, is_crowd, may_be_mask
+from spamfilter.mail.domains import is_own_domain, registered_domain
+from spamfilter.mail.masking import is_masked, may_be_mask
 
 _RECENT_ROWS = 1000
+_MASK_DOMAINS = 3  # a host of the site's own greets with one name
 
 
 def examine_settings(config: Config) -> Iterator[Diagnosis]:
@@ -35,11 +37,20 @@ def examine_clients(config: Config) -> Iterator[Diagnosis]:
     with Ledger.open(config) as ledger:
         for _, row in islice(search(History(ledger), Query()), _RECENT_ROWS):
             if not row.login and may_be_mask(row.client, site):
-                greetings[row.client].add(foreign_greeting(row.helo, row.mail_from, site))
+                greetings[row.client].add(_foreign_greeting(row.helo, row.mail_from, site))
     for client, domains in greetings.items():
-        if is_crowd(domains - {""}):
+        if len(domains - {""}) >= _MASK_DOMAINS:
             advice = "let the mail server see the real addresses, as docs/deployment.md says"
-            if is_in(client, site.networks):
-                advice += "; until then, leave this one out of site.networks"
             effect = "so SPF and the lists of clients are off, and forgeries get a warning at most"
+            if not is_masked(client, site):
+                effect = "so strangers' mail counts as the site's own"
+                advice += "; until then, leave this one out of site.networks"
             yield warning("clients", f"a proxy or NAT at {client} hides them, {effect}: {advice}")
+
+
+def _foreign_greeting(helo: str, mail_from: str | None, site: Site) -> str:
+    """The domain of the HELO name. Empty if it or the sender may be the site's own."""
+    names = helo.lower(), (mail_from or "").rpartition("@")[2].lower()
+    is_own = any(is_own_domain(name, site.domains) for name in names)
+    is_domain = "." in helo and not helo.startswith("[")
+    return registered_domain(names[0]) if is_domain and not is_own else ""

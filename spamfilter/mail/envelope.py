@@ -104,7 +104,7 @@ class Envelope(NamedTuple):
         if not hop.login and is_in(hop.client, site.relays):
             hop, is_outside = _before_relays(fields, site)
         elif not hop.has_login:
-            masked = is_masked(client, helo, self.mail_from, site)
+            masked = is_masked(client, site)
         return self._replace(
             **hop._asdict(), is_from_outside=is_outside or masked, is_masked=masked
         )

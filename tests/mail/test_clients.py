@@ -73,11 +73,10 @@ def test_exims_ident_neither_hides_nor_chooses_the_client(start):
 
 @pytest.fixture
 def fresh(monkeypatch, tmp_path):
-    """A process that has heard nobody yet, in a container."""
+    """A process in a container."""
     (tmp_path / "route").write_text("Iface Destination Gateway\neth0 00000000 010011AC 0003\n")
     (tmp_path / "ipv6_route").write_text(f"{'0' * 32} 00 {'0' * 32} 00 fd{'0' * 29}1 400\n")
     monkeypatch.setattr(masking, "_ROUTES", tmp_path)
-    monkeypatch.setattr(masking, "_greetings", {})
     masking.gateways.cache_clear()
     yield
     masking.gateways.cache_clear()
@@ -92,11 +91,10 @@ def test_the_gateway_is_a_mask_unless_the_config_names_it(fresh, gateway):
     assert completed(client="172.17.0.5").is_from_inside
 
 
-def test_an_office_and_a_web_server_are_no_masks(fresh):
+def test_no_greeting_changes_what_a_client_is(fresh):
     for n in range(10):
-        office = completed(client="10.0.0.2", helo=f"pc{n}.local", mail_from="al@example.org")
-        shops = completed(client="10.0.0.3", helo="web.host.example", mail_from=f"a@{n}.example")
-        assert (office.is_from_inside, shops.is_from_inside) == (True, True)
+        shop = completed(client="10.0.0.3", helo=f"mx.{n}.example", mail_from=f"a@{n}.example")
+        assert shop.is_from_inside
 
 
 def test_spf_does_not_judge_a_private_address_that_is_not_ours(fresh):

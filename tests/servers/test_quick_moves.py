@@ -84,7 +84,7 @@ def box(request, need, site, scratch, running):
     return Watched(site, dovecot, request.param)
 
 
-@pytest.mark.parametrize("box", ALL, indirect=True)
+@pytest.mark.parametrize("box", NAMING, indirect=True)
 def test_a_quick_move_is_stated_and_filing_by_a_rule_is_not(box):
     box.deliver("to inbox")
     box.deliver("to junk", PASSED)
@@ -135,9 +135,7 @@ def test_a_long_stop_tells_moves_from_rules_and_deletions(box, monkeypatch):
 
 
 @pytest.mark.parametrize("box", ALL, indirect=True)
-def test_deleted_spam_does_not_turn_a_rules_filing_into_a_rescue(box, request, monkeypatch):
-    if request.node.callspec.params["box"] not in NAMING:
-        monkeypatch.setattr(quick_moves, "NEW_SECONDS", -60)
+def test_deleted_spam_does_not_turn_a_rules_filing_into_a_rescue(box):
     box.deliver("to inbox")
     box.deliver("deleted")
     box.expunge("Junk", "deleted")
@@ -155,4 +153,5 @@ def test_a_rescue_in_the_middle_of_a_pass_counts(box, monkeypatch):
 
     monkeypatch.setattr(Imap, "_version", rescue_before_junk_is_read)
     box.deliver("code")
+    time.sleep(2)  # IMAP's dates are in whole seconds
     assert box.lessons() == {"code": "ham"}

@@ -49,6 +49,8 @@ def test_logins_long_lines_and_a_port_proxy(need, trained, dovecot, scratch, run
             client.docmd(f"XCLIENT ADDR={proxy}")
             client.sendmail(f"x@{name}.example", BOB, ham(3))
     trained.history(count=5)
+    assert "so strangers' mail counts as the site's own" in said(examine(load(trained.config)))
+    trained.reload({"site.networks": ["127.0.0.1"]})
     stored = mail.stored(own, proxy, BOB).read_bytes()
     assert (header(stored, "X-Spam-Flag"), bool(header(stored, "X-Spam-Warning"))) == (None, True)
     assert mail.deliver(ham(4, sender=BANK), proxy, BANK) == ("ham", {"SENDER_UNKNOWN"})

@@ -33,11 +33,8 @@ _SYSTEM_FLAGS = {"S": meaning.SEEN, "R": meaning.ANSWERED, "F": meaning.FLAGGED}
 _KEYWORD_LINE = re.compile(r"^(1?\d|2[0-5]) (\S+)", re.M)
 _KEYWORDS_BYTES = 1 << 16
 _LISTED = ("new", "cur")  # in this order, a message that moves to cur meanwhile is still seen
-_LINE_BYTES = 4096
 _LOG_BYTES = 1 << 22  # Dovecot begins a new log at 1 MB
 _LOGS = ("dovecot.index.log", "dovecot.index.log.2")  # in this order, a rotation hides nothing
-_NEXT_UID = re.compile(rb" N(\d{1,10})\b")
-_UID = re.compile(rb"\n(\d{1,10}) ")
 LEAST_FILES = 1000  # a smaller folder is compared with the sync state in a few milliseconds
 MOST_CHARACTERS = 1 << 25  # of names in memory, which is about 600,000 files
 
@@ -202,16 +199,6 @@ def departed(safe: SafePaths, folders: Iterable[str], deleted: Collection[str]) 
         with suppress(OSError), safe.open(path) as file:
             logs.append(file.read(_LOG_BYTES))
     return Departed(b"".join(logs), deleted) if logs else None
-
-
-def next_uid(safe: SafePaths, folder: str) -> int:
-    """0 if unknown. Dovecot appends a line for a message without updating the first line."""
-    with suppress(OSError), safe.open(f"{folder}/dovecot-uidlist") as file:
-        declared = _NEXT_UID.findall(file.readline(_LINE_BYTES))
-        file.seek(max(os.fstat(file.fileno()).st_size - _LINE_BYTES, 0))
-        used = _UID.findall(file.read(_LINE_BYTES))
-        return max([0, *map(int, declared), *(int(uid) + 1 for uid in used[-1:])])
-    return 0
 
 
 class Directory(NamedTuple):

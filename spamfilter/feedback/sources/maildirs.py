@@ -185,10 +185,7 @@ class Maildirs(MailboxSource):
             folder.times = times  # unchanged since the last run
             return
         before = self._snapshots.take(folder.path)
-        uid = layout.next_uid(mailbox.safe, folder.path)
         snapshot = layout.take_snapshot(mailbox.safe, folder.path, before)
-        if uid != layout.next_uid(mailbox.safe, folder.path):
-            uid = 0  # the listing may or may not have the mail that came meanwhile
         keys = None
         if before and last:
             keys = layout.changed_keys(before, snapshot)
@@ -235,7 +232,6 @@ class Maildirs(MailboxSource):
             fetch,
             None if keys is None else sorted(keys),
             math.inf if is_import else READS_PER_PASS,
-            uid,
         )
         folder.times = None
         if reconcile(collector, listing, moves):

@@ -5,9 +5,8 @@ rule. An unmarked one that is first seen in Junk was moved there, or was filed b
 Each counts as moved only if the folder that it would have left shows that it was there:
 
 - In a Maildir, Dovecot's index log names each message that left. That settles it.
-- Otherwise the folder's UIDNEXT tells how many messages came and went unseen, but not which: they
-  may have been deleted. So a message must also have been saved later than it was delivered, or
-  else be so new that a coincidence is unlikely, with the numbers matching exactly.
+- Over IMAP, the message must have been saved later than it was delivered, and the folder's UIDNEXT
+  must show that enough messages came and went there unseen.
 """
 
 import time
@@ -91,14 +90,11 @@ class QuickMoves:
             return []
         if (keys := self._keys_that_left(role)) is not None:
             return [arrival for arrival in arrivals if arrival.key in keys]
-        scanned = [arrival for arrival in arrivals if arrival.is_scanned]
+        moved = [arrival for arrival in arrivals if arrival.is_scanned and arrival.was_moved]
         if role is Role.JUNK and self.unseen[Role.INBOX]:
             # Marked mail in any other folder may have come from the inbox.
-            scanned = [arrival for arrival in scanned if arrival.event.folder.role is Role.INBOX]
-        if moved := [arrival for arrival in scanned if arrival.was_moved]:
-            return moved if len(moved) <= self.unseen[role] else []
-        is_match = len(scanned) == self.unseen[role] and all(a.is_new for a in scanned)
-        return scanned if is_match else []
+            moved = [arrival for arrival in moved if arrival.event.folder.role is Role.INBOX]
+        return moved if len(moved) <= self.unseen[role] else []
 
     def _report(self, arrival: Arrival, event: MailboxEvent) -> None:
         if arrival.report:

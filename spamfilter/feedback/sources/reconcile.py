@@ -35,7 +35,7 @@ class Listing(NamedTuple):
     # If set, only these keys came, left, changed or are due, and `flags` need hold no others.
     changed: Collection[str] | None = None
     most_reads: float = math.inf  # the rest is left to a later pass
-    next_uid: int = 0  # UIDNEXT; 0 if unknown
+    next_uid: int = 0  # IMAP's UIDNEXT
     saved: Callable[[str], float] = lambda _: 0.0  # when a message was put into this folder
 
 
