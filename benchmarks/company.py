@@ -18,7 +18,8 @@ from benchmarks.common import print_table
 from spamfilter.checks.base import Kind
 from spamfilter.config.settings import Site
 from spamfilter.mail.sender import Authentication
-from spamfilter.policy.decision import Action, Decision
+from spamfilter.policy.case import Action
+from spamfilter.policy.decision import Decision
 from tests.support.office import Office
 
 KINDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
@@ -227,13 +228,17 @@ def with_action(outcomes, action):
     return [each for each in outcomes if each.decision.action is action]
 
 
+def doubts_and_dangers(decision):
+    return [found.test for found in decision.case.counted if found.test.kind is not Kind.SIGN]
+
+
 def has_finding(outcome):
-    return any(test.kind is not Kind.SIGN for test in outcome.decision.tests)
+    return bool(doubts_and_dangers(outcome.decision))
 
 
 def is_junk_by_finding(outcome):
     decision = outcome.decision
-    findings = [test for test in decision.tests if test.kind is not Kind.SIGN]
+    findings = doubts_and_dangers(decision)
     is_tipped = decision.score - sum(test.points for test in findings) < decision.threshold
     return is_tipped or any(test.kind is Kind.DANGER for test in findings)
 
@@ -243,8 +248,7 @@ def described(outcomes):
     if not outcomes:
         return ""
     causes = Counter(
-        "+".join(t.name for t in each.decision.tests if t.kind is not Kind.SIGN)
-        or each.decision.reason
+        "+".join(t.name for t in doubts_and_dangers(each.decision)) or each.decision.reason
         for each in outcomes
     )
     days = f"days {outcomes[0].day} to {outcomes[-1].day}"

@@ -14,8 +14,8 @@ from spamfilter.checks.dns_lists import CLIENT_LISTED
 from spamfilter.config import Config
 from spamfilter.evaluation.replay import Prediction, Replay
 from spamfilter.evaluation.users import SECONDS_PER_MESSAGE, Behaviour, Simulation
-from spamfilter.ledger.model import ModelSpec
-from spamfilter.scan.lessons import lesson
+from spamfilter.learning.model import ModelSpec
+from spamfilter.scan.witnesses import lesson
 
 LISTED, NO_LIST = {"spam": 0.6, "ham": 0.002}, {"spam": 0, "ham": 0}
 ANSWERED = 0.1
@@ -36,7 +36,7 @@ class SiteWithList(Replay):
         scan = self.scan(position, recipients, (CLIENT_LISTED,) if is_listed else ())
         scan.envelope, scan.identity = scan.envelope._replace(client=client), report.message
         decision = scan.decision
-        if taught := lesson(scan, b""):
+        if taught := lesson([scan], b""):
             scan.model.learn(replace(taught, time=position * SECONDS_PER_MESSAGE))
         return Prediction(
             position,
@@ -44,7 +44,7 @@ class SiteWithList(Replay):
             report.label,
             decision.score,
             decision.verdict,
-            tuple(decision.recorded_tests),
+            tuple(scan.recorded_tests),
         )
 
 

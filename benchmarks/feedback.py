@@ -12,7 +12,7 @@ from spamfilter.admin.inputs import read_index
 from spamfilter.config import Config
 from spamfilter.evaluation.replay import Replay
 from spamfilter.evaluation.users import Behaviour, Simulation
-from spamfilter.ledger.model import ModelSpec
+from spamfilter.learning.model import ModelSpec
 
 LABELLED = 100
 SEEDS = range(5)

@@ -30,16 +30,16 @@ with atheris.instrument_imports(include=["spamfilter"]):
     from spamfilter.protocols.admission import ClientConnection, Refusal
     from spamfilter.protocols.milter import codec as milter
     from spamfilter.protocols.milter.session import Session
-    from spamfilter.protocols.service import Service
     from spamfilter.protocols.smtp import codec as smtp_codec
     from spamfilter.protocols.spamd import codec as spamd
 
 from tests.support.files import attachment, pdf, tnef, zip_of
 from tests.support.mail import ham, mbox
 from tests.support.milter import negotiation, packet
+from tests.support.service import Worker
 
 OPTIONS = ModelOptions(trusted_servers=("mx",), negation=True, stemming=True)
-SERVICE = Service(Config(state_dir="/nonexistent"))
+SERVICE = Worker(Config(state_dir="/nonexistent"))
 LOOP = asyncio.new_event_loop()
 log.info = log.warning = lambda *_, **__: None
 _HTML = (

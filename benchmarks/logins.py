@@ -12,6 +12,7 @@ from spamfilter.config import Config
 from spamfilter.ledger.submissions import Event, Submission
 from spamfilter.mail.envelope import Envelope
 from spamfilter.policy.logins import Activity
+from spamfilter.scan.accounts import login_verdict
 from tests.support.filter import Filter
 
 ENVELOPE = Envelope(login="alice", recipients=("bob@example.net",))
@@ -23,7 +24,7 @@ def judged(mail_filter, rows):
     for label, path in rows:
         scan = mail_filter.scan(on_the_wire(path), config, ENVELOPE)
         named = sum(len(getaddresses([scan.fields[n]])) for n in ("to", "cc") if n in scan.fields)
-        messages[label].append((scan.sender.address, named or 1, scan.login_verdict))
+        messages[label].append((scan.sender.address, named or 1, login_verdict(scan)))
     return messages
 
 

@@ -31,7 +31,7 @@ from spamfilter.classifier.reports import CLASSES, SPAM
 from spamfilter.classifier.tokens import Group
 from spamfilter.config.settings import ModelOptions
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.learning.model import Model, ModelSpec
 
 FACTORS = (1.5, 1 / 1.5)
 LEAST_GAIN = 0.02  # share of the loss; less is a message or two

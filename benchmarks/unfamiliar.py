@@ -14,7 +14,7 @@ from benchmarks.common import print_table
 from benchmarks.feedback import SEEDS, error_rates, messages_of
 from spamfilter.config import Config
 from spamfilter.evaluation.replay import Replay
-from spamfilter.ledger.model import ModelSpec
+from spamfilter.learning.model import ModelSpec
 
 CURRENT = ("good-bulk", "affiliate-spam", "modern-spam")
 CORPORA = (*CURRENT, "more-lists", "lists", "spamassassin", "enron2")

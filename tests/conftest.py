@@ -3,7 +3,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -23,6 +23,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Commands must not see this machine's own Postfix and Dovecot.
 os.environ["MAIL_CONFIG"] = os.environ["CONFIG_FILE"] = "/nonexistent"
+# Each site copies and syncs a model of 57 MiB, which would keep a slow disk busier than the cores.
+with suppress(OSError):
+    _memory = os.statvfs("/dev/shm")
+    if not _memory.f_flag & os.ST_NOEXEC and _memory.f_bavail * _memory.f_frsize > 4 << 30:
+        tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
 # Under nohup, or in a shell's background, these are ignored, and each process that a test starts
 # would inherit that. A handler is not inherited, so with this one only the suite ignores them.
 _SENT_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)

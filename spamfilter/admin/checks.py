@@ -18,9 +18,9 @@ from spamfilter.checks.base import Check, Test
 from spamfilter.config import Config
 from spamfilter.history.counts import Correction, TestHits
 from spamfilter.history.summary import TestUse, contradicted_tests, names_in, uses_of_tests
-from spamfilter.ledger.model import Model
+from spamfilter.learning.model import Model
 from spamfilter.mail.attachments.formats import PASSWORD_PAGE_ENTRY
-from spamfilter.policy.decision import weight_of
+from spamfilter.scan.stages import weight_of
 
 
 class TestState(NamedTuple):

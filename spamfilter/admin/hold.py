@@ -32,9 +32,9 @@ from spamfilter.ledger.rules import copied_rules
 from spamfilter.mail.decoding import decode_field
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.stamp import unstamp
-from spamfilter.policy.decision import Action
+from spamfilter.policy.case import Action
 from spamfilter.protocols.smtp.relay import HOLD_NAME
-from spamfilter.protocols.smtp.setup import proxy_actions
+from spamfilter.protocols.smtp.setup import proxy_abilities
 
 OLD_DAYS = 3
 _ROW_SECONDS = 3  # from a message's arrival, which Postfix rounds down, until its row is stored
@@ -145,7 +145,11 @@ def _filters_local_mail(postfix: Postfix, config: Config) -> bool:
 
 def examine_hold(config: Config) -> Iterator[Diagnosis]:
     rules = (*config.rules, *copied_rules(Path(config.state_dir)))
-    can_hold = {"milter": True, "spamd": False, "smtp": Action.HOLD in proxy_actions(config)}
+    can_hold = {
+        "milter": True,
+        "smtp": Action.HOLD in proxy_abilities(config).actions,
+        "spamd": False,
+    }
     names = [rule.name for rule in rules if rule.then == "hold" and rule.ends > time.time()]
     for listener in config.listeners if names else ():
         if not can_hold[listener]:

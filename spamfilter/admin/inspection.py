@@ -24,7 +24,8 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mailboxes.messages import SKIP_TEXTS
 from spamfilter.scan.recording import draft_row
-from spamfilter.scan.stages import Scan, Scanner
+from spamfilter.scan.scan import Scan
+from spamfilter.scan.scanner import Scanner
 
 
 class Inspection(NamedTuple):

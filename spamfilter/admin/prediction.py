@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from spamfilter.admin.inspection import Inspection
 from spamfilter.checks import named_test
 from spamfilter.checks.base import Kind, Test
-from spamfilter.checks.content import GTUBE
+from spamfilter.checks.content import GTUBE, SCAN_FAILED
 from spamfilter.checks.senders import (
     ALLOW_LIST,
     ALLOW_OVERRULED,
@@ -35,16 +35,19 @@ from spamfilter.ledger.model_file import ModelFile, UnusableModel
 from spamfilter.ledger.rules import copied_rules
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import UNSCANNED, Action, Decision, for_all, weight_of
+from spamfilter.policy.case import Action, Case
+from spamfilter.policy.copies import Abilities, copies
+from spamfilter.policy.decision import UNSCANNED, Decision, Row, decide
 from spamfilter.policy.rules import RuleSet, list_entry
 from spamfilter.reputation.senders import SENDER_WARNINGS
 from spamfilter.scan import stages
-from spamfilter.scan.stages import Scan
+from spamfilter.scan.scan import Scan
 
 PATIENCE_SECONDS = 2.0  # that a page waits for the model to learn a report
 _ANOTHER_TEXT = b"another text"  # in place of the digest by which a report settles its message
 _REPORTED = (REPORTED_HAM, REPORTED_SPAM)
 _OF_RULES_AND_REPORTS = (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED, DENY_LIST, *_REPORTED)
+
 _FATES = {
     Action.DELIVER: "pass",
     Action.WARN: "carry a warning",
@@ -89,18 +92,17 @@ def prediction_of_row(
     except UnusableModel:
         return None
     scan = _scan_of(row, report, config)
-    scan.rules = rules = RuleSet(config, copied_rules(state_dir))
+    scan.rules = RuleSet(config, copied_rules(state_dir))
     stages.note_reading(scan, model, report.extract)
     stages.score(scan)
     _check_as_another(scan)
     # A report holds too little of a message for all checks, so the row says what they found.
-    found, matching = list(_tests_of(row, report)), rules.for_message(scan)
-    for index, (recipient, present) in enumerate(scan.recipients):
+    for place, present in enumerate(scan.found):
         lapsed = SENDER_WARNINGS - {test.name for test in present} if scan.is_known else ()
-        tests = [test for test in found if test.name not in lapsed]
-        tests += [test for test in present if test in _REPORTED]
-        with_lists, scan.rulings[index] = matching.for_recipient(recipient.address, tuple(tests))
-        scan.recipients[index] = recipient, with_lists
+        tests = [test for test in _tests_of(row.case_for(place), report) if test.name not in lapsed]
+        scan.found[place] = (*tests, *(test for test in present if test in _REPORTED))
+    scan.possible = frozenset(row.possible)
+    stages.make_cases(scan)
     return _prediction(scan, report, ledger, row_id)
 
 
@@ -114,6 +116,7 @@ def prediction_of_file(inspection: Inspection, ledger: Ledger, user: str = "") -
     if not (report := _report_on(ledger, message, user)):
         return None
     _check_as_another(scan)
+    scan.possible = Abilities().actions
     return _prediction(scan, report, ledger, row_id)
 
 
@@ -133,11 +136,12 @@ def _scan_of(row: HistoryRow, report: Report, config: Config) -> Scan:
     return Scan(config, envelope.completed_from(header, config.site), header, authentication)
 
 
-def _tests_of(row: HistoryRow, report: Report) -> Iterator[Test]:
+def _tests_of(case: Case, report: Report) -> Iterator[Test]:
+    """Without those that are found anew, and those that tell of a passing fault."""
     starting_weights = dict(report.tests)
-    for name in row.test_names:
+    for name, _, _ in case.findings:
         test = named_test(name)
-        if test and test not in _OF_RULES_AND_REPORTS and not test.defers:
+        if test and test not in (*_OF_RULES_AND_REPORTS, SCAN_FAILED) and not test.defers:
             is_named_list = name != test.name  # its weight is a setting
             points = starting_weights.get(name, test.points) if is_named_list else test.points
             yield test._replace(name=name, points=points)
@@ -149,8 +153,7 @@ def _check_as_another(scan: Scan) -> None:
 
 
 def _prediction(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) -> Prediction:
-    stages.decide(scan)
-    decision = scan.decisions[for_all(scan.decisions)]
+    decision = copies(list(map(decide, scan.cases)), Abilities(scan.possible))[0].decision
     action, is_good = decision.action, report.label == HAM
     is_as_taught = action is Action.DELIVER if is_good else decision.verdict == SPAM
     will = "would, after the trial," if scan.config.policy.shadow else "will"
@@ -160,8 +163,7 @@ def _prediction(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) 
         reasons = [f"{_score(decision)} Mail with other words may score otherwise."]
     if _is_learning(scan.config, ledger, report.message):
         reasons.append("The model has not finished learning this, so its score may yet change.")
-    # A rule that lets a sender in would also let in whatever a thief of that mailbox sends.
-    has_payload = is_good and any(test.is_payload for test in decision.tests)
+    has_payload = is_good and decision.row is Row.PAYLOAD  # which no rule for a sender lets in
     rule_kind = "" if is_as_taught or has_payload else "allow" if is_good else "block"
     answer = f"Mail like it {will}{still} {_FATES[action]}."
     return Prediction(answer, reasons, is_as_taught, rule_kind, row_id)
@@ -175,13 +177,13 @@ def _is_learning(config: Config, ledger: Ledger, message: bytes) -> bool:
 
 def _obstacles(scan: Scan, decision: Decision, is_good: bool) -> Iterator[str]:
     """What keeps such mail from being treated as it was taught."""
-    tests, short = decision.tests, decision.ruling.entry
+    tests = [finding.test for finding in decision.case.counted]
     dangers = [test for test in tests if test.kind is Kind.DANGER]
-    if decision.rule:
-        yield f'The rule "{decision.rule}" decides that, and teaching changes no rule.'
-    elif GTUBE in tests:
+    if decision.rule_name:
+        yield f'The rule "{decision.rule_name}" decides that, and teaching changes no rule.'
+    elif decision.reason == GTUBE.reason:
         yield "It holds the GTUBE test string, which is always spam."
-    elif short and (listed := list_entry(short.name)) and decision.reason.endswith("-list"):
+    elif decision.rule and (listed := list_entry(decision.rule.name)):
         setting, value = listed
         yield f"The entry {value} of policy.{setting} decides that, and teaching changes no entry."
     elif dangers:
@@ -190,12 +192,12 @@ def _obstacles(scan: Scan, decision: Decision, is_good: bool) -> Iterator[str]:
     elif is_good and decision.action is Action.WARN:
         yield from (_named(test) for test in tests if test.kind is Kind.DOUBT)
         yield "That is a doubt, and teaching excuses it for this one message only."
-    elif (REPORTED_SPAM if is_good else REPORTED_HAM) in tests:
+    elif decision.row is Row.REPORT:
         yield "The recipient has reported this sender otherwise, and that counts for their mail."
     else:
         yield from _points_against(scan, decision, 1 if is_good else -1)
-    if is_good and any(test.is_payload for test in tests):
-        yield "A rule for this sender would let in any file, even from a thief of that mailbox."
+    if is_good and decision.row is Row.PAYLOAD:
+        yield "Only a rule that names that test lets it in, from a thief of that mailbox too."
 
 
 def _points_against(scan: Scan, decision: Decision, sign: int) -> Iterator[str]:
@@ -203,10 +205,10 @@ def _points_against(scan: Scan, decision: Decision, sign: int) -> Iterator[str]:
         yield "The filter has learned too little to judge the text, so only tests count."
     else:
         yield f"{_score(decision)} The text counts {scan.points:+.1f}."
-    for test in decision.tests:
-        if sign * (weight := weight_of(test, scan.model)) > 0:
-            yield f"{_named(test)} That counts {weight:+.1f}."
-    for rule in decision.ruling.scoring:
+    for finding in decision.case.counted:
+        if sign * finding.points > 0:
+            yield f"{finding.name}: {finding.test.description} That counts {finding.points:+.1f}."
+    for rule in decision.rules:
         yield f'The rule "{rule.name}" gives it {rule.effect}.'
     if not decision.missing:
         yield "Teaching more such mail moves only the points of its text and its signs."

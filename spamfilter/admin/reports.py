@@ -24,7 +24,7 @@ class Teacher(NamedTuple):
     spam: int  # stated reports
     ham: int
     outvoted: int  # reports on a message of which more people said the opposite
-    weight: float  # in the shared model, from 0 to 1 in hundredths: see `reputation.influence`
+    weight: float  # in the shared model, from 0 to 1 in hundredths: see `learning.influence`
     last_report: float
 
     @property

@@ -11,6 +11,7 @@ import msgspec
 
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
+from spamfilter.checks import named_test
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule, rule_faults
 from spamfilter.errors import InputProblem
@@ -30,8 +31,7 @@ class ListedRule(NamedTuple):
 
     @property
     def is_stopped_login(self) -> bool:
-        is_of_login = list(self.rule.conditions) == ["login"]
-        return self.origin == "added" and self.rule.then == "defer" and is_of_login
+        return self.origin == "added" and self.rule.stops_login
 
     @property
     def last_matched(self) -> str:
@@ -108,6 +108,11 @@ def trial_sentences(trial: RuleTrial) -> Iterator[str]:
         f"Of the matches, {trial.marked:,} were marked as spam. "
         f"Users kept {trial.kept:,}, and reported {trial.reported:,} as spam."
     )
+    if trial.unproven:
+        yield (
+            f"It would have missed {counted(trial.unproven, 'message')} with that From, "
+            "since nothing authenticates the address there."
+        )
     for key in trial.unanswered:
         instead = "only its registered domain was tried" if key == "link" else "it was left out"
         yield f"The history cannot answer the condition {key}, so {instead}."
@@ -118,10 +123,16 @@ def trial_sentences(trial: RuleTrial) -> Iterator[str]:
         )
 
 
-def cautions(rule: Rule) -> Iterator[str]:
+def cautions(rule: Rule, config: Config) -> Iterator[str]:
     """What a rule does that its author may not expect, and that a trial may not show."""
-    if rule.then == "deliver":
-        yield "Mail that it matches gets in even with a virus or a dangerous file."
+    named = filter(None, (named_test(name.upper()) for name in rule.conditions.get("test", ())))
+    if rule.then == "deliver" and any(test.is_payload for test in named):
+        yield "Mail that it matches gets in with that virus or dangerous file."
+    if rule.needs_authentication(config.policy.spam_score):
+        yield (
+            "It counts only where SPF or DKIM authenticates the From address. "
+            "For a sender that has neither, also give the client that their mail comes from."
+        )
     for key in ("from", "mail_from"):
         for entry in rule.conditions.get(key, ()):
             local, _, domain = entry.lower().rpartition("@")

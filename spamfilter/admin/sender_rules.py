@@ -31,7 +31,7 @@ class Suggestion(NamedTuple):
 
 def suggest_allow(config: Config, row: HistoryRow) -> Suggestion:
     if row.virus or row.has_payload:
-        why = "The message has a virus or a dangerous file, and a rule would let that in too."
+        why = "The message has a virus or a dangerous file, which no rule for a sender lets in."
         return Suggestion(None, why)
     if row.login:
         why = "A login sent it. A rule that lets a login's mail in also lets a thief send freely."

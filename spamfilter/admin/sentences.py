@@ -36,13 +36,25 @@ from spamfilter.history.outcomes import Delivery, Event, Outcome, as_recorded, d
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
-from spamfilter.policy.decision import BY_RULE, SCORED_REASONS, UNSCANNED
+from spamfilter.policy.decision import BY_RULE, SCORED_REASONS, UNSCANNED, Row
 from spamfilter.policy.logins import OVER_LIMIT
 from spamfilter.policy.rules import list_entry
 from spamfilter.reputation.aliases import id_of
-from spamfilter.reputation.overrides import Override
+from spamfilter.reputation.senders import Word
 
 LABEL_WORDS = {SPAM: "spam", HAM: "good mail"}
+ROWS = {
+    Row.OUTAGE: "it needs a server of ours that is down",
+    Row.PAYLOAD: "it carries a virus or a dangerous file",
+    Row.ACCOUNT: "its login is stopped, or over its limit",
+    Row.RULE: "it matches a rule",
+    Row.OWN: "it is the site's own mail",
+    Row.DANGER: "it shows a danger",
+    Row.REPORT: "it or its sender has been reported",
+    Row.SCORE: "it scores at the threshold or above",
+    Row.DOUBT: "it has a doubt",
+    Row.CLEAN: "nothing stops it",
+}
 _LEAST_SCORE = 0.005  # about a twentieth of a point; a link that weighs less is not named
 _LINKS_NAMED = 3
 _SPEAKING_FOR_ALL = {CHECK: "a check", "folder": "a teaching folder"}
@@ -68,13 +80,13 @@ _IF_EXEMPT = "It came from a user who had logged in, and no score marks such mai
 _RETRY = "The server that has it should try again."
 _IF_IT_LASTS = "If this goes on, the postmaster should run `spamfilter doctor`."
 _SEND_AGAIN = "If you need it, the sender must send it again."
-_NO_RESCUE = "Neither moving it out of Junk nor policy.allow lets such mail through."
+_NO_RESCUE = "Neither moving it out of Junk nor allowing its sender lets such mail through."
 _IF_VIRUS = "Do not open its attachments, and tell the sender by another way."
 _IF_PAYLOAD = (
     "Open the file only if you expected it, since a sender whom you know may have been hijacked."
 )
 _UNDO_VIRUS = "If the scanner is wrong, the postmaster can have ClamAV ignore that signature."
-_UNDO_PAYLOAD = "Only the postmaster can let such a file through, by a rule."
+_UNDO_PAYLOAD = "Only the postmaster can let such a file through, by a rule that names the test."
 _ON_ARRIVAL = {
     Outcome.INBOX: "passed on unmarked, for the inbox",
     Outcome.WARNED: "passed on with a warning, for the inbox",
@@ -176,21 +188,23 @@ def _story(
 
 def _verdict(row: HistoryRow, copy: Delivery | None, ledger: Ledger | None) -> Iterator[str]:
     if row.verdict == UNSCANNED:
-        yield from (f"It got no score, since {_WHY_UNSCANNED[row.reason]}.", *_rules(row))
+        yield f"Its text got no score, since {_WHY_UNSCANNED[row.reason]}."
+        yield from (*_tests(row, row.warning), *_rules(row))
         return
     is_warned = bool(copy and copy.events[0].outcome.is_delivered)
     yield from (_score(row), *_tests(row, row.warning if is_warned else ""), *_rules(row))
+    yield from _unproven_rules(row, copy)
     if row.is_exempt:
         yield from (*_words_and_links(row), _IF_EXEMPT)
         return
     if row.virus:
         yield f'The virus scanner calls what it found "{row.virus}".'
-    if row.override and row.reason != BY_RULE:
-        effect = _effect(row, row.override.label)
-        if not _is_shared(row) or _is_own(row.override, copy):
-            yield _report(row.override, effect, ledger)
+    if row.word and row.reason != BY_RULE:
+        effect = _effect(row, row.word.label)
+        if not _is_shared(row) or _is_own(row.word, copy):
+            yield _report(row.word, effect, ledger)
         else:
-            label = LABEL_WORDS[row.override.label]
+            label = LABEL_WORDS[row.word.label]
             yield f"The filter had been taught that such mail is {label}, {effect}."
     yield from _words_and_links(row)
 
@@ -228,6 +242,16 @@ def _rules(row: HistoryRow) -> Iterator[str]:
             yield f"{rule} says to {_RULE_ACTIONS[effect]}."
         else:
             yield f"{rule} gives it {effect}."
+
+
+def _unproven_rules(row: HistoryRow, copy: Delivery | None) -> Iterator[str]:
+    place = row.recipients.index(copy.recipient) if copy and copy.recipient else 0
+    for rule in row.case_for(place).rules if copy or not _is_shared(row) else ():
+        if rule.is_unproven:
+            yield (
+                f'The rule "{rule.name}" names this sender, but does not count: '
+                "nothing authenticates the From address, and anyone can write it."
+            )
 
 
 def _is_deferred_by_us(row: HistoryRow) -> bool:
@@ -298,35 +322,33 @@ def _tests(row: HistoryRow, quoted_warning: str) -> Iterator[str]:
         yield "With such a danger, nothing in the message's favour counts."
 
 
-def _is_own(override: Override, copy: Delivery | None) -> bool:
+def _is_own(word: Word, copy: Delivery | None) -> bool:
     """Whether the report is this recipient's, or speaks for everyone."""
     names = [EVERYONE]
     if copy:
         names += user_names(copy.recipient)
         names += copy.users if len(copy.users) == 1 else []
-    return override.user in map(id_of, names)
+    return word.user in map(id_of, names)
 
 
 def _effect(row: HistoryRow, label: str) -> str:
     """What a report with this label did to the verdict."""
-    if row.verdict == UNSURE and label == HAM:
-        return "so it is not marked, though the filter stays unsure until it has learned more"
-    if row.verdict == UNSURE:
-        return "but a report marks no mail until the filter has learned more"
+    if row.verdict == UNSURE:  # in rows of earlier versions
+        return "but the filter had learned too little to act on a report"
     if row.verdict == label:
-        has_say = row.reason in SCORED_REASONS and not row.missing
+        has_say = row.reason in SCORED_REASONS and not row.has_danger
         return "which settles it" if has_say else "which agrees with the verdict"
     if label == HAM and row.has_danger:
         return "but that does not excuse this danger"
     return "but a report does not change this verdict"
 
 
-def _report(override: Override, effect: str, ledger: Ledger | None) -> str:
-    what = "an earlier message from this sender" if override.is_of_sender else "the same message"
-    label = LABEL_WORDS[override.label]
-    for report in reversed(ledger.about_range(*override.message_range) if ledger else []):
-        is_that_label = report.label == override.label and not report.inferred
-        if is_that_label and id_of(report.user) == override.user:
+def _report(word: Word, effect: str, ledger: Ledger | None) -> str:
+    what = "an earlier message from this sender" if word.is_of_sender else "the same message"
+    label = LABEL_WORDS[word.label]
+    for report in reversed(ledger.about_range(*word.message_range) if ledger else []):
+        is_that_label = report.label == word.label and not report.inferred
+        if is_that_label and id_of(report.user) == word.user:
             when = short_time(report.time)
             return f"On {when}, {reporter(report)} reported {what} as {label}, {effect}."
     return f"Someone reported {what} as {label}, {effect}. That report is not at hand."
@@ -363,7 +385,7 @@ def _remedy(row: HistoryRow, outcome: Outcome) -> Iterator[str]:
         yield "If it is good mail, move it out of Junk, and tell the postmaster."
     elif row.verdict == UNSCANNED or row.is_exempt:
         return
-    elif row.reason == BY_RULE:
+    elif row.reason == BY_RULE and not (payloads and outcome is Outcome.JUNK):
         if payloads and outcome.is_delivered:
             yield caution
         yield "Only the postmaster can change that, by changing the rule."

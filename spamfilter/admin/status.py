@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from spamfilter.admin.flow import current_flow
 from spamfilter.config import Config
+from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.live_accuracy import WINDOW_DAYS, live_accuracy
-from spamfilter.ledger.model import ModelSpec
 from spamfilter.ledger.state import DAEMON_LOCK, Health, is_locked, read_health
 from spamfilter.ledger.trainer import current_model
-from spamfilter.policy.decision import ham_missing_to_reject
 from spamfilter.scan.flow import MailFlow
+from spamfilter.scan.stages import ham_missing_to_reject
 
 
 class Status(Struct):

@@ -15,7 +15,6 @@ from spamfilter.checks import (
 )
 from spamfilter.checks.base import Test
 
-# Of two tests that would each settle the verdict, the one from the earlier check does.
 CHECKS = (
     content.CHECK,
     senders.CHECK,

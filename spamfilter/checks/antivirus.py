@@ -51,10 +51,6 @@ def is_text_only(message: Message) -> bool:
     return is_declared_text and b"\0" not in lines and not _FILE_IN_TEXT.search(lines)
 
 
-def is_virus(test: Test) -> bool:
-    return test._replace(virus="") == VIRUS
-
-
 def virus_name(tests: Iterable[Test]) -> str:
     return next((test.virus for test in tests if test.virus), "")
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from spamfilter.classifier.features import Example
 from spamfilter.classifier.learner import Weighing
 from spamfilter.config import Config
-from spamfilter.ledger.model import Model
+from spamfilter.learning.model import Model
 from spamfilter.mail.authors import Authors
 from spamfilter.mail.domains import is_own_domain
 from spamfilter.mail.envelope import Envelope
@@ -17,7 +17,7 @@ from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
 from spamfilter.mail.sender import UNCHECKED, Authentication, Sender
 from spamfilter.reputation.correspondents import MESSAGE_ID
-from spamfilter.reputation.overrides import Override
+from spamfilter.reputation.senders import Record, Word
 
 if TYPE_CHECKING:
     from spamfilter.auth.resolver import Resolver
@@ -39,11 +39,11 @@ class Test(NamedTuple):
     description: str  # one sentence for people
     points: float = 0.0  # positive is spam
     kind: Kind = Kind.SIGN
-    # A test with a reason settles the verdict alone, and its points are the whole score.
+    # The points of a test with a reason are the whole score.
     reason: str = ""
     teaches: str = ""  # the label that it speaks for, if it does not depend on the text
-    # A danger in what the message carries. Trusted senders get hijacked, so no allow entry and no
-    # rescue excuses it.
+    # A danger in what the message carries. Trusted senders get hijacked, so only a rule that names
+    # this test lets it in.
     is_payload: bool = False
     defers: bool = False  # a server of ours failed, so the message should come again later
     virus: str = ""  # the scanner's name for what it found in this message
@@ -65,10 +65,11 @@ class Evidence:
     authentication: Authentication = UNCHECKED
     gathered: tuple[Test, ...] = ()  # what the checks that wait have found
     # Score
-    example: Example = field(init=False)  # the classifier's view of the message
     sender: Sender = field(init=False)
-    weighing: Weighing = field(init=False)
-    points: float = field(init=False)  # what the classifier gave the message
+    record: Record = field(init=False)  # what users have done with that sender's mail
+    example: Example = field(init=False)  # the classifier's view of the message
+    weighing: Weighing | None = None  # None if the text could not be scored
+    points: float = 0.0  # what the classifier gave the message
 
     @property
     def claims_our_domain(self) -> bool:
@@ -85,14 +86,12 @@ class Evidence:
     @property
     def has_known_carrier(self) -> bool:
         may_be_ours = self.claims_our_domain or not self.config.site.domains
-        return self.model.senders.known_carrier(
-            self.sender, self.fields, may_be_ours and self.is_ours
-        )
+        return self.record.has_known_carrier(may_be_ours and self.is_ours)
 
     @property
     def is_known(self) -> bool:
         """Whether it is from a known sender, as far as this site can prove who sent anything."""
-        return self.model.senders.knows(self.sender.address) and self.is_proven
+        return self.record.has_standing and self.is_proven
 
     @property
     def is_proven(self) -> bool:
@@ -103,7 +102,7 @@ class Evidence:
 class Recipient(NamedTuple):
     address: str  # empty if the protocol names none
     users: list[bytes]  # the ids of the users whom the address may stand for
-    override: Override | None  # what their reports settle about this message
+    word: Word | None  # what their reports settle about this message
 
 
 class Servers:

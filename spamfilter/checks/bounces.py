@@ -7,7 +7,7 @@ from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Recipien
 from spamfilter.mail.domains import canonical
 from spamfilter.mail.sender import addresses_in
 from spamfilter.reputation.correspondents import MESSAGE_ID
-from spamfilter.reputation.overrides import is_bounce
+from spamfilter.reputation.proof import is_bounce
 
 BACKSCATTER = Test(
     "BACKSCATTER", "It is a bounce of a message that the recipient never sent.", 7.0, Kind.DANGER

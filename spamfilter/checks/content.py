@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Test
+from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Kind, Test
 
 # The standard test string, with which a postmaster sees that spam reaches Junk.
 _GTUBE_STRING = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*C.34X"
@@ -10,6 +10,11 @@ _GTUBE_STRING = "XJS*C4JDBQADN1.NSBN3*2IDNEN*GTUBE-STANDARD-ANTI-UBE-TEST-EMAIL*
 GTUBE = Test("GTUBE", "The text holds the GTUBE test string.", CERTAIN_POINTS, reason="gtube")
 HTML_TOO_COMPLEX = Test(
     "HTML_TOO_COMPLEX", "The HTML is too complex to tell which of its text is hidden.", 3.0
+)
+
+# The scan adds this after a fault of its own. It has no points, since it says nothing of the mail.
+SCAN_FAILED = Test(
+    "SCAN_FAILED", "The filter failed on a part of this message's checks.", kind=Kind.DOUBT
 )
 
 
@@ -20,4 +25,4 @@ def _find(mail: Evidence) -> Iterator[Test]:
         yield HTML_TOO_COMPLEX
 
 
-CHECK = Check("Content", (GTUBE, HTML_TOO_COMPLEX), _find)
+CHECK = Check("Content", (GTUBE, HTML_TOO_COMPLEX, SCAN_FAILED), _find)

@@ -116,7 +116,7 @@ def _protected_name(mail: Evidence, is_listed: bool) -> Iterator[Test]:
         return
     # A stranger's own zone can fail at will, so that excuses only an address that we know.
     is_unchecked = mail.authentication.author == "unknown" and (
-        is_listed or mail.model.senders.knows(sender.address)
+        is_listed or mail.record.has_standing
     )
     is_organisation = sender.is_authenticated and not is_free
     # A known forwarder passes on fraud too, so only a list excuses a free mail address.
@@ -128,7 +128,7 @@ def _is_trusted_by_recipients(mail: Evidence) -> bool:
     model, sender = mail.model, mail.sender
     return all(
         model.correspondents.wrote_to(users, sender.address)
-        or model.overrides.is_excused(users, sender, FORGED_NAME.name)
+        or mail.record.is_excused(users, FORGED_NAME.name)
         for users in _recipients(mail)
     )
 

@@ -46,8 +46,8 @@ def _find(mail: Evidence) -> Iterator[Test]:
 
 
 def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
-    if recipient.override:
-        yield REPORTED_HAM if recipient.override.label == HAM else REPORTED_SPAM
+    if recipient.word:
+        yield REPORTED_HAM if recipient.word.label == HAM else REPORTED_SPAM
     sender, correspondents = mail.sender, mail.model.correspondents
     if sender.is_authenticated and correspondents.is_written_to(sender.address):
         if is_reply(mail, recipient):
@@ -70,7 +70,7 @@ def _is_trapped(mail: Evidence) -> bool:
     envelope, traps = mail.envelope, mail.config.feedback.traps
     if not traps or set(map(fold_user, traps)).isdisjoint(map(fold_user, envelope.recipients)):
         return False
-    return not envelope.login and not mail.model.senders.knows(mail.sender.address)
+    return not envelope.login and not mail.record.has_standing
 
 
 # `policy/rules.py` finds these, since an entry of either list is a short rule.

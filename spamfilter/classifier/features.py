@@ -44,6 +44,9 @@ class Features(NamedTuple):
     counts: NDArray[np.intp] | None = None  # only if asked for
 
 
+NO_FEATURES = Features(np.empty(0, np.intp), np.empty(0, np.intp))
+
+
 class Example(NamedTuple):
     """Everything that the model needs of a message, worked out once."""
 

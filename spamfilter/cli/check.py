@@ -17,8 +17,8 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mailboxes.messages import SKIP_TEXTS, SavedMessage
 from spamfilter.parallel import batches_by_size, parallel_map
-from spamfilter.policy.decision import Decision
-from spamfilter.scan.stages import Scan, Scanner
+from spamfilter.scan.scan import Scan
+from spamfilter.scan.scanner import Scanner
 
 _LITTER = ("empty", "not-mail", "no-header", "deleted")
 
@@ -49,12 +49,12 @@ def check_command(paths: tuple[str, ...], user: str, as_json: bool, **flags: Any
         readable = [message for message in batch if not message.skipped]
         parsed = [Message(to_crlf(message.content)) for message in readable]
         reading = scanner.scan_saved(Envelope(recipients=(recipient_named(user),)), parsed)
-        decisions = [scan.decision for scan in run(reading)]
+        scans = run(reading)
         names = (printable(message.name) for message in readable)
         return (
             [message for message in batch if message.skipped],
-            "".join(map(_json_line if as_json else _line, names, decisions)),
-            {int(decision.verdict == SPAM) for decision in decisions},
+            "".join(map(_json_line if as_json else _line, names, scans)),
+            {int(scan.decision.verdict == SPAM) for scan in scans},
         )
 
     batches, codes = batches_by_size(messages, lambda message: len(message.content)), set()
@@ -91,20 +91,12 @@ def _run_without_loop(scanning: Coroutine[Any, Any, list[Scan]]) -> list[Scan]:
     raise RuntimeError("a scan that asks no server has waited")
 
 
-def _json_line(name: str, decision: Decision) -> str:
-    fields = {"path": name, **decision.as_object()}
-    return msgspec.json.encode(fields).decode() + "\n"
+def _json_line(name: str, scan: Scan) -> str:
+    return msgspec.json.encode({"path": name, **scan.as_object()}).decode() + "\n"
 
 
-def _line(name: str, decision: Decision) -> str:
-    warned = "warning" if decision.warning else ""
-    facts = (
-        decision.reason,
-        decision.rule,
-        decision.missing,
-        decision.category,
-        decision.virus,
-        warned,
-    )
+def _line(name: str, scan: Scan) -> str:
+    decision, warned = scan.decision, "warning" if scan.decision.warning else ""
+    facts = decision.reason, decision.rule_name, decision.missing, scan.category, scan.virus, warned
     notes = ", ".join(filter(None, facts))
     return f"{decision.verdict:6} {decision.shown_score:6.1f}  {name}  ({notes})\n"

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from spamfilter.admin.wording import brief, printable
 from spamfilter.config import Config
+from spamfilter.learning.model import Model
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.model import Model
 from spamfilter.ledger.trainer import bring_up_to_date
 
 T = TypeVar("T")

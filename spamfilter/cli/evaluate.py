@@ -17,8 +17,8 @@ from spamfilter.errors import ConfigProblem, InputProblem
 from spamfilter.evaluation.measures import Measures, measure
 from spamfilter.evaluation.replay import Prediction, Replay, held_out, in_folds, in_order
 from spamfilter.evaluation.users import USERS, Behaviour, Simulation
+from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.live_accuracy import LiveAccuracy
-from spamfilter.ledger.model import ModelSpec
 from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 _SHARE = click.FloatRange(0, 1)

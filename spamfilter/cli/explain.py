@@ -9,7 +9,7 @@ import msgspec
 
 from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspection, Inspector, messages_at, row_number
-from spamfilter.admin.sentences import parts_of, reporter, sentences, stories
+from spamfilter.admin.sentences import ROWS, parts_of, reporter, sentences, stories
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import printable
 from spamfilter.checks import describe
@@ -22,6 +22,7 @@ from spamfilter.history.entries import HistoryEntry, entry
 from spamfilter.history.row import HistoryRow
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
+from spamfilter.policy.decision import Row
 
 _TOKENS_SHOWN = 12  # of each sign
 _CHARACTERS_SHOWN = 300  # of each thing that was read; --json has the rest
@@ -64,7 +65,7 @@ def _print_json(name: str, inspection: Inspection, ledger: Ledger | None) -> Non
     extract = inspection.scan.extract
     fields = {
         "path": printable(name),
-        **inspection.scan.decision.as_object(),
+        **inspection.scan.as_object(),
         "why": " ".join(sentences(inspection.row, ledger)),
         "subject": inspection.scan.fields.get("subject", ""),
         "text": extract.text,
@@ -148,6 +149,8 @@ def _print_paragraph(text: str) -> None:
 
 def _print_verdict(name: str, row: HistoryRow) -> None:
     print(f"{name}: {row.verdict}, score {row.score:.1f}, reason: {row.reason}")
+    if row.table_row:
+        print(f"Row {row.table_row} of the decision table applies: {ROWS[Row(row.table_row)]}.")
     if row.missing:
         print(f"Only tests mark spam until more is learned. Still missing: {row.missing}.")
 

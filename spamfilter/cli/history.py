@@ -94,6 +94,7 @@ def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
         **{name: getattr(row, name) for name in plain},
         "tests": row.test_names,
         "rules": [name for name, _ in row.rules],
+        "table_row": row.table_row or None,
         **stories_as_fields(entry, ledger),
         "reports": reports,
         "recall": entry.recall,

@@ -82,7 +82,7 @@ def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **f
         if is_trial:
             return _try(rule, config, ledger, as_json)
         add_rule(config, ledger, rule)
-    for caution in cautions(rule):
+    for caution in cautions(rule, config):
         complain(caution)
     ending = f", until {short_time(rule.ends)}" if rule.until else ""
     print(json.dumps(msgspec.to_builtins(rule)) if as_json else f"added {rule.name}{ending}")
@@ -116,7 +116,7 @@ def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
         raise InputProblem(IS_OFF)
     if as_json:
         return print(json.dumps(msgspec.to_builtins(trial)))
-    print(*trial_sentences(trial), *cautions(rule), "Nothing was added.", sep="\n")
+    print(*trial_sentences(trial), *cautions(rule, config), "Nothing was added.", sep="\n")
     if kept := History(ledger).rows(trial.kept_rows[:_ROWS_SHOWN]):
         print()
         cells = [

@@ -27,11 +27,12 @@ def serve_command(**flags: Any) -> None:
 
     SIGTERM finishes the messages in flight, and SIGHUP reloads the config.
     """
-    from spamfilter.console.standby import run_console
     from spamfilter.daemon.supervisor import Supervisor
 
-    def console(config: Config, beat: Callable[[], None]) -> None:
-        run_console(config, beat, repeated_flags(flags, config))
+    def console(config: Config, wait: Callable[[float], bool]) -> None:
+        from spamfilter.console.server import run_console  # only its own process loads Flask
+
+        run_console(config, repeated_flags(flags, config), wait)
 
     Supervisor(lambda: configured(flags), console).run()
 

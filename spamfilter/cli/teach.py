@@ -16,8 +16,8 @@ from spamfilter.cli.display import tracked, update_model
 from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem
+from spamfilter.learning.model import Model
 from spamfilter.ledger.ledger import Ledger, Tally
-from spamfilter.ledger.model import Model
 from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 

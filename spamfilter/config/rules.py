@@ -89,15 +89,18 @@ class Rule(Section, frozen=True, omit_defaults=True):
     def ends(self) -> float:
         return self.until.timestamp() if self.until else float("inf")
 
+    @property
+    def stops_login(self) -> bool:
+        """Whether it defers all mail of the logins that it names."""
+        is_of_logins = self.then == "defer" and list(self.conditions) == ["login"]
+        return is_of_logins and "*" not in "".join(self.conditions["login"])
+
     def rests_on(self, *keys: str) -> bool:
         """Whether it has one of these conditions, and that does not match just anybody."""
         conditions = self.conditions
         return any(all(map(_is_narrow, conditions[key])) for key in keys if key in conditions)
 
     def lets_in(self, spam_score: float) -> bool:
-        """A `warn` that rests on nothing only adds its warning, so it lets nothing in."""
-        if self.then == "warn":
-            return self.rests_on("to", "client", "login")
         is_milder = (self.points or 0) < 0 or (self.spam_score or 0) > spam_score
         return self.then == "deliver" or is_milder
 

@@ -192,7 +192,7 @@ class Milter(Section, frozen=True):
 
     listen: Annotated[str, about('HOST:PORT, unix:PATH or "off".')] = OFF
     scan_authenticated: Annotated[
-        bool, about("Also mark spam of users who logged in. A virus is marked in any case.")
+        bool, about("Judge the mail of users who logged in as incoming mail, on every listener.")
     ] = False
 
 

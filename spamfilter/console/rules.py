@@ -96,7 +96,7 @@ def _tried(form: Form, **context: object) -> Page:
         form,
         rule=rule,
         conditions=admin.conditions_in_words(rule),
-        cautions=list(admin.cautions(rule)),
+        cautions=list(admin.cautions(rule, config())),
         trial=trial,
         sentences=admin.trial_sentences(trial),
         kept=list(with_reports(ledger(), kept.items())),

@@ -1,5 +1,6 @@
-"""The web server, which runs while the console is in use. `standby` starts it."""
+"""The console's process. No fault of it, not even a port that is taken, touches the mail."""
 
+import os
 import socket
 import ssl
 import threading
@@ -12,17 +13,18 @@ from cheroot import wsgi
 from cheroot.server import HTTPConnection
 from cheroot.ssl.builtin import BuiltinSSLAdapter
 
-from spamfilter.config import Config
+from spamfilter.config import Config, parse_address
+from spamfilter.config.console import ConsoleOptions
 from spamfilter.console.app import create_app
-from spamfilter.console.standby import BACKLOG
-from spamfilter.console.trying import keeps_messages
+from spamfilter.logs import RetriedFault
 
 CONNECTIONS = 100  # each has a thread, which a client that stalls can hold
 REQUESTS = 8  # of those that have arrived, so many are worked on at a time
 HEADER_BYTES = 64 * 1024
 FINISH_SECONDS = 10  # for the requests under way, at a reload or a stop
-IDLE_SECONDS = 300  # without a request, until the server ends
-KEEPING_SECONDS = 3600  # the same, while it keeps a message that was tried and may yet be taught
+BACKLOG = 64
+SILENT_SECONDS = 600  # until the kernel hands us a connection that has sent nothing
+_NICENESS = 10  # mail comes first
 
 
 class _Tls(BuiltinSSLAdapter):
@@ -58,30 +60,18 @@ class _Server(wsgi.Server):
         super().__init__(
             address, app, CONNECTIONS, server_name="spamfilter", request_queue_size=BACKLOG
         )
-        self._listener, self._last_used = listener, time.monotonic()
+        self._listener = listener
 
     def bind(self, family: int, type: int, proto: int = 0) -> socket.socket:
         self.socket = self._listener
         return self._listener
 
-    def process_conn(self, conn: HTTPConnection) -> None:
-        self._last_used = time.monotonic()
-        super().process_conn(conn)
-
     @property
     def is_busy(self) -> bool:
         return bool(self.requests.qsize or self.requests.idle < CONNECTIONS)
 
-    def idle_seconds(self) -> float:
-        if self.is_busy:
-            self._last_used = time.monotonic()
-        return time.monotonic() - self._last_used
-
     def finish(self) -> None:
-        """Accepts no more, and waits for the requests under way.
-
-        cheroot's `stop` would connect to the port, which starts the next server.
-        """
+        """Accepts no more, and waits for the requests under way."""
         self.ready = False
         self._connections.stop()  # type: ignore[attr-defined]
         deadline = time.monotonic() + FINISH_SECONDS
@@ -92,21 +82,25 @@ class _Server(wsgi.Server):
         """A client that hangs up or speaks no TLS is no event, and the app logs its own faults."""
 
 
-def serve(
-    config: Config,
-    flags: str,
-    listener: socket.socket,
-    tls: ssl.SSLContext | None,
-    wait: Callable[[float], bool],
-) -> None:
-    """Returns when it has long been idle, or when `wait` says that it was told to stop."""
+def run_console(config: Config, flags: str, wait: Callable[[float], bool]) -> None:
+    """Returns when `wait` says that it was told to stop. `flags` go behind the commands shown."""
+    os.nice(_NICENESS)
+    fault = RetriedFault("console waits", listen=config.console.listen)
+    while True:
+        try:
+            tls, listener = _tls_context(config.console), _listen(config.console)
+            break
+        except OSError as error:
+            fault.note(error)
+        if wait(1):
+            return
     server = _Server(listener, _in_turns(create_app(config, flags)))
     server.ssl_adapter = _Tls(tls) if tls else None
     server.prepare()
     threading.Thread(target=server.serve, daemon=True).start()
-    while not wait(1):
-        if server.idle_seconds() > (KEEPING_SECONDS if keeps_messages() else IDLE_SECONDS):
-            break
+    seconds = 0  # the first heartbeat says that the console is ready
+    while not wait(seconds):
+        seconds = 1
     server.finish()
 
 
@@ -118,3 +112,26 @@ def _in_turns(app: WSGIApplication) -> WSGIApplication:
             return app(environ, start_response)
 
     return answer
+
+
+def _tls_context(options: ConsoleOptions) -> ssl.SSLContext | None:
+    if not options.tls_certificate:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(options.tls_certificate, options.tls_key or None)
+    except OSError as error:
+        raise OSError(f"cannot use {options.tls_certificate} with its key: {error}") from None
+    return context
+
+
+def _listen(options: ConsoleOptions) -> socket.socket:
+    host, port = parse_address(options.listen)[:2]
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    listener = socket.create_server(
+        (host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::"
+    )
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Browsers open connections ahead of need, and each would hold one of the server's threads.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, SILENT_SECONDS)
+    return listener

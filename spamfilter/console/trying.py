@@ -100,10 +100,6 @@ def teach_tried(key: str) -> Response:
     return redirect(url_for(".result", key=key, part=part, done=done), 303)
 
 
-def keeps_messages() -> bool:
-    return bool(_kept)
-
-
 def _given(key: str) -> _Given:
     if not (given := _kept.get(key)):
         abort(410, "That message is no longer kept. Try it again, and then teach it.")

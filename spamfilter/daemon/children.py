@@ -56,26 +56,18 @@ def spawn(role: str, row: int, main: Callable[[Beat], None]) -> Child:
         _HEARTBEAT.set(time.monotonic())
         release_unused()
 
-    def run() -> None:
-        use_row(row)
-        crash_guard.use_row(row)
-        main(beat)
-
     crash_guard.collect_note(row)
-    return Child(role, row, fork(role, run), time.monotonic())
-
-
-def fork(role: str, main: Callable[[], None]) -> int:
-    """Runs `main` in a process that dies with this one, and returns its id."""
     parent = os.getpid()
     load_logger()
     if pid := os.fork():
-        return pid
+        return Child(role, row, pid, time.monotonic())
     code = os.EX_SOFTWARE
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == parent:
-            main()
+            use_row(row)
+            crash_guard.use_row(row)
+            main(beat)
             code = os.EX_OK
     except Exception as error:
         log.error("process failed", role=role, fault=where(error))

@@ -30,8 +30,8 @@ from spamfilter.daemon.learning import run_learning
 from spamfilter.daemon.memory import prepare_for_forks
 from spamfilter.daemon.monitor import run_monitor
 from spamfilter.daemon.worker import BACKLOG, run_worker
+from spamfilter.daemon.writer import Wait, run_writer
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
-from spamfilter.history.queue import WAITING_ROWS, open_channel, run_writer
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model_file import refuse_newer_model
 from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
@@ -39,20 +39,21 @@ from spamfilter.logs import log, where
 from spamfilter.policy.rules import refuse_unknown_tests
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.scan.flow import FlowWriter
+from spamfilter.scan.outbox import WAITING_ROWS, open_channel
 
 AUTOMATIC_WORKERS = 8  # at most
-STUCK_SECONDS = {"worker": 20, "monitor": 20, "learning": 600, "history": 600, "console": 60}
+STUCK_SECONDS = {"worker": 20, "monitor": 20, "learning": 600, "writer": 600, "console": 60}
 FINISH_SECONDS = 120  # for messages in flight, after SIGTERM
-MODEL_WAIT_SECONDS = 10  # at the start; after that, mail passes unscanned until there is a model
+MODEL_WAIT_SECONDS = 10  # at the start; after that, mail is judged without the model
 _RESPAWN_SECONDS = 1  # the least from one start of a role to its replacement
 _TICK_SECONDS = 0.25
-_FIXED_ROWS = {"learning": 1, "monitor": 2, "history": 3, "console": 4}  # we have row 0
+_FIXED_ROWS = {"learning": 1, "monitor": 2, "writer": 3, "console": 4}  # we have row 0
 _WORKER_ROWS = range(1 + len(_FIXED_ROWS), shared_memory.ROWS)
 
 
 class Supervisor:
     def __init__(
-        self, load_config: Callable[[], Config], run_console: Callable[[Config, Beat], None]
+        self, load_config: Callable[[], Config], run_console: Callable[[Config, Wait], None]
     ) -> None:
         self._run_console = run_console
         self._load_config = load_config
@@ -70,7 +71,7 @@ class Supervisor:
         _refuse_newer_state(config)
         self._listeners = {n: listen(parse_address(a)) for n, a in config.listeners.items()}
         self._http = listen(parse_address(config.metrics)) if config.metrics != OFF else None
-        self._history_channel = open_channel()
+        self._channel = open_channel()
         self._children: dict[int, Child] = {}
         self._not_before = dict.fromkeys(STUCK_SECONDS, 0.0)
         self._cores = min(len(os.sched_getaffinity(0)), AUTOMATIC_WORKERS)
@@ -104,7 +105,7 @@ class Supervisor:
         return {
             "learning": 1,
             "monitor": int(self._http is not None),
-            "history": int(self._config.history.days is not None),
+            "writer": 1,
             "console": int(self._config.console.is_on),
             "worker": workers,
         }
@@ -125,16 +126,16 @@ class Supervisor:
         def main(beat: Beat) -> None:
             self._lock.close()
             if role == "worker":
-                history = self._history_channel[0]
-                return run_worker(self._config, self._proxy, self._listeners, history, beat)
+                channel = self._channel[0]
+                return run_worker(self._config, self._proxy, self._listeners, channel, beat)
             for listener in self._listeners.values():
                 listener.close()
             if role == "learning":
                 return run_learning(self._config, beat)
-            if role == "history":
-                return run_writer(self._config, self._history_channel, partial(beat_and_wait, beat))
+            if role == "writer":
+                return run_writer(self._config, self._channel, partial(beat_and_wait, beat))
             if role == "console":
-                return self._run_console(self._config, beat)
+                return self._run_console(self._config, partial(beat_and_wait, beat))
             assert self._http
             return run_monitor(self._http, beat)
 

@@ -5,7 +5,6 @@ import ctypes
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
@@ -13,16 +12,16 @@ import uvloop
 
 from spamfilter.config import Config
 from spamfilter.daemon.children import Beat, allow_termination
-from spamfilter.errors import StateProblem
-from spamfilter.history.queue import HistoryQueue
 from spamfilter.protocols.milter import session as milter
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.session import Session
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.protocols.spamd import session as spamd
+from spamfilter.scan.outbox import Outbox
 
 BACKLOG = 2048
-_CHORE_SECONDS = 0.5
+_REFRESH_SECONDS = 0.5
+_FIRST_SECONDS = 2
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 1 << 19
 
@@ -31,13 +30,13 @@ def run_worker(
     config: Config,
     proxy: ProxySetup,
     listeners: Mapping[str, socket.socket],
-    history: socket.socket,
+    channel: socket.socket,
     beat: Beat,
 ) -> None:
     # By default glibc raises this threshold with each large block that is freed. Messages then come
     # from the heap, where growing one copies it and freeing one returns no memory.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
-    uvloop.run(_serve(Service(config, beat, HistoryQueue(history)), proxy, listeners, beat))
+    uvloop.run(_serve(Service(config, Outbox(channel), beat), proxy, listeners, beat))
 
 
 async def _serve(
@@ -53,6 +52,8 @@ async def _serve(
             asyncio.StreamReader(), partial(spamd.serve, service)
         ),
     }
+    # The first refresh may ask the ledger, and mail must not wait for one that is down.
+    await asyncio.wait([first := asyncio.create_task(service.refresh())], timeout=_FIRST_SECONDS)
     servers = []
     for name, listener in listeners.items():
         create: Callable[..., Awaitable[asyncio.Server]] = loop.create_server
@@ -63,14 +64,7 @@ async def _serve(
     told_to_stop = asyncio.Event()
     loop.add_signal_handler(signal.SIGTERM, told_to_stop.set)
     allow_termination()
-    chores = [
-        asyncio.create_task(chore)
-        for chore in (
-            _pulse(service, beat),
-            _repeat(service.follow_rules),
-            _repeat(service.enforcement.store),
-        )
-    ]
+    chores = [asyncio.create_task(each) for each in (_pulse(beat), _refresh(service, first))]
     await told_to_stop.wait()
     for server in servers:
         server.close()
@@ -79,16 +73,14 @@ async def _serve(
         chore.cancel()
 
 
-async def _repeat(chore: Callable[[], Awaitable[None]]) -> None:
+async def _refresh(service: Service, first: Awaitable[None]) -> None:
+    await first
     while True:
-        await chore()
-        await asyncio.sleep(_CHORE_SECONDS)
+        await asyncio.sleep(_REFRESH_SECONDS)
+        await service.refresh()
 
 
-async def _pulse(service: Service, beat: Beat) -> None:
+async def _pulse(beat: Beat) -> None:
     while True:
-        # Also lets an idle worker let go of a model that has been replaced.
-        with suppress(StateProblem, OSError):
-            _ = service.scanner.model_file
         beat()
         await asyncio.sleep(1)

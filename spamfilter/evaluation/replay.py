@@ -9,12 +9,13 @@ from spamfilter.checks.base import Test
 from spamfilter.classifier.features import Example
 from spamfilter.classifier.reports import Report, Sample
 from spamfilter.config import Config
-from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.learning.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.parallel import parallel_map
 from spamfilter.policy.rules import RuleSet
 from spamfilter.scan import stages
+from spamfilter.scan.scan import Scan
 
 _NO_MESSAGE = Message(b"")
 
@@ -59,19 +60,17 @@ class Replay:
         if self._model.spec.categories:
             score, category = self._model.classifier.categories.ranked(example.features)[0]
             return Prediction(position, path, report.label, score, category)
-        decision = self.scan(position, recipients).decision
-        tests = tuple(decision.recorded_tests)
+        scan = self.scan(position, recipients)
+        decision, tests = scan.decision, tuple(scan.recorded_tests)
         return Prediction(position, path, report.label, decision.score, decision.verdict, tests)
 
     def scan(
         self, position: int, recipients: Sequence[str], gathered: tuple[Test, ...] = ()
-    ) -> stages.Scan:
+    ) -> Scan:
         """From the score to the decision: the message has been read, and no server is asked."""
         _, report, example = self._messages[position]
         envelope = Envelope(recipients=tuple(recipients))
-        scan = stages.Scan(
-            self._config, envelope, _NO_MESSAGE, gathered=gathered, rules=self._rules
-        )
+        scan = Scan(self._config, envelope, _NO_MESSAGE, gathered=gathered, rules=self._rules)
         stages.note_reading(scan, self._model, report.extract)
         stages.score(scan, example)
         stages.check(scan)

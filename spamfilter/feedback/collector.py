@@ -28,11 +28,11 @@ from spamfilter.feedback.meaning import (
 )
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sync_state import SyncState
+from spamfilter.learning.model import Entry
 from spamfilter.ledger import recalls
 from spamfilter.ledger.database import BATCH
 from spamfilter.ledger.ledger import Ledger, Tally, submit
 from spamfilter.ledger.precedence import StoredEntry
-from spamfilter.ledger.rows import Entry
 from spamfilter.mail.stamp import Marking
 from spamfilter.parallel import parallel_map_in_batches
 from spamfilter.reputation.aliases import Alias, mailbox_id, stray_domain

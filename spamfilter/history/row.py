@@ -17,7 +17,8 @@ from spamfilter.mail.domains import canonical, in_unicode, registered_domain
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.folding import folded
 from spamfilter.mail.sender import split_mailbox
-from spamfilter.reputation.overrides import Override
+from spamfilter.policy.case import Action, Case, Finding, Match
+from spamfilter.reputation.senders import Word
 
 TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender cannot swell a row
 LINK_DOMAINS, ATTACHMENTS = 20, 10
@@ -64,7 +65,7 @@ class HistoryRow(Struct, array_like=True):
     fingerprint: Fingerprint = Fingerprint()
     tests: Sequence[TestResult] = ()
     reasons: Reasons = Reasons()
-    override: Override | None = None
+    word: Word | None = None  # the report that settled it
     other_verdict: str = ""  # of the filter in front; set only in a trial
     action: str = ""  # a label of `metrics.MESSAGES`; empty for a message that is only looked at
     replies: Sequence[str] = ()  # of the next hop: one for all recipients, or one for each
@@ -73,9 +74,22 @@ class HistoryRow(Struct, array_like=True):
     rules: Sequence[tuple[str, str]] = ()  # the name and the effect of each that had a say
     is_exempt: bool = False  # a login sent it, so it was passed on unmarked whatever its verdict
     hold_end: HoldEnd | None = None  # noted later, by `release` or `discard`
+    table_row: int = 0  # that decided
+    possible: Sequence[Action] = tuple(Action)  # in the protocol's position
+    cases: Sequence[Case] = ()  # what the decisions went by; recipients who are alike share one
+    case_of: Sequence[int] = ()  # for each recipient, if there are several cases
 
     def __post_init__(self) -> None:
         self.fingerprint = self.fingerprint.upgraded(self.message)
+
+    def case_for(self, place: int) -> Case:
+        """Of the recipient in this place. Older rows have none, but most of it can be told."""
+        if self.cases:
+            return self.cases[self.case_of[place] if self.case_of else 0]
+        findings = tuple(Finding(test.name, test.points) for test in self.tests)
+        rules = tuple(Match.of_effect(*rule) for rule in self.rules)
+        known = findings, rules, sum(self.reasons.parts), self.threshold or Case().spam_score
+        return Case(*known, missing=self.missing, is_own=self.is_exempt)
 
     @property
     def address(self) -> str:

@@ -16,9 +16,10 @@ from spamfilter.history.search import Query, search
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.domains import registered_domain
+from spamfilter.policy.case import Case
 from spamfilter.policy.conditions import Pattern, Values, all_match
-from spamfilter.policy.decision import SCORED_REASONS, UNSCANNED
-from spamfilter.policy.rules import conditions_of
+from spamfilter.policy.decision import decide
+from spamfilter.policy.rules import conditions_of, is_postmaster, match_of
 
 KEPT_NAMED = 100
 
@@ -27,8 +28,9 @@ class RuleTrial(Struct):
     unanswered: list[str]  # conditions that were left out or widened, so the counts are at most
     searched: int = 0
     messages: int = 0  # that match
+    unproven: int = 0  # that would match, if their From were authenticated
     marked: int = 0  # of those, were spam
-    changed: int = 0  # of those, would have had the other verdict
+    changed: int = 0  # of those, would have fared otherwise, for some recipient
     kept: int = 0  # of those, a user kept or rescued
     reported: int = 0  # of those, a user reported as spam
     kept_rows: list[int] = []  # the newest
@@ -47,17 +49,42 @@ def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.i
         conditions["link"] = domains
     needs_authentication = rule.needs_authentication(spam_score)
 
-    def matches(row: HistoryRow) -> bool:
-        if row.action == "deferred" or row.verdict == UNSCANNED:  # came again, or met no rule
-            return False
-        trial.searched += 1
-        is_proven = row.is_authenticated or not needs_authentication
-        return is_proven and all_match(conditions.values(), Values(partial(_read_row, row)))
+    def matched() -> Iterator[tuple[int, HistoryRow]]:
+        for number, row in _rows(History(ledger), trial, seconds):
+            if row.action == "deferred":  # it came again
+                continue
+            trial.searched += 1
+            if not (cases := list(_matching_cases(row, conditions.values()))):
+                continue
+            if needs_authentication and not row.is_authenticated:
+                trial.unproven += 1
+                continue
+            trial.changed += any(_changes(rule, config, row, *each) for each in cases)
+            yield number, row
 
-    rows = (each for each in _rows(History(ledger), trial, seconds) if matches(each[1]))
-    for entry in with_reports(ledger, rows):
-        _count(trial, entry, rule)
+    for entry in with_reports(ledger, matched()):
+        _count(trial, entry)
     return trial
+
+
+def _matching_cases(
+    row: HistoryRow, conditions: Iterable[list[Pattern]]
+) -> Iterator[tuple[str, Case]]:
+    """Each recipient for whom the conditions hold, with their case."""
+    values = Values(partial(_read_row, row))
+    for place, recipient in enumerate(row.recipients or [""]):
+        case = row.case_for(place)
+        values.replace("to", filter(None, [recipient]))
+        values.replace("test", [finding.name for finding in case.findings])
+        if all_match(conditions, values):
+            yield recipient, case
+
+
+def _changes(rule: Rule, config: Config, row: HistoryRow, recipient: str, case: Case) -> bool:
+    """Decides again, as if the rule had been added just before the message came."""
+    match = match_of(rule, config, is_postmaster(recipient, config))
+    before, after = decide(case), decide(case._replace(rules=(match, *case.rules)))
+    return len({max(each.actions.intersection(row.possible)) for each in (before, after)}) > 1
 
 
 def _rows(history: History, trial: RuleTrial, seconds: float) -> Iterator[tuple[int, HistoryRow]]:
@@ -71,26 +98,14 @@ def _rows(history: History, trial: RuleTrial, seconds: float) -> Iterator[tuple[
         yield number, row
 
 
-def _count(trial: RuleTrial, entry: HistoryEntry, rule: Rule) -> None:
-    was_spam = entry.row.verdict == SPAM
+def _count(trial: RuleTrial, entry: HistoryEntry) -> None:
     is_kept = any(report.label == HAM and report.user for report in entry.reports)
     trial.messages += 1
-    trial.marked += was_spam
-    trial.changed += _is_stopped(entry.row, rule) != was_spam
+    trial.marked += entry.row.verdict == SPAM
     trial.kept += is_kept
     trial.reported += any(r.label == SPAM and not r.inferred for r in entry.reports)
     if is_kept and len(trial.kept_rows) < KEPT_NAMED:
         trial.kept_rows.append(entry.id)
-
-
-def _is_stopped(row: HistoryRow, rule: Rule) -> bool:
-    if rule.then == "warn" and not rule.lets_in(row.threshold):
-        return row.verdict == SPAM
-    if rule.then:
-        return rule.then not in ("deliver", "warn")
-    if row.reason not in SCORED_REASONS or row.override or row.has_danger:
-        return row.verdict == SPAM
-    return row.score + (rule.points or 0) >= (rule.spam_score or row.threshold)
 
 
 def _link_domain(pattern: Pattern) -> Pattern:
@@ -101,7 +116,6 @@ def _link_domain(pattern: Pattern) -> Pattern:
 
 def _read_row(row: HistoryRow, kind: str) -> Iterable[str]:
     values = {
-        "to": row.recipients,
         "mail_from": [] if row.mail_from is None else [row.mail_from or BOUNCE],
         "client": [row.client],
         "login": filter(None, [row.login]),
@@ -109,6 +123,4 @@ def _read_row(row: HistoryRow, kind: str) -> Iterable[str]:
         "link": [f"http://{domain}" for domain in row.link_domains],
         "attachment": row.attachments,
     }
-    if kind in values:
-        return values[kind]
-    return row.test_names if kind == "test" else [row.address]
+    return values.get(kind, [row.address])

@@ -185,4 +185,6 @@ def _remainder(row: HistoryRow, forgotten: Forgotten) -> HistoryRow | None:
         recipients = [row.recipients[at] for at in others]
         reasons = row.reasons._replace(spam_words=(), ham_words=())  # these are from the text
         row = replace(row, recipients=recipients, replies=replies, reasons=reasons)
+        if row.case_of:
+            row.cases, row.case_of = [row.case_for(at) for at in others], [*range(len(others))]
     return forgotten.redacted(row, row.time)

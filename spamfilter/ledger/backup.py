@@ -13,6 +13,7 @@ from spamfilter.errors import InputProblem, NewerFormat, Problem, StateProblem
 from spamfilter.ledger import migrations
 from spamfilter.ledger.database import Sqlite
 from spamfilter.ledger.ledger import FILE_NAME, Ledger
+from spamfilter.ledger.rules import StoredRules, copied_rules
 from spamfilter.ledger.state import sync_directory
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -122,12 +123,15 @@ def open_backup(file: Path) -> Ledger:
 def restore_backup(backup: Ledger, config: Config) -> None:
     """Replaces the ledger's contents in one transaction. Running daemons follow.
 
-    What people have had erased since the backup stays erased.
+    What people have had erased since the backup stays erased, and a stopped login stays stopped.
     """
+    with suppress(StateProblem):  # this host's copy serves where the ledger is damaged or gone
+        StoredRules(backup.database).keep_stops(copied_rules(Path(config.state_dir)))
     try:
         with Ledger.open(config) as ledger:
             if not backup.size() and ledger.size():
                 raise InputProblem(f"{backup.name} is empty, so the ledger is left as it is")
+            StoredRules(backup.database).keep_stops(StoredRules(ledger.database).in_force())
             backup.erase_as_in(ledger)
             _restore(backup, ledger)
     except NewerFormat:

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128
 
 from spamfilter.errors import StateProblem
+from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.ledger import DILUTION, Ledger
-from spamfilter.ledger.model import ModelSpec
 from spamfilter.ledger.model_file import ModelFile, Position
 
 Order = NDArray[np.int64]

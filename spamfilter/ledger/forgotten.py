@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from spamfilter.classifier.reports import EVERYONE, Report, Sample
+from spamfilter.learning.model import Entry
 from spamfilter.ledger.database import Database
-from spamfilter.ledger.rows import Entry
 from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.aliases import id_of, recipient_ids

@@ -19,13 +19,14 @@ from spamfilter import metrics
 from spamfilter.classifier.reports import CLASSES, EVERYONE, IMPORT, SPAM, Report
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem, StateProblem
+from spamfilter.learning.model import Entry
 from spamfilter.ledger import precedence, rows, rules
 from spamfilter.ledger.database import BATCH, Database, Row, Sqlite, batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.migrations import migrate, new_token, refuse_newer
 from spamfilter.ledger.model_file import Position
 from spamfilter.ledger.precedence import Outcome, StoredEntry
-from spamfilter.ledger.rows import OBSERVATIONS, Entry
+from spamfilter.ledger.rows import OBSERVATIONS
 from spamfilter.mail.message import Fields
 from spamfilter.reputation.aliases import Alias
 

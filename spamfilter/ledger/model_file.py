@@ -16,7 +16,7 @@ import msgspec
 from xxhash import xxh3_64
 
 from spamfilter.errors import NewerFormat, StateProblem
-from spamfilter.ledger.model import VERSION, Model, ModelSpec
+from spamfilter.learning.model import VERSION, Model, ModelSpec
 from spamfilter.ledger.state import open_private, sync_directory
 
 FILE_NAME = "model"

@@ -10,7 +10,8 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from spamfilter.classifier.reports import CLASSES, Report
-from spamfilter.ledger.rows import OBSERVATIONS, Entry
+from spamfilter.learning.model import Entry
+from spamfilter.ledger.rows import OBSERVATIONS
 
 Outcome = Literal["learned", "relabelled", "known"]
 

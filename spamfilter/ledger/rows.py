@@ -12,13 +12,12 @@ import msgspec
 from msgspec.structs import asdict
 
 from spamfilter.classifier.reports import Report, Sample
+from spamfilter.learning.model import Entry
 from spamfilter.ledger.database import Row
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.sender import UNCHECKED, Authentication
 from spamfilter.reputation.aliases import Alias
 from spamfilter.reputation.correspondents import SentMail
-
-Entry = Report | Sample | SentMail | Alias
 
 _KINDS: dict[str, type[Entry]] = {kind.label: kind for kind in (Sample, SentMail, Alias)}
 OBSERVATIONS = tuple(_KINDS)  # the labels of all entries but reports

@@ -6,7 +6,7 @@ Scans read the copy, so the rules also hold while the database is down, even aft
 import os
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from spamfilter.ledger.migrations import new_token
 from spamfilter.ledger.state import open_private
 
 FILE_NAME = "rules.json"
+STOLEN = "stolen-"  # begins the name of a rule that we made for a login
 TABLES = {"rules": "name, added, ends, stolen_login, rule", "rule_hits": "id, hits, last"}
 _NEVER = 1e18  # in the column `ends`
 
@@ -64,6 +65,13 @@ class StoredRules:
         """False if there is no such rule."""
         return self._remove(self._database.run("SELECT name FROM rules WHERE name = ?", (name,)))
 
+    def keep_stops(self, rules: Iterable[Rule]) -> None:
+        """Adds those that stop a login, in place of any rule of their name."""
+        for rule in (rule for rule in rules if rule.stops_login):
+            self.remove(rule.name)
+            is_ours = rule.name.startswith(STOLEN) and isinstance(rule.login, str)
+            self.add(rule, str(rule.login) if is_ours else "")
+
     def expire(self) -> None:
         self._remove(self._database.run("SELECT name FROM rules WHERE ends <= ?", (time.time(),)))
 
@@ -83,12 +91,12 @@ class StoredRules:
         self._database.run_many("DELETE FROM rule_hits WHERE id = ?", [(_id(n),) for n in names])
         self._database.run("UPDATE ledger SET rules_revision = ?", (new_token(),))
 
-    def count(self, hits: Mapping[str, Hits]) -> None:
+    def count(self, hits: Mapping[str, int]) -> None:
         with self._database.writing():
             self._database.run_many(
                 "INSERT INTO rule_hits VALUES (?, ?, ?) ON CONFLICT (id)"
                 " DO UPDATE SET hits = rule_hits.hits + excluded.hits, last = excluded.last",
-                [(_id(name), *each) for name, each in hits.items()],
+                [(_id(name), count, time.time()) for name, count in hits.items()],
             )
 
     def hits(self, names: list[str]) -> list[Hits]:

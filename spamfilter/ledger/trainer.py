@@ -28,12 +28,11 @@ from spamfilter.classifier.features import Example, example_of
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE, Report, Sample
 from spamfilter.config import Config
 from spamfilter.errors import Unavailable
+from spamfilter.learning.model import Entry, Model, ModelSpec
 from spamfilter.ledger.checkpoints import LEAST_REPORTS, STRIDE, Checkpoints, Plan
 from spamfilter.ledger.database import batches
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.ledger.model_file import FILE_NAME, ModelFile, Position, UnusableModel
-from spamfilter.ledger.rows import Entry
 from spamfilter.ledger.state import DAEMON_LOCK, WRITER_LOCK, is_locked, try_lock
 from spamfilter.parallel import parallel_map
 

@@ -20,7 +20,7 @@ MESSAGES = Counter(
 MESSAGE_BYTES = Counter("message_bytes_total", "Size of the messages taken in.")
 UNSCANNED = Counter(
     "unscanned_total",
-    "Messages passed on without a score.",
+    "Messages that got no score for their text, or lost a check.",
     reason=("no-model", "scan-error", "authenticated"),
 )
 WARNINGS = Counter("warnings_total", "Messages passed on with a warning.")
@@ -54,6 +54,7 @@ REFUSALS = Counter(
         "client-not-allowed",
         "too-many-connections",
         "too-many-recipients",
+        "other-rules",
         "too-big",
         "bytes-in-flight",
         "mail-loop",

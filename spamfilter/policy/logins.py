@@ -11,10 +11,16 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from spamfilter.checks.antivirus import VIRUS
+from spamfilter.checks.content import GTUBE
+from spamfilter.classifier.reports import HAM, UNSURE
 from spamfilter.config import Config
 from spamfilter.config.rules import Rule
+from spamfilter.ledger.rules import STOLEN
 from spamfilter.ledger.submissions import DAY, MESSAGE_BYTES, Event, Journal, Submission
+from spamfilter.policy.case import Case
 from spamfilter.policy.conditions import login_name
+from spamfilter.policy.decision import decide
 from spamfilter.reputation.aliases import id_of
 
 SPAM_MESSAGES, SPAM_RECIPIENTS = 3, 50  # with both, a login is taken for stolen
@@ -29,7 +35,18 @@ def stolen_rule(login: str) -> Rule:
     name = login_name(login)
     spelled = re.sub(r"[^\w.@+-]", "_", name)[:100]
     suffix = "" if spelled == name else f"-{id_of(login).hex()[:6]}"
-    return Rule(f"stolen-{spelled}{suffix}", login=name, then="defer")
+    return Rule(f"{STOLEN}{spelled}{suffix}", login=name, then="defer")
+
+
+def verdict_on_login(case: Case) -> str:
+    """What a message says of the login that sent it.
+
+    Honest users mail scripts and the test string too, and a thief is on the user's own lists.
+    """
+    kept = [f for f in case.findings if f.test is VIRUS or not (f.test.is_payload or f.test.reason)]
+    verdict = decide(case._replace(findings=tuple(kept), rules=(), is_own=False)).verdict
+    is_test = any(finding.name == GTUBE.name for finding in case.findings)
+    return UNSURE if verdict == HAM and is_test else verdict
 
 
 def _message(queue_id: str) -> bytes:
@@ -48,6 +65,7 @@ class Activity:
     last_spam: float = 0.0
     recent_spam: deque[bytes] = field(default_factory=lambda: deque(maxlen=SPAM_MESSAGES))
     stopped: float = 0.0
+    awaits_rule: bool = False  # it was taken for stolen, and its rule is not stored yet
 
     def add(self, submission: Submission) -> None:
         count = submission.recipients
@@ -57,6 +75,7 @@ class Activity:
         if submission.event == Event.STOPPED:
             # Its rule takes over, and whoever removes that gives the login a new start.
             self.stopped, self.spam_messages, self.spam_recipients = submission.time, 0.0, 0.0
+            self.awaits_rule = False
         elif submission.event == Event.SPAM and submission.time > self.stopped:
             is_copy = submission.message in self.recent_spam
             if count > 0 and not is_copy:
@@ -90,13 +109,12 @@ class Activity:
 
 
 class Logins:
-    """One worker's view of all logins."""
+    """One worker's view of all logins. It reads and writes files, so one thread makes all calls."""
 
     def __init__(self, config: Config) -> None:
         self._limit = config.outbound.recipients_per_hour
         self._journal = Journal(Path(config.state_dir))
         self._activity: defaultdict[bytes, Activity] = defaultdict(Activity)
-        self.stolen: set[str] = set()  # whose rules are still to be stored
 
     def catch_up(self) -> None:
         for submission in self._journal.read_new():
@@ -109,10 +127,10 @@ class Logins:
         self.catch_up()
         activity, now = self._activity[id_of(login)], time.time()
         activity.advance(now)
-        if login in self.stolen or 0 <= now - activity.stopped < _HANDOVER_SECONDS:
+        if activity.awaits_rule or 0 <= now - activity.stopped < _HANDOVER_SECONDS:
             return stolen_rule(login)
         if is_spam and activity.is_stolen_with(recipients, _message(queue_id)):
-            self.stolen.add(login)
+            activity.awaits_rule = True
             return stolen_rule(login)
         # A message that is over the limit by itself could otherwise never go.
         if self._limit and activity.recipients > max(self._limit - recipients, 0):
@@ -128,9 +146,5 @@ class Logins:
         undone = Submission.now(counted.login, -counted.recipients, counted.event, counted.message)
         self._journal.append([undone])
 
-    def note_rule(self, login: str) -> None:
-        """Once a stolen login's rule is in the ledger."""
-        try:
-            self._journal.append([Submission.now(id_of(login), 0, Event.STOPPED)])
-        finally:
-            self.stolen.discard(login)
+    def awaits_rule(self, login: str) -> bool:
+        return self._activity[id_of(login)].awaits_rule

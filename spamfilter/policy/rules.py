@@ -1,7 +1,5 @@
-"""Which rules match a message for a recipient, and which of them wins.
+"""Which rules match a message for a recipient. `decision.py` says which of them wins.
 
-Rules are tried in order, and the first that has an action wins. But a rule that rests only on what
-a sender can write gives way to a harsher one below it, or a sender could choose the milder.
 The allow and deny entries are short rules, which come after all others.
 """
 
@@ -9,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,46 +17,17 @@ from spamfilter.checks.senders import ALLOW_LIST, ALLOW_OVERRULED, ALLOW_UNPROVE
 from spamfilter.classifier.reports import fold_user
 from spamfilter.config import Config
 from spamfilter.config.addresses import is_network
-from spamfilter.config.rules import Rule, Then
+from spamfilter.config.rules import Rule
 from spamfilter.errors import ConfigProblem
 from spamfilter.mail.domains import canonical, is_own_domain
+from spamfilter.policy.case import Action, Match
 from spamfilter.policy.conditions import Pattern, Values, all_match, patterns, read_message
 from spamfilter.policy.index import Index
 
-_HARSHNESS = get_args(Then)
 _POSTMASTERS = ("postmaster", "abuse")  # RFC 5321, section 4.5.1, and RFC 2142
 _OF_A_RECIPIENT = ("to", "test")  # kinds of values
 Tests = tuple[Test, ...]
 Conditions = list[list[Pattern]]  # one pattern of each list must match
-
-
-class Ruling(NamedTuple):
-    """What the rules say for one recipient."""
-
-    winner: Rule | None = None  # of those with an action
-    scoring: tuple[Rule, ...] = ()  # all with points, and the first with a spam_score
-    is_postmaster: bool = False
-    entry: Rule | None = None  # of the allow or the deny list, which speaks through its test
-
-    @property
-    def effects(self) -> list[tuple[str, str]]:
-        """The name and the effect of each rule that had a say, the winner first."""
-        return [(r.name, r.effect) for r in (self.winner, *self.scoring, self.entry) if r]
-
-    @property
-    def points(self) -> float:
-        return sum(rule.points or 0.0 for rule in self.scoring)
-
-    def threshold(self, default: float) -> float:
-        return next((rule.spam_score for rule in self.scoring if rule.spam_score), default)
-
-    @property
-    def spares_postmaster(self) -> bool:
-        """Only a rule that names such an address keeps mail from it."""
-        return self.is_postmaster and not (self.winner and _names_postmaster(self.winner))
-
-
-NO_RULING = Ruling()
 
 
 class _Matcher:
@@ -93,18 +62,27 @@ class RuleSet:
     """`added` are the rules from the ledger, the newest first."""
 
     def __init__(self, config: Config, added: Sequence[Rule] = ()) -> None:
-        policy = config.policy
-        self._domains = config.site.domains
+        self._config = config
         self.rules = (*added, *config.rules)
-        self._matcher = _Matcher(
-            [list(conditions_of(rule, policy.spam_score).values()) for rule in self.rules]
-        )
-        self._needs_authentication = [r.needs_authentication(policy.spam_score) for r in self.rules]
+        conditions = [conditions_of(rule, config.policy.spam_score) for rule in self.rules]
+        self._matcher = _Matcher([list(each.values()) for each in conditions])
+        self._to_matcher = _Matcher([[each["to"]] for each in conditions if "to" in each])
         self._entries = [entry for rule in short_rules(config) for entry in _entries_of(rule)]
         self._entry_matcher = _Matcher([[entry.patterns] for entry in self._entries])
 
-    def for_message(self, mail: Evidence) -> "MessageRules":
-        return MessageRules(self, mail)
+    def for_message(self, mail: Evidence, is_own: bool = False) -> "MessageRules":
+        return MessageRules(self, mail, is_own)
+
+    def treat_alike(self, recipient: str, other: str) -> bool:
+        """Whether the same rules apply to both, whatever the message."""
+        return self._applying_to(recipient) == self._applying_to(other)
+
+    def _applying_to(self, recipient: str) -> tuple[bool, list[int]]:
+        policy, values = self._config.policy, Values(lambda _: [recipient])
+        can_stop_mail = bool(self.rules or policy.deny or policy.reject_score)
+        candidates = self._to_matcher.by_recipient.candidates(values)
+        numbers = list(self._to_matcher.matching(candidates, values))
+        return can_stop_mail and is_postmaster(recipient, self._config), numbers
 
 
 def short_rules(config: Config) -> Iterator[Rule]:
@@ -158,32 +136,35 @@ def _closeness(entry: str) -> int:
 class MessageRules:
     """The rules, with the work that all recipients of one message share."""
 
-    def __init__(self, rules: RuleSet, mail: Evidence) -> None:
+    def __init__(self, rules: RuleSet, mail: Evidence, is_own: bool) -> None:
         self._set, self._is_authenticated = rules, mail.sender.is_authenticated
         self._values = Values(partial(read_message, mail))
         self._candidates = rules._matcher.by_message.candidates(self._values)
         self._entries: list[_Entry] = []
-        if candidates := rules._entry_matcher.by_message.candidates(self._values):
-            numbers = rules._entry_matcher.matching(candidates, self._values)
+        # The lists are about other people's mail. A site may even deny its own domain.
+        if not is_own and (found := rules._entry_matcher.by_message.candidates(self._values)):
+            numbers = rules._entry_matcher.matching(found, self._values)
             self._entries = [rules._entries[number] for number in numbers]
 
-    def for_recipient(self, recipient: str, tests: Tests) -> tuple[Tests, Ruling]:
+    def for_recipient(self, recipient: str, tests: Tests) -> tuple[Tests, tuple[Match, ...]]:
         """Gives back the tests with those of the allow and deny entries."""
-        is_postmaster = self._is_postmaster(recipient)
-        listed, entry = self._listed(is_postmaster) if self._entries else ([], None)
+        config = self._set._config
+        if not self._entries and not self._set.rules:
+            return tests, ()
+        to_postmaster = is_postmaster(recipient, config)
+        listed, entry = self._listed(to_postmaster)
         tests = (*listed, *tests)
-        if not (matching := self._matching(recipient, tests) if self._set.rules else []):
-            return tests, Ruling(None, (), is_postmaster, entry)
-        scoring = [rule for rule in matching if rule.points is not None]
-        scoring += [rule for rule in matching if rule.spam_score][:1]
-        named = _winner(filter(_names_postmaster, matching)) if is_postmaster else None
-        return tests, Ruling(named or _winner(matching), tuple(scoring), is_postmaster, entry)
+        matching = self._matching(recipient, tests)
+        if to_postmaster:
+            matching.sort(key=lambda rule: not _names_postmaster(rule))
+        matches = [match_of(r, config, to_postmaster, self._is_authenticated) for r in matching]
+        return tests, (*matches, *([match_of(entry, config)] if entry else []))
 
-    def _listed(self, is_postmaster: bool) -> tuple[list[Test], Rule | None]:
+    def _listed(self, to_postmaster: bool) -> tuple[list[Test], Rule | None]:
         proven = [e for e in self._entries if self._is_authenticated or not e.needs_authentication]
         is_allowed = any(entry.allows for entry in proven)
         unproven = [ALLOW_UNPROVEN] * (not is_allowed and len(proven) < len(self._entries))
-        counting = (entry for entry in proven if entry.allows or not is_postmaster)
+        counting = (entry for entry in proven if entry.allows or not to_postmaster)
         closest = max(counting, key=lambda entry: (entry.closeness, entry.allows), default=None)
         if not closest:
             return unproven, None
@@ -194,20 +175,37 @@ class MessageRules:
         rules, values, now = self._set, self._values, time.time()
         values.replace("to", filter(None, [recipient]))
         values.replace("test", [test.name for test in tests])
-        if not (candidates := self._candidates + rules._matcher.by_recipient.candidates(values)):
-            return []
-        return [
-            rules.rules[number]
-            for number in rules._matcher.matching(candidates, values)
-            if self._is_authenticated or not rules._needs_authentication[number]
-            if now < rules.rules[number].ends
-        ]
+        candidates = self._candidates + rules._matcher.by_recipient.candidates(values)
+        matching = (rules.rules[number] for number in rules._matcher.matching(candidates, values))
+        return [rule for rule in matching if now < rule.ends]
 
-    def _is_postmaster(self, recipient: str) -> bool:
-        if _local_part(recipient) not in _POSTMASTERS:
-            return False
-        domain, ours = canonical(recipient.lower()).partition("@")[2], self._set._domains
-        return not domain or not ours or is_own_domain(domain, ours)
+
+def match_of(
+    rule: Rule, config: Config, to_postmaster: bool = False, is_authenticated: bool = True
+) -> Match:
+    """What a rule whose conditions hold has to say."""
+    action = Action[rule.then.upper()] if rule.then else None
+    if to_postmaster and action in (Action.HOLD, Action.REJECT) and not _names_postmaster(rule):
+        action = Action.JUNK
+    return Match(
+        rule.name,
+        rule.effect,
+        action,
+        rule.points or 0.0,
+        rule.spam_score or 0.0,
+        tuple(name.upper() for name in rule.conditions.get("test", ())),
+        rule.login is not None,
+        rule.stops_login,
+        not is_authenticated and rule.needs_authentication(config.policy.spam_score),
+    )
+
+
+def is_postmaster(recipient: str, config: Config) -> bool:
+    """Mail to such an address is marked at most, unless a rule names that address."""
+    if _local_part(recipient) not in _POSTMASTERS:
+        return False
+    domain, ours = canonical(recipient.lower()).partition("@")[2], config.site.domains
+    return not domain or not ours or is_own_domain(domain, ours)
 
 
 def _local_part(address: str) -> str:
@@ -229,19 +227,3 @@ def refuse_unknown_tests(config: Config) -> None:
     for rule in config.rules:
         for fault in unknown_tests(rule):
             raise ConfigProblem(f"rules: {rule.name!r}: {fault}")
-
-
-def is_final(rule: Rule) -> bool:
-    """Whether a sender cannot choose to match it, so that it may stand against a harsher result."""
-    return rule.then == "deliver" or rule.rests_on("to", "client", "login")
-
-
-def _winner(matching: Iterable[Rule]) -> Rule | None:
-    winner = None
-    for rule in matching:
-        if rule.then:
-            if not winner or _HARSHNESS.index(rule.then) > _HARSHNESS.index(winner.then):
-                winner = rule
-            if is_final(rule):
-                break
-    return winner

@@ -12,7 +12,7 @@ from spamfilter.config.addresses import is_in
 from spamfilter.config.settings import Limits
 from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
-from spamfilter.policy.decision import Action
+from spamfilter.policy.case import Action
 from spamfilter.scan.flow import note_failure
 from spamfilter.shared_memory import HeldCell
 
@@ -21,6 +21,7 @@ SMTP_REPLIES = {
     "client-not-allowed": "554 5.7.1 This client is not in allowed_clients",
     "too-many-connections": "421 4.3.2 Too many connections, try again later",
     "too-many-recipients": "452 4.5.3 Too many recipients",
+    "other-rules": "452 4.5.3 Send to this recipient in a separate transaction",
     "too-big": "552 5.3.4 Message too big",
     "bytes-in-flight": "452 4.3.1 Too much mail in flight, try again later",
     "mail-loop": "554 5.4.6 Mail loop: too many hops",

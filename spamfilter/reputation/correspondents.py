@@ -6,7 +6,7 @@ fact is stored only as its hash under the ledger's key, so it can be tested but 
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from email.utils import getaddresses
 from typing import ClassVar, Literal
 
@@ -142,7 +142,7 @@ def _spellings(name: str) -> set[str]:
     return {local + at + domain, local + at + in_unicode(domain)}
 
 
-def is_automatic(fields: dict[str, str]) -> bool:
+def is_automatic(fields: Mapping[str, str]) -> bool:
     """An out-of-office answer or a receipt goes to spammers too (RFC 3834)."""
     return (
         not fields.get("auto-submitted", "no").lower().startswith("no")

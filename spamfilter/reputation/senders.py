@@ -1,29 +1,41 @@
-"""The one record of senders, which every check asks before it makes an exception.
+"""The one record of each sender: what users have done with its mail.
 
-A sender is a registered domain, or an address at a free mail host. Lists, forwarders and ARC
-sealers are senders too. The record knows one that our users have written to, or whose mail they
-have kept or rescued on several days. Its *standing* counts those days, and days on which someone
-junked its mail count against it. That a message really is from the sender is for the caller to
-prove: `knows` says nothing of that, and `known_carrier` goes only by what is proven.
+For the site, it has the organisation's *standing*. That counts the days on which users kept or
+rescued its mail, and whether they have written to it. Days on which someone junked its mail count
+against it. Lists, forwarders and ARC sealers have a standing too.
 
-People leave fraud in the inbox too, so keeping mail that carried a warning about its sender counts
-for very little. The exception is a service's notices, which may all carry one. A fraudster who
-poses as a service gains nothing by that: harmless mail would make him known as quickly.
+For each user, it has their *word* on the author: what their last report said. A report also settles
+its own message, should that be sent again. Anyone can write a From address, so a rescue holds only
+for mail with the same proof. It then *excuses* the doubts and dangers that the rescued message had.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from functools import cached_property
+from typing import NamedTuple
 
+from spamfilter.classifier.features import Example
 from spamfilter.classifier.hash_table import HashTable
-from spamfilter.classifier.reports import CHECK, SPAM, Report
-from spamfilter.mail.domains import is_aligned, registered_domain
+from spamfilter.classifier.likeness import SKETCH_BYTES, similarity, sketch
+from spamfilter.classifier.reports import CHECK, EVERYONE, HAM, SPAM, Report
+from spamfilter.classifier.tokens import Group
+from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import Sender, split_mailbox
+from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.correspondents import Correspondents, is_automatic
 from spamfilter.reputation.free_mail import is_free_mail
 from spamfilter.reputation.names import name_words
+from spamfilter.reputation.proof import (
+    BY_DOMAIN,
+    author_of,
+    carriers_of,
+    is_bounce,
+    organisation_of,
+    proof_of,
+)
 
 KNOWN = 45  # the standing from which a sender is known, and what writing to it adds
 WARNED_DAY, KEPT_DAY, STATED_DAY, JUNKED_DAY = 1, 15, 30, -45
@@ -37,77 +49,236 @@ SENDER_WARNINGS = _OF_BULK_MAIL | {
     *("FORGED_NAME", "LOOK_ALIKE_DOMAIN", "BACKSCATTER", "UNMATCHED_BOUNCE"),
     *("FORGED_DOMAIN", "UNCHECKED_OWN_DOMAIN", "DMARC_QUARANTINE", "DMARC_REJECT"),
 }
-_DAYS = 1 << 16  # two day numbers fit into one entry
 _NOTICE_ADDRESS = re.compile(r"no.?reply|not.?reply|notif")
+
+# A word is stored as the first 30 bits of the reported message's identity, and two for its label.
+_CODES = {HAM: 1, SPAM: 2}
+_LABELS = {code: label for label, code in _CODES.items()}
+_CODE_MASK = 3
+_ANYONE = id_of(EVERYONE)
+# One slip of the mouse must not hide an author whose mail this user keeps, or whose mail has been
+# kept on so many days at the site. That takes a second report.
+_OFTEN_KEPT = 3
+_KEPT, _REPORTED_ONCE = 1, 2
+_CLEARLY_GOOD = -3.0  # points; a sender's own mail scores below this once it has been learned
+# On three corpora, about 19 in 20 pairs of one sender's messages had headers more alike than this,
+# and 19 in 20 spams with that sender's From were less alike.
+_ALIKE = 0.33
+_LEAST_CEILING = 10  # points that a rescue always covers
+_CEILING_MARGIN = 5  # points above the rescued message, which is odds of 20 to 1
+
+
+class Word(NamedTuple):
+    """A label that a report has settled, with enough to find that report in the ledger."""
+
+    label: str
+    user: bytes  # as from `id_of`
+    message_start: int
+    is_of_sender: bool  # or of the same message
+
+    @property
+    def message_range(self) -> tuple[bytes, bytes]:
+        """The lowest and the highest identity that the reported message may have."""
+        highest = (self.message_start | _CODE_MASK).to_bytes(4).ljust(16, b"\xff")
+        return self.message_start.to_bytes(4), highest
 
 
 class Senders:
-    def __init__(self, table: HashTable, correspondents: Correspondents) -> None:
-        self._table = table
-        self._correspondents = correspondents
+    """The tables are apart, so that the many counts cannot crowd out what people have said."""
 
-    def learn(self, report: Report, sender: Sender) -> None:
-        """Labels that a scan gave itself, and guesses of spam, are no user's word on the sender."""
-        if report.source == CHECK or (report.label == SPAM and report.inferred):
-            return
-        if report.label == SPAM:
-            # A forgery, or spam that a list let through, is not held against anyone.
-            change, units = JUNKED_DAY, {_unit(sender.address)} if sender.is_authenticated else ()
-        else:
-            fields = first_values(report.extract.headers)
+    def __init__(
+        self, counts: HashTable, words: HashTable, days: HashTable, sent: Correspondents
+    ) -> None:
+        self.counts, self.words, self._days, self._sent = counts, words, days, sent
+
+    def has_standing(self, organisation: str) -> bool:
+        is_written_to = self._sent.is_written_to(organisation)
+        return self._standing(organisation) + KNOWN * is_written_to >= KNOWN
+
+    def learn(self, report: Report, example: Example, points: float) -> None:
+        """`points` is what the classifier gave the message."""
+        if report.label == SPAM and report.inferred:
+            return  # a guess junks no sender
+        record = Record(self, first_values(report.extract.headers), example.sender)
+        day = int(_arrival(report, example.sender) // 86400)
+        if report.source != CHECK:  # a scan's label is no user's word on the sender
+            self._count_standing(report, record, day)
+        record.note(report, example, points)
+        is_kept = report.inferred and report.user != EVERYONE and record.author
+        if is_kept and self._is_new_day(key := _ANYONE + record.author, day):
+            self.counts.put(key, self.counts.get(key) + 1)
+        is_rescue = report.label == HAM and not report.inferred and report.verdict == SPAM
+        if is_rescue and is_bounce(record.fields, example.sender):
+            self._sent.learn_rescued_bounce(report)
+
+    def _count_standing(self, report: Report, record: "Record", day: int) -> None:
+        fields, sender = record.fields, record.sender
+        names = {organisation_of(sender.address)}
+        if report.label == HAM:
             change = _worth_of_keeping(report, sender, fields) if report.inferred else STATED_DAY
-            units = {_unit(sender.address), *_carriers(sender, fields)}
-        day = int(_arrival(report, sender) // 86400) + 1
-        for unit in sorted(filter(None, units)):
-            if self._count_day(unit, change, day):
-                standing = min(max(self._standing(unit) + change, LEAST_STANDING), MOST_STANDING)
-                self._table.put(unit.encode(), standing - LEAST_STANDING + 1)
+            names.update(carriers_of(fields, sender))
+        elif record.proof == BY_DOMAIN:
+            change = JUNKED_DAY
+        else:
+            return  # a forgery, or spam that a list let through, is not held against anyone
+        for name in sorted(filter(None, names)):
+            if self._is_new_day(b"%d %b" % (change, name.encode()), day):
+                standing = min(max(self._standing(name) + change, LEAST_STANDING), MOST_STANDING)
+                self.counts.put(name.encode(), standing - LEAST_STANDING + 1)
 
-    def _count_day(self, unit: str, change: int, day: int) -> bool:
-        """Whether the day is a new one. Reports come in any order, so the last two are kept."""
-        key, day = b"days %d %b" % (change, unit.encode()), day % _DAYS
-        days = divmod(self._table.get(key), _DAYS)
-        if day in days or (change == WARNED_DAY and day < max(days)):
-            return False
-        self._table.put(key, days[1] * _DAYS + day)
-        return True
+    def _is_new_day(self, counted: bytes, day: int) -> bool:
+        """Reports come in any order, so each day that has counted is noted."""
+        is_new = not self._days.get(key := b"%d %b" % (day, counted))
+        self._days.put(key, 1)
+        return is_new
 
-    def knows(self, address: str) -> bool:
-        return "@" in address and self._knows(_unit(address))
+    def _standing(self, organisation: str) -> int:
+        stored = self.counts.get(organisation.encode())
+        return stored - 1 + LEAST_STANDING if stored else 0
 
-    def known_carrier(self, sender: Sender, fields: Mapping[str, str], is_ours: bool) -> bool:
+
+class Record:
+    """Of the sender of one message."""
+
+    def __init__(self, senders: Senders, fields: Mapping[str, str], sender: Sender) -> None:
+        self.fields, self.sender = fields, sender
+        self._senders, self._counts, self._words = senders, senders.counts, senders.words
+        author = author_of(fields, sender)
+        # Mail that the author's domain has proved is kept apart from mail that anyone could send.
+        self.author = _key("author", author, str(sender.is_authenticated)) if author else b""
+
+    @cached_property
+    def proof(self) -> str:
+        return proof_of(self.sender)
+
+    @cached_property
+    def has_standing(self) -> bool:
+        """Of the organisation that From names. That the message is from there is another matter."""
+        address = self.sender.address
+        return "@" in address and self._senders.has_standing(organisation_of(address))
+
+    def has_known_carrier(self, is_ours: bool) -> bool:
         """Whether a known list or forwarder has proved that it passed the message on.
 
         For a message that `is_ours`, by its Message-ID, any known sender that is proven will do.
         """
-        proven = (registered_domain(name) for name in sender.proven if not is_free_mail(name))
-        return any(map(self._knows, {*_carriers(sender, fields), *(proven if is_ours else ())}))
+        names = set(carriers_of(self.fields, self.sender))
+        if is_ours:
+            names.update(registered_domain(n) for n in self.sender.proven if not is_free_mail(n))
+        return any(map(self._senders.has_standing, names))
 
-    def _knows(self, unit: str) -> bool:
-        return self._standing(unit) + KNOWN * self._correspondents.is_written_to(unit) >= KNOWN
+    @property
+    def is_disputed(self) -> bool:
+        """Whether this author's mail has been called good, and by some user junk."""
+        return all(self._counts.get(label.encode() + self.author) for label in _CODES)
 
-    def _standing(self, unit: str) -> int:
-        stored = self._table.get(unit.encode())
-        return stored - 1 + LEAST_STANDING if stored else 0
+    def word_of(self, users: list[bytes], example: Example, points: float) -> Word | None:
+        """What reports have settled for a recipient, who is given as the users behind it."""
+        for user in users:
+            if word := self._word(user, example.content):
+                return word
+            word = self._word(user, self.author, is_of_sender=True) if self.author else None
+            if word and (word.label == SPAM or self._is_like_rescued(user, example, points)):
+                return word
+        return self._word(_ANYONE, example.content)
+
+    def is_excused(self, users: list[bytes], test_name: str) -> bool:
+        return any(self._words.get(self._excuse(user, test_name)) for user in users)
+
+    def note(self, report: Report, example: Example, points: float) -> None:
+        user = id_of(report.user)
+        if not report.inferred:
+            self._settle(user + example.content, report)
+        if self.author and (report.label == HAM or user != _ANYONE):
+            self._counts.put(report.label.encode() + self.author, 1)
+        if user == _ANYONE:
+            return
+        if self.proof and not report.inferred:
+            self._note_excuses(user, report)
+        if self.author and report.label == HAM:
+            self._note_good(user, report, example, points)
+        elif self.author and not self._is_own_address(report.user):
+            self._note_junked(user, report, points)
+
+    def _note_good(self, user: bytes, report: Report, example: Example, points: float) -> None:
+        self._counts.put(user + self.author, _KEPT)
+        if report.inferred:
+            return
+        self._settle(user + self.author, report)
+        if self.proof != BY_DOMAIN:
+            key = self._rescue(user)
+            ceiling = max(round(points) + _CEILING_MARGIN, _LEAST_CEILING, self._words.get(key))
+            self._words.put(key, ceiling)
+            self._words.put_bytes(key, _header_sketch(example))
+
+    def _note_junked(self, user: bytes, report: Report, points: float) -> None:
+        past = self._counts.get(user + self.author)
+        if past == _KEPT or (not past and self._counts.get(_ANYONE + self.author) >= _OFTEN_KEPT):
+            self._counts.put(user + self.author, _REPORTED_ONCE)
+            self._words.put(user + self.author, 0)
+        # Spam in the name of a good sender, and unlike that sender's mail, is likely a forgery.
+        elif self.proof == BY_DOMAIN or points <= _CLEARLY_GOOD or not self.is_disputed:
+            self._settle(user + self.author, report)
+
+    def _note_excuses(self, user: bytes, report: Report) -> None:
+        """Each excuse is filed under the user's number of spam reports, so another ends them."""
+        if report.label == SPAM:
+            self._words.put(self._junked(user), self._words.get(self._junked(user)) + 1)
+            return
+        for name in (name for name, points in report.tests if points > 0):
+            self._words.put(self._excuse(user, name), 1)
+
+    def _is_like_rescued(self, user: bytes, example: Example, points: float) -> bool:
+        """Others may share a signer or a network, so such mail must also look the same."""
+        if self.proof == BY_DOMAIN:
+            return True
+        if not (ceiling := self._words.get(self._rescue(user))) or points > ceiling:
+            return False
+        rescued = self._words.get_bytes(self._rescue(user), SKETCH_BYTES)
+        return similarity(rescued, _header_sketch(example)) >= _ALIKE
+
+    def _is_own_address(self, user: str) -> bool:
+        """Spam in the user's own name is forged, and says nothing of their notes to themselves."""
+        address, recipient = self.sender.address, split_mailbox(self.fields.get("to", ""))[1]
+        # An alias shows as the recipient. Bulk mail is often sent to its sender, but elsewhere.
+        is_alias = recipient == address and self.sender.domain == user.partition("@")[2]
+        return is_alias or user in (address, address.partition("@")[0])
+
+    def _settle(self, key: bytes, report: Report) -> None:
+        start = int.from_bytes(report.message[:4]) & ~_CODE_MASK
+        self._words.put(key, start | _CODES[report.label])
+
+    def _word(self, user: bytes, key: bytes, is_of_sender: bool = False) -> Word | None:
+        if not (entry := self._words.get(user + key)):
+            return None
+        return Word(_LABELS[entry & _CODE_MASK], user, entry & ~_CODE_MASK, is_of_sender)
+
+    def _rescue(self, user: bytes) -> bytes:
+        return user + self.author + _key("rescue", self.proof)
+
+    def _junked(self, user: bytes) -> bytes:
+        return user + _key("junked", self.sender.address, self.proof)
+
+    def _excuse(self, user: bytes, test_name: str) -> bytes:
+        junked = self._junked(user)
+        return junked + _key(str(self._words.get(junked)), test_name)
 
 
-def _unit(address: str) -> str:
-    domain = address.rpartition("@")[2]
-    return address if is_free_mail(domain) else registered_domain(domain)
+def _key(*parts: str) -> bytes:
+    return "\0".join(("", *parts)).encode(errors="replace")
 
 
-def _carriers(sender: Sender, fields: Mapping[str, str]) -> Iterator[str]:
-    """A mailing service signs for all its customers, so a signature alone makes no carrier."""
-    if sender.forwarder and not is_free_mail(sender.forwarder):
-        yield registered_domain(sender.forwarder)
-    if list_id := fields.get("list-id"):
-        name = split_mailbox(list_id)[1] or list_id.lower()
-        for domain in (domain for domain in sender.proven if is_aligned(domain, name)):
-            # Anyone can open a list at a free host, so there each list stands for itself.
-            yield f"list {name}" if is_free_mail(domain) else registered_domain(domain)
+def _header_sketch(example: Example) -> bytes:
+    slots, bands, _ = example.features
+    return sketch(slots[(bands == Group.ROUTE) | (bands == Group.HEADING)])
 
 
-def _worth_of_keeping(report: Report, sender: Sender, fields: dict[str, str]) -> int:
+def _worth_of_keeping(report: Report, sender: Sender, fields: Mapping[str, str]) -> int:
+    """People leave fraud in the inbox too, so mail with a warning about its sender counts little.
+
+    A service's notices may all carry one, so they count in full. A fraudster who poses as a service
+    gains nothing by that: harmless mail would make him known as quickly.
+    """
     warnings = SENDER_WARNINGS.intersection(name for name, _ in report.tests)
     if warnings and not is_free_mail(sender.domain):
         is_bulk = "list-id" in fields or "list-unsubscribe" in fields or is_automatic(fields)

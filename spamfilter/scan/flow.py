@@ -20,7 +20,8 @@ from msgspec import Struct
 
 from spamfilter.classifier.reports import SPAM, fold_user
 from spamfilter.ledger.state import open_private
-from spamfilter.policy.decision import Action, Decision
+from spamfilter.policy.case import Action
+from spamfilter.policy.decision import Decision, Row
 
 FLOW_FILE = "flow"
 _REPLY_BYTES = 200
@@ -62,8 +63,8 @@ def note_message(
 ) -> None:
     """`replies` are the next hop's, one for each recipient. The milter and spamd have none."""
     served = [to for to, reply in zip(recipients, replies, strict=False) if reply.startswith("2")]
-    if decision.action is Action.DEFER and decision.calls_for(Action.DEFER):
-        note_failure(next(test.description for test in decision.tests if test.defers))
+    if decision.action is Action.DEFER and decision.row is Row.OUTAGE:
+        note_failure(next(f.test.description for f in decision.case.findings if f.test.defers))
     elif decision.action > Action.JUNK:
         _record.kept_back += 1
     elif served or fate == "accepted":

@@ -1,20 +1,17 @@
 """What each message leaves behind, whatever its protocol: a log line, counts and a row."""
 
 import time
+from collections.abc import Sequence
 
 from spamfilter import metrics
-from spamfilter.checks.base import Test
-from spamfilter.checks.senders import REPORTED_HAM, REPORTED_SPAM
 from spamfilter.classifier.explanation import Reasons, parts_of_score
 from spamfilter.classifier.reports import SPAM
 from spamfilter.history.row import TEXT_CHARACTERS, DraftRow, HistoryRow, TestResult, storable
 from spamfilter.logs import log
-from spamfilter.mail.extract import kept_fields
-from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import split_mailbox
-from spamfilter.policy.decision import SCORED_REASONS, UNSCANNED, is_deciding, weight_of
-from spamfilter.policy.trial import other_verdict
-from spamfilter.scan.stages import Scan
+from spamfilter.policy.decision import OWN_MAIL, SCORED_REASONS, UNSCANNED, decide, is_deciding
+from spamfilter.policy.shadow import other_verdict
+from spamfilter.scan.scan import Scan
 from spamfilter.shared_memory import Cell
 
 # Verdicts that took effect since the daemon started. Live accuracy is worked out from them.
@@ -32,11 +29,11 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
     _count(scan, fate)
     occasional = {
         "login": envelope.login,
-        "category": decision.category,
+        "category": scan.category,
         "missing": decision.missing,
         "tests": decision.test_names,
-        "virus": decision.virus,
-        "rule": decision.rule,
+        "virus": scan.virus,
+        "rule": decision.rule_name,
         "warned": bool(decision.warning),
         "other_verdict": _other_verdict(scan),
     }
@@ -57,58 +54,40 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
     )
 
 
-def record_login(scan: Scan) -> None:
-    """Spam from a user who logged in usually means that their password was stolen."""
-    if scan.envelope.login and scan.login_verdict == SPAM:
-        metrics.LOGIN_SPAM.add()
-        log.warning("spam from a login", login=scan.envelope.login, client=scan.envelope.client)
-
-
 def _count(scan: Scan, fate: str) -> None:
     decision = scan.decision
     metrics.MESSAGES.add(decision.verdict, fate)
     metrics.MESSAGE_BYTES.add(amount=len(scan.message.data))
-    if decision.verdict == UNSCANNED:
-        metrics.UNSCANNED.add(decision.reason)
-        return
     if decision.warning and fate == "accepted":
         metrics.WARNINGS.add()
-    metrics.SCORE.observe(decision.score)
-    metrics.SCAN_SECONDS.observe(scan.seconds)
+    if gap := "scan-error" if scan.has_failed else decision.case.fault:
+        metrics.UNSCANNED.add(gap)
+    elif decision.verdict == UNSCANNED:
+        metrics.UNSCANNED.add(decision.reason)
+    else:
+        metrics.SCORE.observe(decision.score)
+        metrics.SCAN_SECONDS.observe(scan.seconds)
     # Just after a reload, the model may still have a category that the config has lost.
-    if metrics.CATEGORISED.is_declared(decision.category):
-        metrics.CATEGORISED.add(decision.category)
+    if metrics.CATEGORISED.is_declared(scan.category):
+        metrics.CATEGORISED.add(scan.category)
 
 
 def _other_verdict(scan: Scan) -> str:
-    is_compared = scan.decision.is_trial and scan.is_scanned
+    is_compared = scan.is_trial and scan.decision.verdict != UNSCANNED
     return other_verdict(scan.message.header.fields) if is_compared else ""
 
 
-def draft_row(scan: Scan) -> DraftRow:
-    if scan.scored:
-        draft = draft_row(scan.scored)
-        draft.row.is_exempt, draft.row.warning, draft.row.category = True, "", ""
-        return draft
-    if not scan.is_scanned:
-        fields = kept_fields(scan.message.header.fields, "") if scan.identity else []
-        return DraftRow(_row(scan, first_values(fields)))
-    row, decision = _row(scan, scan.fields), scan.decision
-    row.threshold, row.is_authenticated = decision.threshold, scan.sender.is_authenticated
-    row.other_verdict, row.override = _other_verdict(scan), scan.recipient.override
-    if not decision.missing and decision.reason in SCORED_REASONS:
-        row.reasons = Reasons(parts_of_score(scan.model.classifier, scan.weighing, scan.points))
-    row.warning, row.virus = decision.warning, decision.virus
-    row.tests = [_test_result(test, scan) for test in decision.tests]
-    return DraftRow(row, (scan.example, scan.weighing), scan.extract)
-
-
-def _row(scan: Scan, fields: dict[str, str]) -> HistoryRow:
-    envelope, decision, author = scan.envelope, scan.decision, fields.get("from", "")
-    if len(author) > TEXT_CHARACTERS:
+def draft_row(scan: Scan, fate: str = "", replies: Sequence[str] = ()) -> DraftRow:
+    """Without a fate, the row of a message that is only looked at."""
+    envelope, decision, fields = scan.envelope, scan.decision, scan.fields
+    is_exempt = decision.reason == OWN_MAIL
+    # The history shows the score that own mail would have had, to tell a stolen login by.
+    scored = decide(decision.case._replace(is_own=False)) if is_exempt else decision
+    if len(author := fields.get("from", "")) > TEXT_CHARACTERS:
         name, address = split_mailbox(author)
         author = f"{name[:TEXT_CHARACTERS]} <{address[:TEXT_CHARACTERS]}>"
-    return HistoryRow(
+    cases = {case: number for number, case in enumerate(dict.fromkeys(scan.cases))}
+    row = HistoryRow(
         time.time(),
         scan.identity,
         storable(envelope.client),
@@ -121,17 +100,29 @@ def _row(scan: Scan, fields: dict[str, str]) -> HistoryRow:
         fields.get("subject", "")[:TEXT_CHARACTERS],
         fields.get("message-id", "")[:TEXT_CHARACTERS],
         len(scan.message.data),
-        decision.verdict,
-        decision.shown_score,
-        0.0,
-        decision.reason,
-        decision.missing,
-        decision.category,
-        rules=decision.ruling.effects,
+        scored.verdict,
+        scored.shown_score,
+        scored.threshold,
+        scored.reason,
+        scored.missing,
+        scan.category,
+        scan.sender.is_authenticated,
+        tests=[TestResult(f.name, f.points, is_deciding(f, scored)) for f in scored.case.counted],
+        word=scan.recipient.word,
+        other_verdict=_other_verdict(scan),
+        action=fate,
+        replies=list(map(storable, replies[:1] if len(set(replies)) == 1 else replies)),
+        warning=decision.warning,
+        virus=scan.virus,
+        rules=[(rule.name, rule.effect) for rule in decision.rules],
+        is_exempt=is_exempt,
+        table_row=decision.row,
+        possible=sorted(scan.possible),
+        cases=list(cases),
+        case_of=[cases[case] for case in scan.cases] if len(cases) > 1 else (),
     )
-
-
-def _test_result(test: Test, scan: Scan) -> TestResult:
-    points = weight_of(test, scan.model)
-    can_decide = bool(points) or test in (REPORTED_HAM, REPORTED_SPAM)
-    return TestResult(test.name, points, can_decide and is_deciding(test, scan, scan.decision))
+    if not scan.weighing:
+        return DraftRow(row)
+    if not (scored.case.missing or scored.case.fault) and scored.reason in SCORED_REASONS:
+        row.reasons = Reasons(parts_of_score(scan.model.classifier, scan.weighing, scan.points))
+    return DraftRow(row, (scan.example, scan.weighing), scan.extract)

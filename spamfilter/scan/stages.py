@@ -1,338 +1,204 @@
-"""The one scan that every protocol and command runs.
+"""The stages that every protocol and command runs.
 
     read -> gather -> score -> check -> decide -> act      and, once its fate is known, record
 
-Each stage fills in its fields of the one `Scan`. A scan reads the mapped model file and nothing
-else, so it never waits for a disk or a database. It waits only for the helper that opens
-documents, and for the servers that checks ask. Other scans go on meanwhile.
+Each fills in its fields of the one `Scan`. Up to the decision, a fault in a stage loses only what
+that stage would have found, and the message gets a doubt for it. `scanner.py` has the parts that
+wait.
 """
 
+import copy
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 from itertools import groupby
-from pathlib import Path
+from typing import TypeVar
 
-from spamfilter.checks import CHECKS, gathered_earlier
-from spamfilter.checks.antivirus import is_virus
-from spamfilter.checks.base import Ask, Evidence, Recipient, Servers, Test
-from spamfilter.checks.content import GTUBE
-from spamfilter.checks.senders import ALLOW_LIST, DENY_LIST
-from spamfilter.classifier.features import Example, prepare
-from spamfilter.classifier.reports import EVERYONE, HAM, SPAM, UNSURE
-from spamfilter.config import Config
-from spamfilter.errors import StateProblem
-from spamfilter.ledger.model import Model
-from spamfilter.ledger.model_file import ModelFile
-from spamfilter.ledger.rules import copied_revision, copied_rules
-from spamfilter.ledger.submissions import Submission
-from spamfilter.logs import RetriedFault, log, where
+from spamfilter.checks import CHECKS
+from spamfilter.checks.base import Kind, Recipient, Test
+from spamfilter.checks.content import SCAN_FAILED
+from spamfilter.classifier.features import NO_FEATURES, Example, prepare
+from spamfilter.classifier.reports import EVERYONE, HAM, SPAM
+from spamfilter.learning.model import Model
 from spamfilter.mail import stamp
-from spamfilter.mail.authors import read_authors
-from spamfilter.mail.envelope import Envelope
-from spamfilter.mail.extract import Extract, MessageReader, extract
-from spamfilter.mail.message import Message
+from spamfilter.mail.authors import Authors, read_authors
+from spamfilter.mail.extract import Extract
+from spamfilter.mail.sender import Sender, read_sender
 from spamfilter.policy import decision as policy
-from spamfilter.policy.decision import ALL_ACTIONS, ALL_BUT_DEFER, UNSCANNED, Actions, Decision
-from spamfilter.policy.rules import RuleSet, Ruling
+from spamfilter.policy.case import Action, Case, Finding, Match
+from spamfilter.policy.copies import Abilities, Copy, copies
+from spamfilter.policy.rules import RuleSet, is_postmaster
 from spamfilter.reputation.aliases import id_of
+from spamfilter.reputation.senders import Record
+from spamfilter.scan.scan import Scan
 
+T = TypeVar("T")
+
+# Fewer good messages than this cannot show that under one in several hundred would be rejected.
+HAM_TO_REJECT = 1000
 _LOOP_SECONDS = 60  # less than any server waits before a retry, so a deferral ends the count
 _MOST_PASSES = 99  # the stamp has two digits for them
-_MOST_STARS = 50
+_NOBODY = Sender("", "", "", "")
+_ONE_COPY = Abilities()
 
 
-@dataclass(slots=True)
-class Scan(Evidence):
-    """All that is known of one message. An unscanned one has only its decision."""
-
-    rules: RuleSet | None = None  # if not those of the config alone
-    # Check
-    recipients: list[tuple[Recipient, tuple[Test, ...]]] = field(init=False)
-    rulings: list[Ruling] = field(init=False)  # one for each recipient
-    # Decide
-    decisions: list[Decision] = field(default_factory=list)  # one for each recipient
-    decision: Decision = field(init=False)  # the one that is carried out
-    recipient: Recipient = field(init=False)  # whose decision that is
-    # Act
-    identity: bytes = b""
-    stamp: str = ""  # the value of X-Spam-Stamp
-    passes: int = 1  # through this filter in quick succession
-    seconds: float = 0.0  # that the scan took, without the wait for servers
-    submission: Submission | None = None  # as it was counted for its login
-    scored: "Scan | None" = None  # for the history, of a login's mail that passes unmarked
-    _login_verdict: str = field(default="", init=False)
-
-    @property
-    def is_scanned(self) -> bool:
-        return self.decision.verdict != UNSCANNED
-
-    @property
-    def is_login_trusted(self) -> bool:
-        """Whether a rule lets in all that this login sends to these recipients."""
-        winners = [decision.ruling.winner for decision in self.decisions]
-        return bool(winners) and all(w and w.then == "deliver" and w.login for w in winners)
-
-    @property
-    def login_verdict(self) -> str:
-        """What the message says of the login that sent it.
-
-        Honest users mail scripts and the test string too, and forward spam to complain of it.
-        A thief is on the same lists as the user.
-        """
-        self._login_verdict = self._login_verdict or self._judge_login()
-        return self._login_verdict
-
-    def _judge_login(self) -> str:
-        if not self.is_scanned:
-            return UNSCANNED
-        if self.is_login_trusted:
-            return HAM
-        if self._is_complaint:
-            return UNSURE
-        tests = tuple(
-            test
-            for test in self.decision.tests
-            if is_virus(test) or not (test.is_payload or test in (ALLOW_LIST, DENY_LIST, GTUBE))
-        )
-        verdict = policy.decide(self, tests).verdict
-        return UNSURE if verdict == HAM and GTUBE in self.decision.tests else verdict
-
-    @property
-    def _is_complaint(self) -> bool:
-        """Whether it goes only to our report addresses and postmasters."""
-        feedback, has_domains = self.config.feedback, bool(self.config.site.domains)
-        ours = {each.lower() for each in (feedback.spam_address, feedback.ham_address) if each}
-        return all(
-            recipient.address.lower() in ours or (has_domains and ruling.is_postmaster)
-            for (recipient, _), ruling in zip(self.recipients, self.rulings, strict=True)
-        )
-
-    @property
-    def headers(self) -> list[tuple[str, str]]:
-        """From the top down."""
-        # The stamp is last, so that all of ours is above it when the message comes back.
-        last = [(stamp.STAMP, self.stamp)] if self.stamp else []
-        return last if self.decision.is_trial else self._verdict_headers() + last
-
-    def marked_message(self) -> Iterator[bytes]:
-        """The message as it is passed on, in blocks."""
-        removed = stamp.removed_headers(self.decision.is_trial)
-        return stamp.splice(self.message, self.headers, self.decision.subject_tag, removed)
-
-    def _verdict_headers(self) -> list[tuple[str, str]]:
-        decision, score = self.decision, self.decision.shown_score
-        is_spam = decision.verdict == SPAM
-        status = (
-            f"{'Yes' if is_spam else 'No'}, score={score:.1f} required={decision.threshold:.1f}"
-            f" verdict={decision.verdict} reason={decision.reason}"
-        )
-        if decision.missing:
-            status += f" missing={decision.missing}"
-        if decision.tests:
-            status += f" tests={','.join(decision.test_names)}"
-        headers = [("X-Spam-Flag", "YES")] if is_spam else []
-        headers += [
-            ("X-Spam-Status", status),
-            ("X-Spam-Score", f"{score:.1f}"),
-            ("X-Spam-Level", "*" * min(int(score), _MOST_STARS)),
-        ]
-        if decision.category:
-            headers.append(("X-Spam-Category", decision.category))
-        if decision.warning:
-            headers.append(("X-Spam-Warning", decision.warning))
-        return headers
-
-
-class Scanner:
-    """Make one for a process and keep it: its checks hold caches and connections."""
-
-    def __init__(self, config: Config, model_file: ModelFile | None = None) -> None:
-        self.config = config
-        self._file = model_file
-        self._rules: RuleSet | None = None
-        self._rules_revision: str | None = None
-        self._rules_fault = RetriedFault("rules cannot be read")
-        self.load_rules()
-        servers = Servers(config)
-        prepared = [(each, each.prepare(servers)) for each in CHECKS if each.prepare]
-        self._asks = [ask for _, ask in prepared if ask]
-        self._asks_again = [ask for each, ask in prepared if ask and each.asks_again]
-
-    @property
-    def model_file(self) -> ModelFile:
-        """The newest model. Raises `StateProblem` if there is none to use."""
-        if self._file is None or self._file.is_replaced:
-            self._file = None
-            self._file = ModelFile.open(Path(self.config.state_dir))
-        return self._file
-
-    @property
-    def asks_servers(self) -> bool:
-        """If not, `scan_saved` never waits, and needs no event loop."""
-        return bool(self._asks)
-
-    def load_rules(self) -> None:
-        """Follows this host's copy of the ledger's rules. May run in a thread beside scans."""
-        state_dir = Path(self.config.state_dir)
-        try:
-            if (revision := copied_revision(state_dir)) != self._rules_revision:
-                self._rules = RuleSet(self.config, copied_rules(state_dir))
-                self._rules_revision = revision
-            self._rules_fault.clear()
-        except Exception as error:  # the rules that we have stay
-            self._rules_fault.note(error)
-            self._rules = self._rules or RuleSet(self.config)
-
-    async def scan(
-        self, envelope: Envelope, message: Message, actions: Actions = ALL_ACTIONS
-    ) -> Scan:
-        """Never raises: after a fault of ours, the message goes on unscanned."""
-        try:
-            started, file = time.perf_counter(), self.model_file
-            scan = self._new_scan(envelope, message)
-            await _read(scan, file.model)
-            gathering = time.perf_counter()
-            await self.gather(scan)
-            waited = time.perf_counter() - gathering
-            score(scan)
-            check(scan)
-            decide(scan, actions)
-            act(scan, file.stamp_key)
-            scan.seconds = time.perf_counter() - started - waited
-            return scan
-        except StateProblem:
-            return self.skip(envelope, message, "no-model")
-        except Exception as error:
-            log.error("scan failed", fault=where(error))
-            return self.skip(envelope, message, "scan-error")
-
-    def skip(self, envelope: Envelope, message: Message, reason: str) -> Scan:
-        if reason == "scan-error":  # reading the header may be what failed
-            scan = Scan(self.config, envelope, message)
-        else:
-            scan = self._new_scan(envelope, message)
-            scan.identity = stamp.identity(message) if self.config.history.days else b""
-        scan.decision = policy.unscanned(self.config, reason)
-        return scan
-
-    async def scan_saved(self, envelope: Envelope, messages: Sequence[Message]) -> list[Scan]:
-        """Mail from files, up to the decision.
-
-        Stamped mail is read as it was when scanned, and with what the servers said then.
-        """
-        file = self.model_file
-        unstamped = [stamp.unstamp(message, file.stamp_key) for message in messages]
-        scans = [self._new_scan(envelope, message) for _, message in unstamped]
-        # Stage by stage: that keeps each one's code in the processor's cache, and saves a fifth.
-        for scan in scans:
-            note_reading(scan, file.model, extract(scan.message))
-        for scan, (earlier, _) in zip(scans, unstamped, strict=True):
-            if earlier:
-                scan.authentication = earlier.authentication
-                tests = list(gathered_earlier(earlier.tests))
-                for ask in self._asks_again:  # a stamp does not have the name of a virus
-                    tests += await _guarded(ask, scan)
-                scan.gathered = tuple({test.name: test for test in tests}.values())
-            else:
-                await self.gather(scan)
-        for stage in (score, check):
-            for scan in scans:
-                stage(scan)
-        for scan in scans:
-            decide(scan, ALL_BUT_DEFER)  # nobody would send a file again
-        return scans
-
-    async def gather(self, scan: Scan) -> None:
-        """Runs the checks that wait, side by side. One that fails does not stop the others."""
-        if self._asks:
-            import asyncio  # slow to load, and `check` may do without
-
-            answers = [asyncio.create_task(_guarded(ask, scan)) for ask in self._asks[1:]]
-            first = await _guarded(self._asks[0], scan)  # a task costs more than most lookups
-            scan.gathered = (*first, *[test for answer in answers for test in await answer])
-
-    def _new_scan(self, envelope: Envelope, message: Message) -> Scan:
-        envelope = envelope.completed_from(message, self.config.site)
-        return Scan(self.config, envelope, message, rules=self._rules)
-
-
-async def _read(scan: Scan, model: Model) -> None:
-    """Documents are read here and not in `gather`, since the DNS lists need their links."""
-    reader = MessageReader(scan.message)
-    if reader.attachments and reader.attachments.has_documents:
-        from spamfilter.mail.attachments.waiting import read_in_turn  # loads asyncio
-
-        await read_in_turn(reader.attachments, scan.envelope.client)
-    note_reading(scan, model, reader.extract())
+def attempt(scan: Scan, step: Callable[[], T], otherwise: T) -> T:
+    try:
+        return step()
+    except Exception as error:
+        scan.note_fault(error)
+        return otherwise
 
 
 def note_reading(scan: Scan, model: Model, extract: Extract) -> None:
     scan.model, scan.extract, scan.fields = model, extract, dict(reversed(extract.headers))
-    scan.authors = read_authors(scan.message)
-
-
-async def _guarded(ask: Ask, scan: Scan) -> Iterable[Test]:
-    try:
-        return list(await ask(scan))
-    except Exception as error:
-        log.error("check failed", fault=where(error))
-        return ()
+    scan.authors = attempt(scan, lambda: read_authors(scan.message), Authors())
 
 
 def score(scan: Scan, prepared: Example | None = None) -> None:
-    known = scan.authentication, scan.envelope.client
-    scan.example = prepared or prepare(scan.extract, scan.model.spec.options, *known)
+    options, known = scan.model.spec.options, (scan.authentication, scan.envelope.client)
+    try:
+        scan.example = prepared or prepare(scan.extract, options, *known)
+        scan.points, scan.weighing = scan.model.classifier.opinion(scan.example.features)
+    except Exception as error:
+        scan.note_fault(error)
+        arguments = scan.extract.headers, options.trusted_servers, *known
+        sender = attempt(scan, lambda: read_sender(*arguments), _NOBODY)
+        scan.example = Example(NO_FEATURES, sender, b"")
     scan.sender = scan.example.sender
-    scan.points, scan.weighing = scan.model.classifier.opinion(scan.example.features)
+    scan.record = Record(scan.model.senders, scan.fields, scan.sender)
 
 
 def check(scan: Scan) -> None:
+    """Runs the checks that do not wait, and makes each recipient's case."""
+
+    def recipient_at(address: str) -> Recipient:
+        users = scan.model.aliases.users_behind(address)
+        return Recipient(address, users, scan.record.word_of(users, scan.example, scan.points))
+
     addresses = scan.envelope.recipients or (EVERYONE,)
-    users = list(map(scan.model.aliases.users_behind, addresses))
-    overrides = scan.model.overrides.for_users(users, scan.extract, scan.example, scan.points)
-    for_all = [test for each in CHECKS if each.find for test in each.find(scan)]
-    rules = (scan.rules or RuleSet(scan.config)).for_message(scan)
-    scan.recipients, scan.rulings = [], []
-    for recipient in map(Recipient, addresses, users, overrides):
-        own = [test for each in CHECKS if each.find_for for test in each.find_for(scan, recipient)]
-        tests, ruling = rules.for_recipient(recipient.address, (*for_all, *own, *scan.gathered))
-        scan.recipients.append((recipient, tests))
-        scan.rulings.append(ruling)
+    nobody = [Recipient(address, [], None) for address in addresses]
+    scan.recipients = attempt(scan, lambda: list(map(recipient_at, addresses)), nobody)
+    for_all = _found(scan, [each.find for each in CHECKS if each.find])
+    for_each = [each.find_for for each in CHECKS if each.find_for]
+    scan.found = [(*for_all, *_found(scan, for_each, to), *scan.gathered) for to in scan.recipients]
+    make_cases(scan)
 
 
-def decide(scan: Scan, actions: Actions = ALL_ACTIONS) -> None:
-    tests = [policy.without_excused(scan, *each) for each in scan.recipients]
-    scan.decisions = []
-    for case, alike in groupby(zip(tests, scan.rulings, strict=True)):  # most are alike
-        scan.decisions += [policy.decide(scan, *case)] * len(list(alike))
-    decisions = policy.with_payloads_held(scan.decisions)
-    chosen = policy.for_all(decisions)
-    scan.recipient = scan.recipients[chosen][0]
-    scan.decision = policy.carried_out(scan, decisions[chosen], actions)
+def _found(scan: Scan, finders: list[Callable[..., Iterable[Test]]], *more: object) -> list[Test]:
+    tests: list[Test] = []
+    for find in finders:
+        try:
+            tests += find(scan, *more)
+        except Exception as error:
+            scan.note_fault(error)
+    return tests
+
+
+def make_cases(scan: Scan) -> None:
+    """From the tests that were found: matches the rules, and weighs and excuses the tests."""
+    config, classifier = scan.config, scan.model.classifier
+    ruled: list[tuple[tuple[Test, ...], tuple[Match, ...]]] = [(tests, ()) for tests in scan.found]
+
+    def match_rules() -> None:
+        rules = (scan.rules or RuleSet(config)).for_message(scan, scan.is_own)
+        addresses = (recipient.address for recipient in scan.recipients)
+        ruled[:] = map(rules.for_recipient, addresses, scan.found)
+
+    attempt(scan, match_rules, None)
+    scan.found = [(*tests, SCAN_FAILED) if scan.has_failed else tests for tests, _ in ruled]
+    fault = "no-model" if not scan.has_model else "" if scan.weighing else "scan-error"
+    missing = "" if fault else ",".join(f"{c}:{n}" for c, n in classifier.missing.items())
+    reject_score = config.policy.reject_score
+    scan.cases = [
+        Case(
+            tuple([_finding(scan, recipient, test) for test in tests]),
+            matches,
+            scan.points,
+            config.policy.spam_score,
+            None if reject_score and is_postmaster(recipient.address, config) else reject_score,
+            bool(reject_score) and not ham_missing_to_reject(scan.model),
+            missing,
+            fault,
+            scan.is_own,
+        )
+        for recipient, tests, (_, matches) in zip(scan.recipients, scan.found, ruled, strict=True)
+    ]
+
+
+def _finding(scan: Scan, recipient: Recipient, test: Test) -> Finding:
+    if test.kind is Kind.SIGN or test.is_payload or test.defers:
+        return Finding(test.name, weight_of(test, scan.model))
+    word = recipient.word
+    is_rescued_itself = bool(word and word.label == HAM and not word.is_of_sender)
+    is_excused = is_rescued_itself or scan.record.is_excused(recipient.users, test.name)
+    return Finding(test.name, test.points, is_excused)
+
+
+def weight_of(test: Test, model: Model) -> float:
+    is_fixed = test.reason or test.kind is not Kind.SIGN
+    return test.points if is_fixed else model.weights.of(test.name, test.points)
+
+
+def ham_missing_to_reject(model: Model) -> int:
+    return max(HAM_TO_REJECT - model.classifier.learned[HAM], 0)
+
+
+def decide(scan: Scan, abilities: Abilities = _ONE_COPY) -> list[Scan]:
+    """Returns a scan for each copy of the message. If there is only one, that is `scan` itself."""
+    scan.decisions, scan.possible = [], abilities.actions
+    for case, alike in groupby(scan.cases):  # most are alike
+        scan.decisions += [policy.decide(case)] * len(list(alike))
+    if scan.is_trial:
+        (whole,) = copies(scan.decisions, Abilities(abilities.actions))
+        unmarked = whole.decision._replace(actions=frozenset([Action.DELIVER]))
+        return [_as_copy(scan, whole._replace(decision=unmarked))]
+    if len(planned := copies(scan.decisions, abilities)) == 1:
+        return [_as_copy(scan, planned[0])]
+    return [_narrowed(_as_copy(copy.copy(scan), each)) for each in planned]
+
+
+def _as_copy(scan: Scan, planned: Copy) -> Scan:
+    scan.places, leader, decision = planned
+    scan.decision, scan.recipient = decision, scan.recipients[leader]
+    pairs = zip(scan.found[leader], decision.case.findings, strict=True)
+    scan.tests = tuple([test for test, finding in pairs if not finding.is_excused])
+    if scan.model.spec.categories and decision.verdict not in (SPAM, policy.UNSCANNED):
+        scan.category = scan.model.classifier.categories.confident_choice(scan.example.features)
+    return scan
+
+
+def _narrowed(scan: Scan) -> Scan:
+    for name in ("recipients", "found", "cases", "decisions"):
+        setattr(scan, name, [getattr(scan, name)[place] for place in scan.places])
+    scan.envelope = scan.envelope._replace(recipients=tuple(r.address for r in scan.recipients))
+    if scan.submission:  # a deferral takes only this copy's share off the login's count
+        scan.submission = scan.submission._replace(recipients=len(scan.places))
+    return scan
 
 
 def act(scan: Scan, key: bytes) -> None:
     """Makes the stamp. The protocol then passes the marked message on, or refuses it."""
     decision, recipients, now = scan.decision, scan.envelope.recipients, int(time.time())
+    scan.identity = scan.identity or stamp.identity(scan.message)
+    if not key or (decision.reason == policy.OWN_MAIL and decision.action is not Action.HOLD):
+        return
     earlier = stamp.read_stamp(scan.message, key)
     if earlier and now - earlier.time < _LOOP_SECONDS:
         scan.passes = min(earlier.passes + 1, _MOST_PASSES)
-    scan.identity = stamp.identity(scan.message)
     is_of_user = scan.envelope.login or scan.envelope.has_login
     unsigned = stamp.Stamp(
         decision.verdict,
         decision.shown_score,
         now,
-        decision.category,
-        len(decision.subject_tag),
+        scan.category,
+        len(scan.subject_tag),
         scan.passes,
         scan.identity,
         id_of(recipients[0]) if len(recipients) == 1 else b"",
-        decision.recorded_tests,
+        scan.recorded_tests,
         scan.authentication,
         "" if is_of_user else scan.envelope.client,  # a user's whereabouts stay here
-        decision.is_trial,
-        held_by=decision.rule if decision.action is policy.Action.HOLD else "",
+        scan.is_trial,
+        held_by=decision.rule_name if decision.action is Action.HOLD else "",
     )
     scan.stamp = stamp.sign(unsigned, scan.message, key)

@@ -10,12 +10,15 @@ from spamfilter.auth import limits, resolver, transport
 from spamfilter.checks import authentication
 from spamfilter.config import Config
 from spamfilter.config.dns import Dns
-from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.learning.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import extract
 from spamfilter.mail.message import Message
 from spamfilter.mail.sender import read_sender
-from spamfilter.scan.stages import Scan, Scanner, note_reading
+from spamfilter.reputation.senders import Record
+from spamfilter.scan.scan import Scan
+from spamfilter.scan.scanner import Scanner
+from spamfilter.scan.stages import note_reading
 from tests.auth.zone import PATIENCE, RECORDS, STRANGER, letter
 from tests.support.dns import DnsServer, Relay
 
@@ -98,6 +101,7 @@ class Filter:
     async def _gather(self, scan):
         await self.scanner.gather(scan)
         scan.sender = read_sender(scan.extract.headers, (), scan.authentication)
+        scan.record = Record(scan.model.senders, scan.fields, scan.sender)
         tests = (*authentication.CHECK.find(scan), *scan.gathered)
         return Findings(tests, scan.authentication.signers)
 

@@ -15,7 +15,7 @@ from spamfilter.config import Config
 from spamfilter.config.dns import Dns, DnsList, dns_faults
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.scan import stages
+from spamfilter.scan.scanner import Scanner
 from tests.auth.zone import FRIEND, PATIENCE, RECORDS, letter, signed
 from tests.support.dns import DnsServer, Relay
 from tests.support.system import free_port
@@ -157,8 +157,8 @@ def test_the_time_of_a_scan_leaves_out_the_wait_for_dns(taught, relay, monkeypat
     def slow_clock():
         return time.perf_counter() + 1000 * len(relay.names)  # each query takes 1,000 seconds
 
-    monkeypatch.setattr(stages, "time", SimpleNamespace(time=time.time, perf_counter=slow_clock))
-    scanner = stages.Scanner(Config(state_dir=str(taught.state), dns=Dns(relay.address, PATIENCE)))
+    monkeypatch.setattr("spamfilter.scan.scanner.time", SimpleNamespace(perf_counter=slow_clock))
+    scanner = Scanner(Config(state_dir=str(taught.state), dns=Dns(relay.address, PATIENCE)))
     scan = uvloop.run(scanner.scan(Envelope(FRIEND, mail_from="a@bank.example"), Message(letter())))
     assert relay.names and 0 < scan.seconds < 1000
 
@@ -176,7 +176,7 @@ def test_text_from_a_message_stays_text(new_filter, relay):
 
 
 def test_settings_tests_and_doctor_load_no_dns_library():
-    modules = "admin.doctor metrics checks scan.stages"
+    modules = "admin.doctor metrics checks scan.scanner"
     code = "".join(f"import spamfilter.{name}\n" for name in modules.split())
     code += "import sys; print({'dns', 'dkim', 'dmarc', 'spftrace'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

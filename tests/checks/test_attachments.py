@@ -65,7 +65,7 @@ def decision(content, **policy):
 
 
 def findings_of(content, **policy):
-    tests = decision(content, **policy).tests
+    tests = [found.test for found in decision(content, **policy).case.findings]
     return {test.name for test in tests if test in attachments.CHECK.tests}
 
 
@@ -189,7 +189,8 @@ def test_no_wrapping_and_no_padding_passes_a_program_without_a_finding(file, wra
     for wrap in wraps:
         name, content = wrap(name.strip() if name.endswith(" ") else name, content)
     parts = [part for padding in paddings for part in PADDINGS[padding]]
-    tests = decision(carrying(*parts, attachment(content, name, kind))).tests
+    case = decision(carrying(*parts, attachment(content, name, kind))).case
+    tests = [found.test for found in case.findings]
     assert any(test.kind is not Kind.SIGN and test in attachments.CHECK.tests for test in tests)
 
 

@@ -6,11 +6,11 @@ from spamfilter.checks.dns_lists import CLIENT_LISTED
 from spamfilter.classifier.reports import Report
 from spamfilter.config import Config
 from spamfilter.config.settings import Feedback, Policy, Site
+from spamfilter.learning import weights
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.sender import UNCHECKED, Authentication
-from spamfilter.reputation import weights
 from spamfilter.reputation.correspondents import sent_mail
-from spamfilter.scan.lessons import lesson
+from spamfilter.scan.witnesses import lesson
 from tests.support.filter import Filter
 from tests.support.mail import extract_of, ham, message, spam
 
@@ -27,7 +27,7 @@ def scanned(mail_filter, content, authentication=UNCHECKED, to=ALICE, gathered=(
     """The decision, and what the scan would store."""
     envelope = Envelope(recipients=(to,), is_from_outside=True)
     scan = mail_filter.scan(content, CONFIG, envelope, authentication, gathered)
-    return scan.decision, lesson(scan, b"")
+    return scan.decision, lesson([scan], b"")
 
 
 def writes(mail_filter, to):
@@ -139,4 +139,4 @@ def test_a_weight_fades_with_corrections_and_recovers_with_verdicts_that_stand()
 )
 def test_html_past_the_work_budget_counts_against_a_message(body, expected):
     decision = Filter(0).decide(ham(headers="Content-Type: text/html\n", body=body))
-    assert [(test.name, test.points) for test in decision.tests] == expected
+    assert [(found.name, found.points) for found in decision.case.findings] == expected

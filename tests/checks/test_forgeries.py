@@ -20,9 +20,11 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import extract
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.stamp import identity
-from spamfilter.policy.decision import Action
+from spamfilter.policy.case import Action
 from spamfilter.reputation.correspondents import sent_mail
 from spamfilter.scan import stages
+from spamfilter.scan.scan import Scan
+from spamfilter.scan.scanner import Scanner
 from tests.auth import zone
 from tests.auth.zone import FRIEND, STRANGER, forged_signature, junk_seal, sealed, signed
 from tests.support.dns import DnsServer, Relay
@@ -41,7 +43,7 @@ def scanner(need, tmp_path_factory):
     server = DnsServer(tmp_path_factory.mktemp("dns"), zone.RECORDS).start()
     relay = Relay(server)
     relay.failing = ("servfail.example",)
-    yield stages.Scanner(Config(dns=Dns(relay.address), site=Site(domains=("example.org",))))
+    yield Scanner(Config(dns=Dns(relay.address), site=Site(domains=("example.org",))))
     relay.stop()
     server.stop()
 
@@ -61,9 +63,7 @@ def scanned(scanner, site, content, client=STRANGER, mail_from=FORGER, user=ALIC
     received = f"Received: from mx.example (unknown [{client}])\r\n\tby mx.example.org\r\n"
     message = Message(to_crlf(received.encode() + content))
     envelope = Envelope(mail_from=mail_from, recipients=(user,))
-    scan = stages.Scan(
-        scanner.config, envelope.completed_from(message, scanner.config.site), message
-    )
+    scan = Scan(scanner.config, envelope.completed_from(message, scanner.config.site), message)
     stages.note_reading(scan, site.model, extract(message))
     uvloop.run(scanner.gather(scan))
     for stage in (stages.score, stages.check, stages.decide):
@@ -166,7 +166,7 @@ def test_no_rescues_of_other_senders_take_a_forgery_out_of_junk(scanner, rescues
     for number, (sender, client, users) in enumerate(rescues):
         content = ham(number + 2, sender=sender)
         scan = scanned(scanner, site, content, client)
-        stamped = {"verdict": scan.decision.verdict, "tests": tuple(scan.decision.recorded_tests)}
+        stamped = {"verdict": scan.decision.verdict, "tests": tuple(scan.recorded_tests)}
         stamped |= {"authentication": scan.authentication, "client": client}
         for user in [ALICE, *(f"user{n}@example.org" for n in range(1, users))]:
             site.teach("ham", content, user, **stamped)

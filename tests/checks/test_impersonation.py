@@ -318,6 +318,37 @@ def test_days_count_once_in_whatever_order_users_read(office):
     assert fate(office, "Jane Doe <x@stranger.example>") == WARNED
 
 
+def test_four_users_who_junk_the_same_three_days_count_as_one(office):
+    sender = "Jane Doe <x@stranger.example>"
+    daily(office, 15, office.rescue, "x@stranger.example")
+    for user in range(4):
+        office.day = 20
+        daily(office, 3, office.junk, "x@stranger.example", f"user{user}@example.org")
+    assert fate(office, sender, BOB) == GOOD
+    daily(office, 7, office.junk, "x@stranger.example")
+    assert fate(office, sender, BOB) == WARNED
+
+
+def test_junking_a_forgery_does_not_lower_the_real_senders_standing(office):
+    writes(office, "x@stranger.example")
+    for office.day in range(3):
+        office.junk(office.receive(ham(office.day, sender="x@stranger.example"), ALICE, UNCHECKED))
+    assert fate(office, "Jane Doe <x@stranger.example>", BOB) == GOOD
+
+
+def test_each_users_keeping_of_one_newsletter_guards_them_against_a_slip(office):
+    for user in (ALICE, BOB):
+        office.keep(office.receive(ham(1, sender="news@paper.example"), user))
+    for user in (ALICE, BOB):
+        office.junk(office.receive(ham(2, sender="news@paper.example"), user))
+        assert fate(office, "news@paper.example", user) == GOOD
+
+
+def test_a_users_word_counts_before_the_model_is_ready(office):
+    office.junk(office.receive(ham(1, sender="ads@shop.example"), ALICE))
+    assert [fate(office, "ads@shop.example", to) for to in (ALICE, BOB)] == [JUNK, GOOD]
+
+
 def test_junking_brings_the_warning_back_after_someone_has_answered(office):
     writes(office, "x@examp1e.org")
     daily(office, 1, office.junk, "x@examp1e.org")
@@ -349,7 +380,7 @@ def test_real_bounces_are_not_junk(office):
     with_new_id = BACKSCATTER.replace(b"x@shop50", b"pat@northwind")
     assert fate(office, with_new_id, BOB) == WARNED
     own = BACKSCATTER.replace(b"DAEMON@shop50.example", b"DAEMON@mx.example.org")
-    assert not office.filter.scan(own, office.config, Envelope(recipients=(BOB,))).decision.tests
+    assert not office.filter.scan(own, office.config, Envelope(recipients=(BOB,))).tests
     postmaster = "postmaster@stranger.example"
     assert fate(office, postmaster, BOB, mail_from=postmaster) == GOOD
     assert fate(office, postmaster, BOB, mail_from="") == WARNED

@@ -8,11 +8,12 @@ from spamfilter.checks.dns_lists import CLIENT_LISTED
 from spamfilter.config import Config
 from spamfilter.config.settings import Policy
 from spamfilter.mail.envelope import Envelope
-from spamfilter.policy.decision import ALL_BUT_DEFER, ALL_BUT_REJECT, Action
+from spamfilter.policy.case import Action
+from spamfilter.policy.copies import Abilities
 from spamfilter.reputation.correspondents import sent_mail
 from spamfilter.scan import stages
-from spamfilter.scan.lessons import lesson
 from spamfilter.scan.recording import draft_row
+from spamfilter.scan.witnesses import lesson
 from tests.support.carrying import carrying
 from tests.support.filter import PASSED, Filter
 from tests.support.mail import extract_of, ham, spam
@@ -20,6 +21,7 @@ from tests.support.milter import MilterClient
 
 ALICE, BOB, SUPPLIER = "alice@example.org", "bob@example.org", "billing@shop.example"
 ALLOWED = {"allow": ("shop.example",)}
+ALL_BUT_REJECT = Abilities().without(Action.REJECT)
 FILES = {
     "invoice.exe": b"a harmless stand-in",
     "build.js": b"console.log(1)",
@@ -37,7 +39,7 @@ def scanned(mail_filter, content, *recipients, gathered=(), **policy):
 
 
 def rescue(mail_filter, content, user=ALICE):
-    tests = scanned(mail_filter, content, user).decision.recorded_tests
+    tests = scanned(mail_filter, content, user).recorded_tests
     mail_filter.teach("ham", content, user, verdict="spam", tests=tests)
 
 
@@ -87,7 +89,7 @@ def test_a_reply_cannot_carry_a_program():
     scan = scanned(mail_filter, supplied("invoice.exe", 99, "In-Reply-To: <ham.1@mail.example>\n"))
     assert "REPLY" in scan.decision.test_names
     assert scan.decision.action is Action.JUNK
-    assert lesson(scan, b"") is None
+    assert lesson([scan], b"") is None
 
 
 def test_the_postmasters_list_lets_a_kind_of_file_in():
@@ -98,8 +100,10 @@ def test_the_postmasters_list_lets_a_kind_of_file_in():
 
 def test_an_allowed_senders_text_is_never_learned_as_spam():
     listed = (CLIENT_LISTED._replace(points=6),)
-    assert lesson(scanned(Filter(0), supplied("invoice.exe"), gathered=listed), b"")
-    assert not lesson(scanned(Filter(0), supplied("invoice.exe"), gathered=listed, **ALLOWED), b"")
+    assert lesson([scanned(Filter(0), supplied("invoice.exe"), gathered=listed)], b"")
+    assert not lesson(
+        [scanned(Filter(0), supplied("invoice.exe"), gathered=listed, **ALLOWED)], b""
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,7 @@ def test_a_script_alone_does_not_cost_a_login_its_correspondents(text, gathered,
     content = carrying(text(99, sender=ALICE), FILES["build.js"], "build.js")
     scan = mail_filter.scan(content, Config(), envelope, gathered=gathered)
     assert scan.decision.verdict == "spam"
-    mail_filter.model.learn(lesson(scan, b""))
+    mail_filter.model.learn(lesson([scan], b""))
     assert mail_filter.model.correspondents.is_written_to(SUPPLIER) == is_trusted
 
 
@@ -129,7 +133,7 @@ def test_no_trust_lets_unchecked_mail_in_or_takes_its_warning():
     for policy in ({}, ALLOWED):
         scan = scanned(mail_filter, content, ALICE, BOB, gathered=(VIRUS_SCAN_FAILED,), **policy)
         assert scan.decision.action is Action.DEFER
-        stages.decide(scan, ALL_BUT_DEFER)
+        stages.decide(scan, Abilities().without(Action.DEFER))
         assert {decision.warning for decision in scan.decisions} == {VIRUS_SCAN_FAILED.description}
         assert scan.decision.action is Action.WARN
 
@@ -139,8 +143,8 @@ def test_no_trust_lets_unchecked_mail_in_or_takes_its_warning():
     [
         ((), ALL_BUT_REJECT, Action.JUNK),
         ((VIRUS_SCAN_FAILED,), ALL_BUT_REJECT, Action.DEFER),
-        ((VIRUS_SCAN_FAILED,), set(Action), Action.REJECT),
-        ((VIRUS_SCAN_FAILED,), ALL_BUT_REJECT & ALL_BUT_DEFER, Action.JUNK),
+        ((VIRUS_SCAN_FAILED,), Abilities(), Action.REJECT),
+        ((VIRUS_SCAN_FAILED,), ALL_BUT_REJECT.without(Action.DEFER), Action.JUNK),
     ],
 )
 def test_spam_that_cannot_be_rejected_is_deferred_only_while_clamd_is_down(

@@ -54,7 +54,7 @@ def odd(sender=ODD, **fields):
 
 def found(content, envelope=OUTSIDE, authentication=UNCHECKED, mail_filter=EMPTY):
     scan = mail_filter.scan(content, Config(), envelope, authentication)
-    return {test.name for test in scan.decision.tests if test in signs.CHECK.tests}
+    return {test.name for test in scan.tests if test in signs.CHECK.tests}
 
 
 # For each sign, mail that gets it, and mail that is nearly the same and does not.

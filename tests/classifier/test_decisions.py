@@ -4,10 +4,13 @@ import pytest
 
 from spamfilter.classifier.explanation import explain
 from spamfilter.classifier.features import prepare
+from spamfilter.config import Config
 from spamfilter.ledger.checkpoints import replay_order
 from spamfilter.mail.envelope import Envelope
-from spamfilter.policy.decision import HAM_TO_REJECT, Decision
-from spamfilter.scan.stages import Scan
+from spamfilter.policy.case import Action, Case
+from spamfilter.policy.decision import decide
+from spamfilter.scan.scan import Scan
+from spamfilter.scan.stages import HAM_TO_REJECT
 from tests.support.filter import OPTIONS, PASSED, Filter
 from tests.support.mail import extract_of, gtube, ham, message, spam
 
@@ -29,12 +32,12 @@ def test_nothing_is_marked_until_both_classes_are_known_but_gtube_is():
 
 def test_rejecting_is_an_option_and_waits_for_enough_ham():
     mail_filter = Filter()
-    assert not mail_filter.decide(gtube()).as_object()["reject"]
-    assert not mail_filter.decide(spam(99), reject_score=6).as_object()["reject"]
+    assert mail_filter.decide(gtube()).action is not Action.REJECT
+    assert mail_filter.decide(spam(99), reject_score=6).action is not Action.REJECT
     for number in range(HAM_TO_REJECT):
         mail_filter.teach("ham", ham(number))
-    assert mail_filter.decide(spam(99), reject_score=6).as_object()["reject"]
-    assert not mail_filter.decide(spam(99), reject_score=90).as_object()["reject"]
+    assert mail_filter.decide(spam(99), reject_score=6).action is Action.REJECT
+    assert mail_filter.decide(spam(99), reject_score=90).action is not Action.REJECT
 
 
 def test_an_allowed_sender_counts_only_when_authenticated():
@@ -56,9 +59,9 @@ def test_one_users_junk_is_anothers_newsletter():
     assert mail_filter.decide(news(2), "bob@example.org").verdict == "ham"
     assert mail_filter.decide(news(2), "alice@example.org", "bob@example.org").verdict == "ham"
     assert mail_filter.decide(news(2), "alice@example.org", "carol@example.org").verdict == "ham"
-    assert not mail_filter.decide(news(2), "alice@example.org", reject_score=5).as_object()[
-        "reject"
-    ]
+    assert (
+        mail_filter.decide(news(2), "alice@example.org", reject_score=5).action is not Action.REJECT
+    )
 
 
 def test_a_sender_whose_mail_the_user_keeps_takes_two_reports():
@@ -119,9 +122,9 @@ def test_a_long_run_of_one_label_does_not_claim_all_mail():
     for number in range(100, 400):
         mail_filter.teach("spam", prose("bad", number))
         mail_filter.teach("Birds", prose("bird", number))
-    decisions = [mail_filter.decide(prose("good", number)) for number in range(500, 600)]
-    assert sum(d.verdict == "spam" for d in decisions) <= 10
-    assert sum(d.category == "Birds" for d in decisions) <= 10
+    good = [prose("good", number) for number in range(500, 600)]
+    assert sum(mail_filter.decide(each).verdict == "spam" for each in good) <= 10
+    assert sum(mail_filter.category(each) == "Birds" for each in good) <= 10
 
 
 def test_the_only_user_is_not_held_back():
@@ -159,13 +162,13 @@ def test_categories_sort_good_mail_and_never_change_a_score(examples):
         sorting.teach("Birds", message("birds", number))
         sorting.teach("receipts", message("receipt", number))
     mail = [message("birds", 99), message("receipt", 99), ham(99), spam(99), message("newsletter")]
-    assert [sorting.decide(m).category for m in mail] == ["Birds", "Receipts", "", "", ""]
+    assert [sorting.category(m) for m in mail] == ["Birds", "Receipts", "", "", ""]
     assert [sorting.decide(m).score for m in mail] == [plain.decide(m).score for m in mail]
 
 
 def test_the_headers_of_ham_never_read_as_spam():
-    scan = Scan(None, Envelope(), None)
-    scan.decision = Decision("ham", 4.96, "model", threshold=5.0)
+    scan = Scan(Config(), Envelope(), None)
+    scan.decision = decide(Case(text_points=4.96))
     headers = dict(scan.headers)
     assert headers["X-Spam-Status"].startswith("No, score=4.9 required=5.0")
     assert "X-Spam-Flag" not in headers

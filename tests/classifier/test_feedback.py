@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from spamfilter.reputation.quotas import DAILY_QUOTA
+from spamfilter.learning.quotas import DAILY_QUOTA
 from tests.support.filter import Filter
 from tests.support.mail import extract_of, ham, message, spam
 
@@ -41,7 +41,7 @@ def test_another_filters_filing_junks_no_sender():
     mail_filter = Filter()
     mail_filter.teach("spam", ham(98, sender="a@ham.example"), "alice", inferred=True)
     decision = mail_filter.decide(ham(99, sender="a@ham.example"), "alice")
-    assert (decision.verdict, decision.tests) == ("ham", ())
+    assert (decision.verdict, decision.test_names) == ("ham", [])
 
 
 _LIST = "List-Id: <dev.lists.example>\n"

@@ -7,7 +7,7 @@ import pytest
 from spamfilter.classifier.features import prepare
 from spamfilter.classifier.tokens import Group
 from spamfilter.config.settings import ModelOptions
-from spamfilter.ledger.model import VERSION
+from spamfilter.learning.model import VERSION
 from tests.support.filter import OPTIONS, PASSED, Filter
 from tests.support.mail import extract_of, ham, spam
 from tests.support.system import ROOT
@@ -20,6 +20,7 @@ GOLDEN = {
     4: ("b47825b799d79da4", [0.893, 0.917, 20.834, -11.844]),
     5: ("b47825b799d79da4", [0.893, 0.917, 20.834, -11.844]),
     6: ("b47825b799d79da4", [0.127, 0.131, 19.764, -11.236]),
+    7: ("b47825b799d79da4", [0.127, 0.131, 19.764, -11.236]),
 }
 _ROUTE = (
     f"{PASSED}Received: from mx.shop.example (mx.shop.example [192.0.2.7]) by mx.example.org\n"

@@ -12,7 +12,7 @@ from spamfilter.classifier.hash_table import HashTable
 from spamfilter.classifier.learner import LEARNERS
 from spamfilter.classifier.reports import Report
 from spamfilter.config.settings import ModelOptions
-from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.learning.model import Model, ModelSpec
 from spamfilter.mail.extract import Extract
 from tests.support.mail import extract_of, ham, spam
 

@@ -13,8 +13,8 @@ from spamfilter.config import load
 from spamfilter.history.row import HistoryRow
 from spamfilter.history.search import Query, search
 from spamfilter.history.table import History
+from spamfilter.learning.model import Model, ModelSpec
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.model import Model, ModelSpec
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.sender import read_sender
 from tests.support.filter import OPTIONS, Filter

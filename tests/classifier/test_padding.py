@@ -16,7 +16,7 @@ from spamfilter.classifier.learner import (
 from spamfilter.classifier.reports import Report
 from spamfilter.classifier.tokens import Group
 from spamfilter.config.settings import ModelOptions
-from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.learning.model import Model, ModelSpec
 from tests.support.mail import extract_of, ham, spam
 
 GOOD_FIELDS = "List-Id: <team.example.org>\nReceived: from lists.example.org\nX-Mailer: Quill 2\n"

@@ -53,7 +53,7 @@ def fill_in_from(page, mail, sender, kind):
 def let_a_sender_in(page, mail):
     assert verdict(mail, spam, 100, SHOP, FRIEND) == "spam"
     text = fill_in_from(page, mail, SHOP, "allow")
-    assert f"If from {SHOP}, then deliver." in text and "even with a virus" in text
+    assert f"If from {SHOP}, then deliver." in text and "SPF or DKIM authenticates" in text
     assert "matched 1 message of 1 in the history, and changed the outcome of 1" in text
     assert len(mail.filter.run("rules", "list", "--json").stdout.splitlines()) == 1
     assert f"Added allow-{SHOP}" in press(page, "Add this rule")

@@ -5,8 +5,8 @@ import pytest
 
 from spamfilter.admin.reports import ReportQuery, find_reports
 from spamfilter.classifier.reports import Report
+from spamfilter.learning.influence import Influence
 from spamfilter.mail.extract import Extract
-from spamfilter.reputation.influence import Influence
 from tests.support.console import hidden, link, words
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from spamfilter.admin.rules import cautions
 from spamfilter.admin.sender_rules import suggest_allow, suggest_block
-from spamfilter.config import load
+from spamfilter.config import Config, load
 from spamfilter.config.rules import Rule
 from spamfilter.history import row as rows
 from spamfilter.ledger.rules import StoredRules
@@ -45,7 +45,12 @@ def test_the_rule_for_a_message(fields, allow, block):
 
 def test_a_rule_on_a_whole_free_mail_host_gets_a_caution():
     entries = ("gmail.com", "*@gmail.com", ANN, "shop.example")
-    assert [len(list(cautions(Rule(from_=e, then="junk")))) for e in entries] == [1, 1, 0, 0]
+    assert [len(list(cautions(Rule(from_=e, then="junk"), Config()))) for e in entries] == [
+        1,
+        1,
+        0,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 
 from spamfilter.admin.flow import RECENT_SECONDS, diagnose_flow, is_flowing
 from spamfilter.checks.antivirus import VIRUS_SCAN_FAILED
-from spamfilter.policy.decision import Action, Decision
+from spamfilter.policy.case import Action, Case, Finding
+from spamfilter.policy.decision import decide
 from spamfilter.protocols.admission import Refusal
 from spamfilter.scan import flow
 from spamfilter.scan.flow import FlowWriter, MailFlow, note_message, note_refusal, read_flow
@@ -14,7 +15,7 @@ from tests.support.mail import ham
 from tests.support.smtp import Client
 from tests.support.system import eventually
 
-GOOD, JUNK = Decision("ham", 0.0, "model"), Decision("spam", 9.0, "model", Action.JUNK)
+GOOD, JUNK = decide(Case()), decide(Case(text_points=9.0))
 USERS = ["alice@example.org", "bob@example.org", "carol@example.org"]
 OK = "250 2.0.0 Ok"
 
@@ -52,7 +53,7 @@ def level(mail):
         lambda: note(GOOD, USERS[:1], ["451 4.2.0 Internal error occurred"]),
         lambda: note(GOOD, USERS[:1], ["550 No"]),
         lambda: note(JUNK, USERS[:1], ["452 4.3.1 Insufficient system storage"]),
-        lambda: note(GOOD._replace(action=Action.DEFER, tests=(VIRUS_SCAN_FAILED,)), USERS, []),
+        lambda: note(decide(Case((Finding(VIRUS_SCAN_FAILED.name, 0),))), USERS, []),
         lambda: Refusal("internal-error").record("milter", "127.0.0.1"),
     ],
 )
@@ -76,9 +77,9 @@ def test_a_run_of_failures_is_a_fault_until_a_message_passes(told, mishap):
         lambda n: note(GOOD, [f"alice+{n}@example.org"], ["452 4.2.2 Mailbox full"]),
         lambda n: note(GOOD, [USERS[n % 3]], ["552 5.3.4 Too big"]),
         lambda n: note(JUNK, [USERS[n % 3]], ["550 5.7.1 Content rejected"]),
-        lambda n: note(JUNK._replace(action=Action.REJECT), USERS, []),
-        lambda n: note(JUNK._replace(action=Action.HOLD), USERS[:1], [OK]),
-        lambda n: note(GOOD._replace(action=Action.DEFER, rule="stolen"), USERS, []),
+        lambda n: note(JUNK._replace(actions={Action.REJECT}), USERS, []),
+        lambda n: note(JUNK._replace(actions={Action.HOLD}), USERS[:1], [OK]),
+        lambda n: note(GOOD._replace(actions={Action.DEFER}), USERS, []),
     ],
 )
 def test_what_a_sender_can_bring_about_is_no_fault_and_no_proof_of_flow(told, nuisance):

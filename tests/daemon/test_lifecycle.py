@@ -74,7 +74,7 @@ def test_dead_and_stuck_workers_are_replaced_and_totals_do_not_go_back(site):
     dead.kill()
     site.send(ham())
     eventually(lambda: not is_alive(stuck), 60)
-    eventually(lambda: len(site.children()) == 4)
+    eventually(lambda: len(site.children()) == 5)
     assert held.reply() == ""
     assert site.metric("messages_total") == 2
     assert site.metric("open_connections") == 0

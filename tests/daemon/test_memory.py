@@ -9,20 +9,18 @@ from publicsuffixlist import PSLFILE, PublicSuffixList
 
 from spamfilter.mail.attachments import helper
 from spamfilter.mail.domains import registered_domain
-from tests.support.console import Console
 from tests.support.files import attachment, mixed, pdf, pdf_page
 from tests.support.mail import extract_of
-from tests.support.system import eventually, free_port
+from tests.support.system import eventually
 
 INVOICE = mixed("\nHello", attachment(pdf([pdf_page("An invoice")]), "a.pdf")).encode()
 # Runs the command that follows it, with no patience for what is idle.
 IMPATIENT = """
 import sys
 from spamfilter.__main__ import main
-from spamfilter.console import server
 from spamfilter.daemon import memory
 from spamfilter.mail.attachments import helper
-server.IDLE_SECONDS = helper.IDLE_SECONDS = memory._RELEASE_SECONDS = 0.2
+helper.IDLE_SECONDS = memory._RELEASE_SECONDS = 0.2
 sys.argv = sys.argv[3:]
 main()
 """
@@ -33,14 +31,13 @@ def descendants(site):
     return [each for child in site.children() for each in child.children()]
 
 
-def test_the_web_server_and_helpers_end_at_rest_and_come_back(trained):
-    trained.configure({"workers": 1, "console.listen": f"127.0.0.1:{free_port()}"})
+def test_helpers_end_at_rest_and_come_back(trained):
+    trained.configure({"workers": 1})
     trained.start(prefix=[sys.executable, "-c", IMPATIENT])
     assert not descendants(trained)
-    console = Console(trained).sign_in()
     assert trained.deliver(INVOICE)
     eventually(lambda: not descendants(trained))
-    assert console.get("/try").status == 200
+    assert trained.deliver(INVOICE)
     assert trained.stop() == 0
     assert not trained.events("process died")
 

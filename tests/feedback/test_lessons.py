@@ -2,18 +2,20 @@
 
 import random
 import sqlite3
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager
 
 import pytest
+from msgspec import msgpack
 
 from spamfilter.config import load
-from spamfilter.feedback import background_writer
-from spamfilter.feedback.background_writer import BackgroundWriter
+from spamfilter.daemon import writer
 from spamfilter.feedback.returned_mail import ReturnedMail
+from spamfilter.learning.quotas import DAILY_QUOTA
 from spamfilter.ledger import database
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.reputation.correspondents import sent_mail
-from spamfilter.reputation.quotas import DAILY_QUOTA
+from spamfilter.scan.outbox import Kind, open_channel
 from tests.support.mail import extract_of, ham, spam
 from tests.support.system import eventually
 
@@ -38,29 +40,44 @@ def config(scratch):
     return load(flags={"state_dir": str(scratch)})
 
 
+@contextmanager
+def running_writer(config):
+    """Gives a function that hands it an item. It has stored them all when the block ends."""
+    channel, stopping = open_channel(), threading.Event()
+    thread = threading.Thread(target=writer.run_writer, args=(config, channel, stopping.wait))
+    thread.start()
+    try:
+        yield lambda kind, item: channel[0].send(msgpack.encode([(kind, item)]))
+    finally:
+        stopping.set()
+        thread.join()
+
+
 def test_lessons_wait_for_a_locked_ledger_and_labels_do_not_crowd_out_sent_mail(
     config, scratch, monkeypatch, capfd
 ):
     monkeypatch.setattr(database, "LOCK_SECONDS", 0)
-    monkeypatch.setattr(background_writer, "MOST_WAITING_LABELS", 5)
-    writer = BackgroundWriter(config)
+    monkeypatch.setattr(writer, "MOST_WAITING_BYTES", 100_000)
     Ledger.open(config).close()
     with closing(sqlite3.connect(scratch / "ledger.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        for report in (*map(label, range(10)), *map(sent, range(600))):
-            writer.add(report)
-        eventually(lambda: "locked" in capfd.readouterr().err)
-    writer.flush()
-    assert stored(config) == (5, 600)
+        with running_writer(config) as hand_over:
+            for number in range(300):
+                hand_over(Kind.LABEL, label(number))
+            for number in range(300):
+                hand_over(Kind.SENT, sent(number))
+            eventually(lambda: "locked" in capfd.readouterr().err)
+            other.execute("ROLLBACK")
+    labels, sent_messages = stored(config)
+    assert (50 < labels < 200, sent_messages) == (True, 300)
 
 
-def test_a_worker_stores_only_so_many_labels_a_day(config, monkeypatch):
-    monkeypatch.setattr(background_writer, "LABELS_PER_DAY", 3)
-    writer = BackgroundWriter(config)
-    for number in range(5):
-        writer.add(label(number))
-        writer.add(sent(number))
-        writer.flush()
+def test_a_host_stores_only_so_many_labels_a_day(config, monkeypatch):
+    monkeypatch.setattr(writer, "LABELS_PER_DAY", 3)
+    with running_writer(config) as hand_over:
+        for number in range(5):
+            hand_over(Kind.LABEL, label(number))
+            hand_over(Kind.SENT, sent(number))
     assert stored(config) == (3, 5)
 
 

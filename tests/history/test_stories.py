@@ -18,7 +18,7 @@ from spamfilter.ledger import recalls
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.envelope import Envelope
 from spamfilter.reputation.aliases import Alias, id_of
-from spamfilter.reputation.overrides import Override
+from spamfilter.reputation.senders import Word
 from spamfilter.scan.recording import draft_row
 from tests.support.filter import Filter
 from tests.support.history import add_rows, row
@@ -91,9 +91,9 @@ def test_nobody_is_told_of_another_recipients_reply(ledger):
 
 def test_nobody_is_told_of_another_recipients_report_rule_or_letters(ledger):
     report(ledger, "ham", BOB)
-    override = Override("ham", id_of(BOB), int.from_bytes(MESSAGE[:4]) & ~3, True)
+    word = Word("ham", id_of(BOB), int.from_bytes(MESSAGE[:4]) & ~3, True)
     fields = {"rules": [("for-bob", "-1 points")], "tests": [Weighed("REPLY", -15.0, False)]}
-    add_rows(ledger, row(recipients=[ALICE, BOB], override=override, **fields))
+    add_rows(ledger, row(recipients=[ALICE, BOB], word=word, **fields))
     story = told(ledger)
     assert f"{BOB} reported an earlier message" in story[BOB].text
     assert not any(word in story[ALICE].text for word in ("bob", "reported", "recipient"))
@@ -174,8 +174,8 @@ def test_the_next_hops_id_is_found(ledger):
 @pytest.mark.parametrize(
     ("learned", "label", "deny", "verdict", "said"),
     [
-        (0, "spam", [], "unsure", "marks no mail until"),
-        (0, "ham", [], "unsure", "stays unsure"),
+        (0, "spam", [], "spam", "settles it"),
+        (0, "ham", [], "ham", "settles it"),
         (40, "spam", [], "spam", "settles it"),
         (0, "ham", ["ham.example"], "spam", "does not change this verdict"),
         (0, "spam", ["ham.example"], "spam", "agrees with the verdict"),

@@ -1,9 +1,11 @@
 """What earlier versions stored opens whole.
 
-The archives of format 1 were made by commit 45516d1, which is version 0.1.0, and those of format 3
-by commit a48ea67. They do not expire: retention goes by the ledger's own clock.
+The archives of format 1 were made by commit 45516d1, which is version 0.1.0, those of format 3
+by a48ea67, and that of format 4 by 4135c2b. They do not expire: retention goes by the ledger's own
+clock.
 """
 
+import json
 import signal
 import sqlite3
 import subprocess
@@ -345,3 +347,50 @@ def test_the_feedback_state_of_format_2_still_knows_where_each_message_was(forma
     eventually(lambda: len(stated()) >= 2)
     assert stated() == {("marked", ALICE, "ham"), ("passed", ALICE, "spam")}
     assert [r["source"] for r in format_3.reports() if "Parcel" in r["subject"]] == ["recall"]
+
+
+@pytest.fixture
+def format_4(site):
+    """A site as 4135c2b left it, with its model, two rules, a stopped login and a history."""
+    unpack_site("format-4-site.tar.xz", site, "deliveries")
+    junk = site.directory / MAILDIR / ".Junk"
+    with closing(sqlite3.connect(site.state / "feedback.db")) as database, database:
+        update = "UPDATE folders SET identity = ? WHERE folder = ?"
+        database.execute(update, (f"{junk.stat().st_ino} 7", bytes(junk)))
+    return site.configure({"site.domains": ["example.org"], "history.days": 3650})
+
+
+@pytest.mark.parametrize("is_from_backup", [False, True])
+def test_format_4_keeps_its_reports_rules_and_what_users_said(format_4, scratch, is_from_backup):
+    if is_from_backup:
+        format_4.configure({"state_dir": scratch / "new"})
+        format_4.run("restore", format_4.directory / "backup.db")
+    assert format_4.status()["learned"] == {"ham": 23, "spam": 23}
+    rules = map(json.loads, format_4.run("rules", "list", "--json").stdout.splitlines())
+    assert [rule["name"] for rule in rules] == ["stolen-eve@example.org", "fairs", "heavy"]
+    later = ham(99, sender="ads@shop.example"), spam(99, sender="rescued@rescued.example")
+    found = [format_4.check(content, "--user", ALICE)["tests"] for content in later]
+    assert found == [["REPORTED_SPAM"], ["REPORTED_HAM"]]
+
+
+def test_format_4_keeps_its_history_for_explain_and_for_trials(format_4):
+    rows = format_4.history()
+    assert len(rows) == 56
+    assert 'The rule "fairs" says to mark it as spam' in rows[2]["why"]
+
+    def changed(*rule):
+        arguments = "add", "--to", ALICE, *rule, "--try", "--json"
+        return json.loads(format_4.run("rules", *arguments).stdout)["changed"]
+
+    assert changed("--then", "deliver") == 4
+    assert changed("--points", "-100") == 3  # not the one that a rule junked
+
+
+def test_format_4_still_knows_where_each_message_was_and_its_stamps_verify(format_4):
+    maildir = format_4.directory / MAILDIR
+    (marked,) = (f for f in maildir.glob(".Junk/new/*") if b"Subject: marked" in f.read_bytes())
+    marked.rename(maildir / "cur" / f"{marked.name}:2,")
+    format_4.start({"feedback.maildirs": [f"{format_4.directory}/homes/*/*/Maildir"]})
+    eventually(lambda: len(format_4.reports()) == 47)
+    keys = ("subject", "label", "weak", "verdict")
+    assert tuple(map(format_4.reports()[-1].get, keys)) == ("marked", "ham", False, "spam")

@@ -18,7 +18,7 @@ from spamfilter.mail.attachments.formats import zip_names
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message, to_crlf
-from spamfilter.scan.stages import Scanner
+from spamfilter.scan.scanner import Scanner
 from tests.support.files import attachment, mixed, pdf, pdf_page, tnef, zip_of
 from tests.support.hostile import pdf_of_forms
 from tests.support.mail import GTUBE, extract_of, ham

@@ -13,7 +13,7 @@ from spamfilter.mail.attachments.waiting import read_in_turn
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import MessageReader
 from spamfilter.mail.message import Message, to_crlf
-from spamfilter.scan.stages import Scanner
+from spamfilter.scan.scanner import Scanner
 from tests.support.files import attachment, mixed, pdf, pdf_page
 from tests.support.hostile import pdf_of_forms
 from tests.support.mail import extract_of

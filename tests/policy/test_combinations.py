@@ -1,38 +1,31 @@
 """Where rules, holds, logins, the virus scanner and the copies for recipients meet."""
 
-import random
-from types import SimpleNamespace
-
 import pytest
 
-from spamfilter.checks import CHECKS
+from spamfilter.checks import CHECKS, attachments
 from spamfilter.checks.antivirus import VIRUS, VIRUS_SCAN_FAILED
+from spamfilter.classifier.classifier import Classifier
 from spamfilter.config import load
-from spamfilter.config.rules import Rule
 from spamfilter.mail import stamp
 from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.extract import MessageReader
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.sender import Authentication
-from spamfilter.policy.decision import (
-    ALL_BUT_DEFER,
-    ALL_BUT_REJECT,
-    Action,
-    carried_out,
-    decide,
-    is_deciding,
-)
-from spamfilter.policy.rules import Ruling
-from spamfilter.protocols.service import Service
-from spamfilter.protocols.smtp.copies import split
-from spamfilter.scan.enforcement import Enforcement
-from spamfilter.scan.stages import act
+from spamfilter.policy.case import Action
+from spamfilter.policy.copies import Abilities
+from spamfilter.policy.rules import RuleSet
+from spamfilter.scan import stages
+from spamfilter.scan.accounts import login_verdict
+from spamfilter.scan.stages import act, decide
+from tests.support.carrying import carrying
 from tests.support.filter import Filter
 from tests.support.mail import gtube, ham, spam
+from tests.support.service import Worker
 
 FILTER, KEY = Filter(), b"k" * 32
-SCANNER = SimpleNamespace(model_file=SimpleNamespace(stamp_key=KEY))
 ALICE, BOB, CAROL = (f"{name}@example.org" for name in ("alice", "bob", "carol"))
 POSTMASTER = "postmaster@example.org"
+LMTP = Abilities(can_split=True, can_defer_some=True).without(Action.REJECT, Action.HOLD)
 
 
 @pytest.fixture
@@ -46,63 +39,59 @@ def scan(tmp_path):
     return scan
 
 
-def test_a_stopped_login_cannot_escape_by_adding_a_recipient(scan):
+@pytest.fixture
+def worker(trained):
+    return lambda settings=None: Worker(load(trained.configure(settings or {}).config))
+
+
+def actions(copies):
+    return {to: each.decision.action.name for each in copies for to in each.envelope.recipients}
+
+
+def test_no_rule_and_no_recipient_unlocks_a_stopped_login(scan):
     rules = {"to": POSTMASTER, "then": "deliver"}, {"login": "eve", "then": "defer"}
-    stopped = scan(spam(1), [POSTMASTER, "x@example.com"], *rules, login="eve")
-    assert stopped.decision.action is Action.DEFER
-    assert scan(ham(1), [POSTMASTER], *rules, login="eve").decision.action is Action.DELIVER
+    for to in ([POSTMASTER], [POSTMASTER, "x@example.com"]):
+        assert scan(ham(1), to, *rules, login="eve").decision.action is Action.DEFER
 
 
-def test_a_high_score_takes_no_login_past_a_dead_clamd(scan):
-    def action(gathered=()):
-        settings = {"policy.reject_score": 20}
-        scanned = scan(gtube(), [BOB], login="eve", gathered=gathered, settings=settings)
-        assert scanned.decision.action is Action.REJECT
-        return Service(scanned.config)._exempted(scanned).decision.action
+def test_own_mail_meets_the_rules_and_the_payload_checks_but_no_score_or_list(worker):
+    def sent(content, **settings):
+        (copy,) = worker(settings).copies(content, Envelope(login="eve", recipients=(BOB,)))
+        return copy.decision.action.name, bool(copy.stamp)
 
-    assert action() is Action.DELIVER
-    assert action(gathered=(VIRUS_SCAN_FAILED,)) is Action.DEFER
-
-
-def test_a_test_is_deciding_just_if_the_verdict_changes_without_it(scan):
-    chance, mail = random.Random(0), scan(ham(1), [BOB])
-    known = [test for check in CHECKS for test in check.tests]
-    actions = [Rule("rule", then=then) for then in ("deliver", "warn", "hold", "defer")]
-    for _ in range(2000):
-        mail.points = chance.uniform(-15, 15)
-        tests = tuple(chance.choices(known, k=4))
-        ruling = Ruling(chance.choice(actions) if chance.random() < 0.2 else None)
-        decision = decide(mail, tests, ruling)
-        for test in tests:
-            without = decide(mail, tuple(t for t in tests if t != test), decision.ruling)
-            changes = (without.verdict == "spam") != (decision.verdict == "spam")
-            assert is_deciding(test, mail, decision) == changes
+    assert sent(gtube()) == ("DELIVER", False)
+    assert sent(ham(sender=ALICE), **{"policy.deny": ["example.org"]}) == ("DELIVER", False)
+    assert sent(carrying(ham(), b"x", "a.exe")) == ("JUNK", True)
+    assert sent(gtube(), **{"milter.scan_authenticated": True}) == ("JUNK", True)
+    assert sent(ham(), rules=[{"login": "eve", "then": "hold"}]) == ("HOLD", True)
 
 
-def test_no_copy_goes_out_ahead_of_a_deferral_for_all(scan):
-    """Each retry would deliver it again."""
-    rules = {"to": BOB, "then": "deliver"}, {"to": CAROL, "then": "defer"}
-    scanned = scan(ham(1), [ALICE, BOB, CAROL], *rules, gathered=(VIRUS,))
-    copies = split(scanned, SCANNER, ALL_BUT_REJECT, can_defer_some=False)
-    assert [each.scan.decision.action for each in copies] == [Action.DEFER, Action.JUNK]
+def test_a_deferral_for_one_recipient_is_never_a_delivery(scan):
+    def planned(abilities):
+        return actions(decide(scan(ham(1), [ALICE, BOB], {"to": BOB, "then": "defer"}), abilities))
+
+    assert planned(LMTP) == {ALICE: "DELIVER", BOB: "DEFER"}
+    assert planned(Abilities(can_split=True)) == {ALICE: "DELIVER", BOB: "HOLD"}
+    # Each retry would deliver Alice's copy again.
+    assert planned(LMTP._replace(can_defer_some=False)) == {ALICE: "DEFER", BOB: "DEFER"}
 
 
-def test_a_deferred_copy_takes_only_its_own_recipients_off_a_logins_count(scan):
-    rule, limit = {"to": ALICE, "then": "defer"}, {"outbound.recipients_per_hour": 3}
-    scanned = scan(ham(1), [ALICE, BOB, CAROL], rule, login="eve", settings=limit)
-    enforcement = Enforcement(scanned.config)
-    enforcement.limit_login(scanned, ALL_BUT_REJECT)
-    copies = split(scanned, SCANNER, ALL_BUT_REJECT, can_defer_some=True)
-    for each, fate in zip(copies, ("deferred", "accepted"), strict=True):
-        enforcement.note_fate(each.scan, fate)
-    assert [bool(enforcement.logins.stopping_rule("eve", n, False)) for n in (1, 2)] == [0, 1]
+def test_a_deferred_copy_takes_only_its_own_recipients_off_a_logins_count(worker):
+    service = worker({"rules": [{"to": ALICE, "then": "defer"}], "outbound.recipients_per_hour": 3})
+
+    def send(*to):
+        return service.copies(ham(1), Envelope(login="eve", recipients=to), LMTP)
+
+    for copy, fate in zip(send(ALICE, BOB, CAROL), ("deferred", "accepted"), strict=True):
+        service.record(copy, "smtp", fate, "")
+    assert [actions(send(*to))[BOB] for to in ((BOB, CAROL), (BOB,))] == ["DEFER", "DELIVER"]
 
 
 def test_reports_and_test_messages_do_not_speak_against_a_login(scan):
     settings = {"feedback.spam_address": "spam@example.org", "site.domains": ["example.org"]}
 
     def verdict(content, *to):
-        return scan(content, to, login="eve", settings=settings).login_verdict
+        return login_verdict(scan(content, to, login="eve", settings=settings))
 
     assert verdict(spam(1), "Spam@example.org") == verdict(spam(1), POSTMASTER) == "unsure"
     assert verdict(spam(1), "spam@example.org", BOB) == "spam"
@@ -112,9 +101,43 @@ def test_reports_and_test_messages_do_not_speak_against_a_login(scan):
 
 
 def test_a_file_that_clamd_did_not_see_is_held_only_by_a_rule_that_says_so(scan):
-    for then, action in ("deliver", Action.WARN), ("junk", Action.JUNK), ("hold", Action.HOLD):
+    for then, action in ("deliver", "WARN"), ("junk", "JUNK"), ("hold", "HOLD"):
         scanned = scan(ham(1), [BOB], {"to": BOB, "then": then}, gathered=(VIRUS_SCAN_FAILED,))
-        assert carried_out(scanned, scanned.decision, ALL_BUT_DEFER).action is action
+        assert actions(decide(scanned, Abilities().without(Action.DEFER))) == {BOB: action}
+
+
+def broken(*_):
+    raise ZeroDivisionError
+
+
+@pytest.mark.parametrize(
+    ("stage", "lost"),
+    [
+        ((MessageReader, "extract"), {"program"}),
+        ((stages, "read_authors"), set()),
+        ((stages, "prepare"), {"text"}),
+        ((Classifier, "opinion"), {"text"}),
+        ((stages, "CHECKS"), {"program"}),
+        ((RuleSet, "for_message"), {"rule"}),
+    ],
+)
+def test_a_fault_in_one_stage_loses_only_its_findings(worker, monkeypatch, stage, lost):
+    service = worker({"rules": [{"name": "mine", "subject": "tombola", "then": "hold"}]})
+    checks = [c._replace(find_for=broken) if c is attachments.CHECK else c for c in CHECKS]
+    monkeypatch.setattr(*stage, checks if stage[1] == "CHECKS" else broken)
+    content = carrying(spam(99, subject="tombola"), b"x", "a.exe")
+    (copy,) = service.copies(content, Envelope(recipients=(BOB,)))
+    kept = {
+        "program": "DANGEROUS_ATTACHMENT" in copy.decision.test_names,
+        "text": copy.weighing,
+        "rule": copy.decision.rule_name,
+    }
+    assert {name for name, is_kept in kept.items() if not is_kept} == lost
+    (plain,) = service.copies(b"X-Spam-Flag: YES\r\n" + ham(98), Envelope(recipients=(BOB,)))
+    assert (plain.decision.action, plain.decision.test_names) == (Action.WARN, ["SCAN_FAILED"])
+    assert (plain.decision.reason == "scan-error") == ("text" in lost)
+    marked = b"".join(plain.marked_message())
+    assert marked.endswith(ham(98)) and b"X-Spam-Flag" not in marked
 
 
 @pytest.mark.parametrize("domain", ["a+b.example", "bücher.example", "bank.example,x.example"])
@@ -146,14 +169,12 @@ def test_the_longest_stamp_fits_on_a_line(rule, is_trial):
 
 
 @pytest.mark.parametrize(("is_one_message", "reached"), [(True, 150), (False, 49)])
-def test_the_queues_copies_of_one_false_positive_count_as_one(scan, is_one_message, reached):
-    scanned = scan(spam(1), [BOB], login="eve")
-    enforcement = Enforcement(scanned.config)
+def test_the_queues_copies_of_one_false_positive_count_as_one(worker, is_one_message, reached):
+    service = worker()
     for number in range(200):
         queue_id = "4A2B" if is_one_message else f"4A2B{number}"
-        scanned.envelope = scanned.envelope._replace(queue_id=queue_id)
-        enforcement.limit_login(scanned, ALL_BUT_REJECT)
-        if scanned.decision.action is Action.DEFER:
+        envelope = Envelope(login="eve", recipients=(BOB,), queue_id=queue_id)
+        if actions(service.copies(spam(1), envelope)) == {BOB: "DEFER"}:
             break
     assert number == reached
 

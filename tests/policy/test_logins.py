@@ -64,6 +64,33 @@ def test_stray_false_positives_do_not_add_up(tmp_path):
     assert not any(send(logins, 30, "ham" if n % 10 else "spam") for n in range(200))
 
 
+def test_suspicion_ends_after_a_day_without_spam(config, monkeypatch):
+    logins, later = Logins(config), time.time() + 86401
+    assert [send(logins, 30, "spam") for _ in range(2)] == [None, None]
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert [send(logins, 30, "spam") for _ in range(3)] == [None, None, stolen_rule(ALICE)]
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_restore_does_not_unlock_a_stolen_login(trained, scratch, is_damaged):
+    trained.run("backup", scratch / "backup")
+    trained.start({"milter.listen": f"unix:{scratch}/milter"})
+    milter = MilterClient(scratch / "milter")
+    for number in range(50):
+        milter.send(spam(number), ALICE.encode())
+    eventually(lambda: trained.events("login stopped"))
+    milter.socket.shutdown(socket.SHUT_RDWR)
+    trained.stop()
+    if is_damaged:
+        (trained.state / "ledger.db").write_bytes(b"x" * 5000)
+    trained.run("restore", scratch / "backup")
+    assert f"stolen-{ALICE}" in trained.run("rules", "list").stdout
+    trained.start()
+    assert MilterClient(scratch / "milter").send(ham(), ALICE.encode())[0][1].startswith(b"451 ")
+    trained.run("forget", "--user", ALICE)
+    assert trained.run("rules", "list").stdout == ""
+
+
 def test_hosts_share_counts_and_count_nothing_twice(config, tmp_path):
     (other := tmp_path / "other").mkdir()
     hosts = [Logins(config), Logins(Config(str(other), outbound=config.outbound))]

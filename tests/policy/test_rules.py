@@ -11,10 +11,12 @@ from spamfilter.checks.antivirus import VIRUS
 from spamfilter.config import load
 from spamfilter.errors import ConfigProblem
 from spamfilter.mail.envelope import Envelope
+from spamfilter.policy.case import Action
 from spamfilter.policy.conditions import Values, patterns
-from spamfilter.policy.decision import ALL_BUT_REJECT, Action, carried_out
+from spamfilter.policy.copies import Abilities
 from spamfilter.policy.index import Index
-from spamfilter.policy.rules import refuse_unknown_tests
+from spamfilter.policy.rules import RuleSet, refuse_unknown_tests
+from spamfilter.scan.stages import decide
 from tests.support.carrying import carrying
 from tests.support.filter import PASSED, Filter
 from tests.support.mail import gtube, ham, spam
@@ -66,12 +68,12 @@ def action(*arguments, **options):
 def test_conditions(key, matching, others):
     rules = [{"name": f"r{n}", key: e, "points": 1} for n, e in enumerate(matching + others)]
     decision = scan(SAMPLE, *rules, envelope=ENVELOPE, gathered=(VIRUS,)).decision
-    assert decision.as_object()["rules"] == [f"r{n}" for n in range(len(matching))]
+    assert [rule.name for rule in decision.rules] == [f"r{n}" for n in range(len(matching))]
 
 
 def test_all_conditions_must_match_and_one_entry_of_a_list():
     rule = {"subject": ["nothing", "cafe"], "then": "hold", "name": "mine"}
-    assert scan(SAMPLE, rule).decision.rule == "mine"
+    assert scan(SAMPLE, rule).decision.rule_name == "mine"
     assert action(SAMPLE, rule | {"client": "198.51.100.1"}) == "deliver"
     assert action(SAMPLE, rule | {"until": "2001-01-01"}) == "deliver"
     assert action(SAMPLE, rule | {"until": "2999-01-01"}) == "hold"
@@ -91,27 +93,44 @@ def test_the_index_loses_no_match(entries, text):
         assert number in candidates or not is_match
 
 
-def test_the_first_rule_wins_but_a_sender_cannot_choose_the_milder():
+def test_the_harshest_rule_wins_of_those_above_the_first_that_delivers():
     deliver, reject = {"to": ALICE, "then": "deliver"}, {"subject": "*", "then": "reject"}
     assert action(spam(99), deliver, reject) == "deliver"
     assert action(spam(99), reject, deliver) == "reject"
-    assert action(ham(99), {"subject": "*", "then": "junk"}, reject) == "reject"
-    assert action(ham(99), {"to": ALICE, "then": "junk"}, reject) == "junk"
+    envelope = Envelope("192.0.2.7", mail_from=SHOP, recipients=(ALICE,))
+    for condition in ({"subject": "*"}, {"to": ALICE}, {"mail_from": SHOP}):
+        assert action(ham(99), condition | {"then": "junk"}, reject, envelope=envelope) == "reject"
     assert action(gtube(), {"subject": "*", "then": "junk"}, reject_score=20) == "reject"
 
 
-def test_a_warning_lets_spam_in_only_if_it_rests_on_something():
-    rule = {"subject": "*", "then": "warn"}
+@pytest.mark.parametrize("condition", [{"subject": "*"}, {"to": ALICE}, {"client": "192.0.2.7"}])
+def test_a_warn_rule_only_adds_a_warning(condition):
+    rule = condition | {"then": "warn"}
     assert [action(mail, rule) for mail in (ham(99), spam(99))] == ["warn", "junk"]
-    decision = scan(spam(99), rule | {"to": ALICE}).decision
-    assert (decision.verdict, bool(decision.warning)) == ("ham", True)
+    assert scan(ham(99), rule).decision.score == scan(ham(99)).decision.score
 
 
-def test_a_rule_lets_a_payload_in_and_an_allow_entry_does_not():
-    content = ham(99, sender=SHOP, headers=PASSED)
-    assert action(content, gathered=(VIRUS,), allow=[SHOP]) == "junk"
-    assert action(content, {"from": SHOP, "then": "deliver"}, gathered=(VIRUS,)) == "deliver"
-    assert action(content, {"from": SHOP, "points": -100}, gathered=(VIRUS,)) == "junk"
+def test_only_a_rule_that_names_its_test_lets_a_payload_in():
+    content, found = ham(99, sender=SHOP, headers=PASSED), {"gathered": (VIRUS,)}
+    deliver = {"from": SHOP, "then": "deliver"}
+    assert action(content, **found, allow=[SHOP]) == "junk"
+    for rule in (deliver, deliver | {"test": "VI*"}, {"from": SHOP, "points": -100}):
+        assert action(content, rule, **found) == "junk"
+    assert action(content, deliver | {"test": "virus"}, **found) == "deliver"
+    program = carrying(content, b"text", "a.exe")
+    assert action(program, deliver | {"test": "DANGEROUS_ATTACHMENT"}, **found) == "junk"
+
+
+def test_recipients_are_treated_alike_if_the_same_rules_name_them():
+    def rules(*rules, **more):
+        return RuleSet(load(None, SITE | more | {"rules": list(rules), "smtp.listen": "off"}))
+
+    some = rules({"to": "sales.example.org", "then": "hold"}, {"subject": "a", "then": "junk"})
+    assert some.treat_alike(ALICE, "bob@example.org")
+    assert some.treat_alike("a@sales.example.org", "B+x@Sales.example.org")
+    assert not some.treat_alike(ALICE, "a@sales.example.org")
+    assert not rules(**{"policy.deny": [SHOP]}).treat_alike(ALICE, "abuse@example.org")
+    assert rules().treat_alike(ALICE, "abuse@example.org")
 
 
 def test_a_from_lets_mail_in_only_with_proof():
@@ -132,7 +151,10 @@ def test_points_add_up_and_the_first_threshold_counts():
 
 def test_where_rejecting_is_impossible_only_a_rule_holds():
     by_rule, by_score = scan(ham(), {"to": ALICE, "then": "reject"}), scan(gtube(), reject_score=9)
-    milder = [carried_out(s, s.decision, ALL_BUT_REJECT).action for s in (by_rule, by_score)]
+    milder = [
+        decide(s, Abilities().without(Action.REJECT))[0].decision.action
+        for s in (by_rule, by_score)
+    ]
     assert milder == [Action.HOLD, Action.JUNK]
 
 
@@ -155,6 +177,7 @@ def test_only_a_rule_that_names_the_postmaster_keeps_mail_from_there():
     [
         ({"subject": "hi", "then": "deliver"}, "add to, client, login"),
         ({"mail_from": SHOP, "points": -1}, "add to, client, login"),
+        ({"mail_from": SHOP, "then": "deliver"}, "add to, client, login"),
         ({"test": "SPF_PASS", "spam_score": 6}, "add to, client, login"),
         ({"from": "shop.*", "then": "deliver"}, "add to, client, login"),
         ({"from": "com", "then": "deliver"}, "add to, client, login"),

@@ -34,7 +34,8 @@ def send(trained, hop):
 
 def test_a_failure_half_way_is_never_success(send, hop):
     assert send(ALICE, BOB, CAROL) == ([250], ["ham", "spam", "spam"])
-    assert send(DAVE, ALICE) == ([250], ["ham"])
+    assert send(DAVE, ALICE) == ([250], ["ham", "ham"])
+    assert sum(line.startswith(b"EHLO spamfilter-hold") for line in hop.commands) == 2
     assert send(DAVE, ALICE, greeting=b"LHLO") == ([451, 250], ["ham"])
     hop.script = {"EHLO spamfilter-hold": HANG_UP}
     assert send(ALICE, BOB, CAROL) == ([451], ["ham"])

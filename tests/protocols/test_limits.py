@@ -15,10 +15,9 @@ from spamfilter.classifier.words import plain
 from spamfilter.config import Config
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import ALL_ACTIONS
-from spamfilter.protocols.service import Service
 from tests.support.mail import ham, verdict
 from tests.support.milter import MilterClient, packet
+from tests.support.service import ONE_COPY, Worker
 from tests.support.smtp import STALL, Client
 from tests.support.system import eventually, free_port
 
@@ -151,11 +150,11 @@ def test_a_next_hop_that_replies_before_the_end_has_not_accepted_the_message(tra
 
 def test_each_scan_shows_that_the_worker_is_alive(taught):
     beats = []
-    service = Service(Config(state_dir=str(taught.state)), lambda: beats.append(1))
+    service = Worker(Config(state_dir=str(taught.state)), lambda: beats.append(1))
 
     async def burst():
         await asyncio.gather(
-            *(service.scan(Envelope(), Message(ham(n)), ALL_ACTIONS) for n in range(80))
+            *(service.scan(Envelope(), Message(ham(n)), ONE_COPY) for n in range(80))
         )
 
     asyncio.run(burst())

@@ -9,9 +9,9 @@ from spamfilter.config import Config
 from spamfilter.protocols.admission import ClientConnection, Refusal
 from spamfilter.protocols.milter.codec import Decoder, Packet
 from spamfilter.protocols.milter.session import Session
-from spamfilter.protocols.service import Service
 from tests.support.mail import gtube, ham, header, spam, verdict
 from tests.support.milter import MilterClient, added_headers, negotiation, packet
+from tests.support.service import Worker
 
 _PACKETS = st.builds(
     Packet,
@@ -29,7 +29,7 @@ def test_packets_are_decoded_under_any_fragmentation(packets, size):
 
 @given(st.lists(_PACKETS), st.binary(max_size=8))
 def test_any_input_is_answered_with_packets_or_refused(taught, packets, noise):
-    service = Service(Config(state_dir=str(taught.state)))
+    service = Worker(Config(state_dir=str(taught.state)))
     session = Session(service, client := ClientConnection(service.connections, "", list))
     with suppress(Refusal):
         for found in Decoder().feed(negotiation() + b"".join(map(bytes, packets)) + noise):

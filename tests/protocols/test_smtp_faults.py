@@ -11,11 +11,10 @@ import pytest
 from spamfilter.config import Config
 from spamfilter.config.settings import Smtp
 from spamfilter.mail.envelope import Envelope
-from spamfilter.mail.message import Message
 from spamfilter.protocols.smtp import setup
 from spamfilter.protocols.smtp.codec import EnvelopePath
 from spamfilter.protocols.smtp.hop import HopFailure
-from spamfilter.scan.stages import Scanner
+from tests.support.filter import Filter
 from tests.support.mail import ham, verdict, write_folder
 from tests.support.smtp import HANG_UP, STALL, Client
 from tests.support.system import eventually, free_port, run
@@ -108,17 +107,6 @@ def test_a_relay_is_seen_to_its_end_when_the_client_leaves(site, hop):
     eventually(lambda: site.metric("messages_total", action="accepted") == 1)
 
 
-def test_an_exception_in_scoring_passes_the_message_on_unscanned(monkeypatch):
-    monkeypatch.setattr(Scanner, "model_file", property(lambda _: 1 / 0))
-    scan = Scanner(Config()).scan(Envelope(), Message(b"X-Spam-Flag: YES\r\n" + ham()))
-    message = b"".join(asyncio.run(scan).marked_message())
-    assert message.startswith(
-        b"X-Spam-Status: No, score=0.0 required=5.0 verdict=unscanned reason=scan-error"
-    )
-    assert message.endswith(ham())
-    assert b"X-Spam-Flag" not in message
-
-
 def test_a_full_disk_defers_delivery_and_holds_up_only_learning(need, trained, scratch):
     need("mount")
     disk = scratch / "disk"
@@ -156,9 +144,7 @@ def test_only_before_the_queue_is_the_wait_for_the_final_reply_short(
         await relay.rcpt(EnvelopePath("b@example.org", []))
         asyncio.get_running_loop().call_later(1.5, hop.go_on.set)
         try:
-            return (
-                await relay.data(Scanner(Config()).skip(Envelope(), Message(ham()), "no-model"))
-            )[0]
+            return (await relay.data(Filter(0).scan(ham(), Config(), Envelope())))[0]
         except HopFailure as failure:
             return failure.report()
 

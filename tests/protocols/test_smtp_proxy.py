@@ -224,7 +224,7 @@ def test_unix_sockets_on_both_sides_outlast_a_reload(site, scratch, running):
     inner = running(type(site)(scratch / "inner")).start({"smtp.listen": f"unix:{scratch}/in"})
     site.start({"smtp.listen": f"unix:{scratch}/out", "smtp.next_hop": f"lmtp://unix:{scratch}/in"})
     site.reload({})
-    eventually(lambda: len(site.children()) == 3)
+    eventually(lambda: len(site.children()) == 4)
     assert Client(scratch / "out").send(ham()).startswith("250")
     assert [verdict(file.read_bytes()) for file in inner.delivered()] == ["unsure"]
     assert (scratch / "out").stat().st_mode & 0o777 == 0o660
@@ -259,7 +259,7 @@ def test_a_next_hop_on_another_host_needs_tls_that_verifies(add_address, trained
     for certificates, code in ((wrong, "451"), (right, "250")):
         hop.tls = certificates.server
         trained.reload({"smtp.next_hop_ca": certificates.ca})
-        eventually(lambda: len(trained.children()) == 3)
+        eventually(lambda: len(trained.children()) == 4)
         assert Client(trained.port).ask(b"MAIL FROM:<a@x>").startswith(code)
     assert trained.metric("relay_errors_total", reason="tls") == 3
     hop.close()

@@ -6,7 +6,7 @@ import pytest
 
 from spamfilter.mail.message import Message
 from spamfilter.mail.stamp import read_marking
-from spamfilter.policy.trial import other_verdict
+from spamfilter.policy.shadow import other_verdict
 from tests.support.mail import below_our_headers, gtube, ham
 from tests.support.milter import MilterClient, added_headers
 from tests.support.system import eventually, free_port

@@ -181,14 +181,14 @@ def test_a_deferred_message_teaches_nothing(guarded, clamd):
     assert len(guarded.reports()) == before + 1
 
 
-def test_mail_of_a_login_is_checked_for_viruses_alone(guarded, clamd, scratch):
+def test_mail_of_a_login_is_checked_for_viruses_and_dangerous_files(guarded, clamd, scratch):
     guarded.start({"milter.listen": f"unix:{scratch}/milter"})
     milter = MilterClient(scratch / "milter")
     assert milter.send(CLEAN, b"alice")[0][1].startswith(b"451 ")
     clamd.start()
     contents = (CLEAN, carrying(ham(97), b"echo", "a.bat"), INFECTED)
     verdicts = [verdict(added_headers(milter.send(content, b"alice"))) for content in contents]
-    assert verdicts == ["unscanned", "unscanned", "spam"]
+    assert verdicts == ["unscanned", "spam", "spam"]
     assert guarded.metric("login_spam_total") == 1
 
 

@@ -5,12 +5,13 @@ from msgspec.structs import replace
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions, Policy
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.ledger.model import Model, ModelSpec
+from spamfilter.learning.model import Model, ModelSpec
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import extract
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.sender import UNCHECKED
 from spamfilter.scan import stages
+from spamfilter.scan.scan import Scan
 from tests.support.mail import ham, spam
 
 OPTIONS = ModelOptions(trusted_servers=("mx.example.org",))
@@ -34,11 +35,14 @@ class Filter:
     def scan(self, content, config, envelope, authentication=UNCHECKED, gathered=()):
         """With what the servers would have said."""
         message = Message(to_crlf(content))
-        scan = stages.Scan(config, envelope, message, authentication, gathered)
+        scan = Scan(config, envelope, message, authentication, gathered)
         stages.note_reading(scan, self.model, extract(message))
         for stage in (stages.score, stages.check, stages.decide):
             stage(scan)
         return scan
+
+    def category(self, content):
+        return self.scan(content, Config(), Envelope()).category
 
     def decide(self, content, *recipients, **policy):
         config = Config(policy=Policy(**policy))

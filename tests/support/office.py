@@ -13,7 +13,7 @@ from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.sender import Authentication
 from spamfilter.scan import stages
-from spamfilter.scan.lessons import lesson
+from spamfilter.scan.witnesses import lesson
 from tests.support.filter import Filter
 
 _KEY = b"the key of the stamps"
@@ -64,7 +64,7 @@ class Office:
         stages.act(scan, _KEY)
         marked = stamp.read_stamp(Message(b"".join(scan.marked_message())), _KEY)
         scan.stamp = stamp.sign(marked._replace(time=self.now), scan.message, _KEY)
-        if taught := lesson(scan, b""):
+        if taught := lesson([scan], b""):
             self.filter.model.learn(replace(taught, time=self.now, source=source))
         return scan
 

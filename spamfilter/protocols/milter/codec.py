@@ -87,12 +87,12 @@ def negotiate(offer: Packet) -> tuple[int, int, Packet]:
     return actions, options, Packet(NEGOTIATE, answer)
 
 
-def client_of(connect: Packet) -> tuple[bytes, bytes]:
-    """The client's host name and address. Between them lie a family and a port."""
+def client_of(connect: Packet) -> tuple[bytes, int, bytes]:
+    """The client's host name, port and address. A byte for the family follows the name."""
     name, separator, rest = connect.data.partition(b"\0")
     if not separator or not rest:
         raise Refusal("malformed", "a short connect packet")
-    return name, rest[3:].partition(b"\0")[0]
+    return name, int.from_bytes(rest[1:3]), rest[3:].partition(b"\0")[0]
 
 
 def insert_header(name: bytes, value: bytes) -> Packet:

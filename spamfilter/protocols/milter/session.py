@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mail.stamp import removed_headers
-from spamfilter.policy.decision import ALL_ACTIONS, Action
-from spamfilter.policy.trial import is_trial
+from spamfilter.policy.case import Action
+from spamfilter.policy.copies import Abilities
 from spamfilter.protocols.admission import (
     SMTP_REPLIES,
     TURNED_AWAY,
@@ -20,7 +20,7 @@ from spamfilter.protocols.milter import codec
 from spamfilter.protocols.milter.codec import Packet
 from spamfilter.protocols.milter.received import Landmark, received_field
 from spamfilter.protocols.service import Service
-from spamfilter.scan.stages import Scan
+from spamfilter.scan.scan import Scan
 
 # Postfix takes quadratic time to delete fields, and crashes at about 11,000. Mail that has passed
 # other filters brings a handful of ours.
@@ -29,6 +29,7 @@ _READ_BYTES = 1 << 17
 # Until a message's first field, the server is silent for as long as its own client takes.
 _IDLE_SECONDS = 7200
 _TEXT_BYTES = 1000  # kept of an address, a name or a macro
+_NO_CLIENT = (b"", b"127.0.0.1", b"::1")  # with port 0, as Postfix gives it for local `sendmail`
 
 
 @dataclass
@@ -52,9 +53,10 @@ class Session:
     def __init__(self, service: Service, client: ClientConnection) -> None:
         self._service = service
         self._client = client
-        self._removed = {n.lower().encode() for n in removed_headers(is_trial(service.config))}
+        self._removed = {n.lower().encode() for n in removed_headers(service.config.policy.shadow)}
         self._options: int | None = None
-        self._actions = ALL_ACTIONS
+        self._abilities = Abilities()
+        self._is_sendmail = False
         self._server_name = self._remote_address = self._helo = ""
         self._remote_name = b""
         self._mail = _Transaction()
@@ -64,7 +66,8 @@ class Session:
         command, mail = packet.command, self._mail
         if command == codec.NEGOTIATE:
             allowed, self._options, answer = codec.negotiate(packet)
-            self._actions = ALL_ACTIONS - (set() if allowed & codec.QUARANTINE else {Action.HOLD})
+            if not allowed & codec.QUARANTINE:
+                self._abilities = self._abilities.without(Action.HOLD)
             return [answer]
         if self._options is None:
             raise Refusal("malformed", "a command before the negotiation")
@@ -72,7 +75,8 @@ class Session:
             case codec.MACROS:
                 self._note_macros(packet)
             case codec.CONNECT:
-                self._remote_name, address = codec.client_of(packet)
+                self._remote_name, port, address = codec.client_of(packet)
+                self._is_sendmail = not port and address in _NO_CLIENT
                 self._remote_address, self._helo = _text(address).removeprefix("IPv6:"), ""
             case codec.HELO:
                 self._helo = _text(packet.strings(1)[0])
@@ -82,7 +86,9 @@ class Session:
             case codec.RCPT:
                 if len(mail.recipients) >= self._service.config.limits.recipients:
                     return self._refuse(Refusal("too-many-recipients"))
-                mail.recipients.append(_address(packet))
+                if self._needs_own_copy(recipient := _address(packet)):
+                    return self._refuse(Refusal("other-rules"))
+                mail.recipients.append(recipient)
             case codec.HEADER:
                 self._note_field(*packet.strings(2)[:2])
             case codec.BODY:
@@ -104,6 +110,13 @@ class Session:
     def _space(self) -> bytes:
         """What we put after a colon. Without the option, the server does that, and takes it off."""
         return b" " if (self._options or 0) & codec.LEADING_SPACE else b""
+
+    def _needs_own_copy(self, recipient: str) -> bool:
+        """Only a mail server can be asked to bring a recipient later. A user's program gives up."""
+        mail, service = self._mail, self._service
+        if not mail.recipients or mail.login or self._is_sendmail or service.config.policy.shadow:
+            return False
+        return not service.scanner.rules.treat_alike(mail.recipients[0], recipient)
 
     def _note_macros(self, packet: Packet) -> None:
         if packet.data == self._mail.last_macros:  # Postfix repeats them for each header field
@@ -172,9 +185,8 @@ class Session:
             mail.queue_id,
         )
         message = Message(self._client.buffer.content())
-        is_exempt = bool(mail.login) and not service.config.milter.scan_authenticated
         try:
-            scan = await service.scan(envelope, message, self._actions, is_exempt)
+            (scan,) = await service.scan(envelope, message, self._abilities)
         except Refusal as refusal:
             return self._refuse(refusal)
         fate, reply = TURNED_AWAY.get(scan.decision.action, ("accepted", ""))
@@ -191,7 +203,7 @@ class Session:
             for name, count in mail.forged.items()
             for occurrence in range(count, 0, -1)
         ]
-        headers, tag = scan.headers, scan.decision.subject_tag
+        headers, tag = scan.headers, scan.subject_tag
         if tag and mail.subject is None:
             headers.insert(0, ("Subject", tag))
         elif tag and mail.subject is not None:

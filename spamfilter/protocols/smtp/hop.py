@@ -6,7 +6,7 @@ from typing import Protocol
 from spamfilter import metrics
 from spamfilter.logs import log
 from spamfilter.protocols.smtp.codec import EnvelopePath, Reply
-from spamfilter.scan.stages import Scan
+from spamfilter.scan.scan import Scan
 
 Extensions = dict[str, str]  # an EHLO keyword, and the rest of its line
 LOOP = Reply.of("451 4.4.6 Mail loop: the filter's next hop leads back to the filter")

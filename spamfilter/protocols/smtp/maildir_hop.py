@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spamfilter.ledger.state import sync_directory
-from spamfilter.policy.decision import Action
+from spamfilter.policy.case import Action
 from spamfilter.protocols.smtp.codec import EnvelopePath, Reply
 from spamfilter.protocols.smtp.hop import Extensions, HopFailure
-from spamfilter.scan.stages import Scan
+from spamfilter.scan.scan import Scan
 
 _OK = Reply.of("250 2.1.0 Ok")
 

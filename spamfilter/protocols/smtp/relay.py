@@ -17,7 +17,7 @@ from spamfilter.config import Address, NextHop
 from spamfilter.mail.message import Message
 from spamfilter.protocols.smtp.codec import EnvelopePath, ProtocolError, Reply, ReplyParser, framed
 from spamfilter.protocols.smtp.hop import Extensions, HopFailure
-from spamfilter.scan.stages import Scan
+from spamfilter.scan.scan import Scan
 
 HOSTNAME = socket.gethostname()
 # The same in all workers of one daemon. Seen in a next hop's greeting, it means a loop.

@@ -15,7 +15,7 @@ from aiosmtpd.smtp import SMTP
 from spamfilter import metrics
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.decision import Action
+from spamfilter.policy.case import Action
 from spamfilter.protocols.admission import (
     SMTP_REPLIES,
     TURNED_AWAY,
@@ -33,11 +33,11 @@ from spamfilter.protocols.smtp.codec import (
     parse_recipient,
     xforward_value,
 )
-from spamfilter.protocols.smtp.copies import Copy, split, whole
 from spamfilter.protocols.smtp.hop import LOOP, Extensions, Hop, HopFailure
 from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 from spamfilter.protocols.smtp.setup import ProxySetup
 from spamfilter.scan.flow import note_refusal
+from spamfilter.scan.scan import Scan
 
 T = TypeVar("T")
 
@@ -408,17 +408,20 @@ class Session(_Connection):
         return Envelope(client, helo, "", self._sender.address, addresses, queue_id)
 
     async def _pass_on(self, message: Message) -> Sequence[Reply]:
-        """One reply for all recipients, or one for each."""
+        """One reply for all recipients, or one for each.
+
+        The copies go to the next hop one after the other, and the client keeps its own until all
+        are answered. An SMTP client gets success only if every copy was taken. So a failure
+        half-way loses nothing, but the retry gives the earlier copies' recipients a second one.
+        """
         if message.data.count(b"\nReceived:", 0, message.header.end) > MOST_HOPS:
             raise Refusal("mail-loop", f"more than {MOST_HOPS} Received headers")
-        scanning = self.service.scan(self._envelope(), message, self._proxy.actions)
-        scan = await self.in_our_turn(scanning)
-        if scan.passes > MOST_PASSES:
+        is_lmtp = self._greeting == "LHLO"
+        abilities = self._proxy.abilities._replace(can_defer_some=is_lmtp)
+        copies = await self.in_our_turn(self.service.scan(self._envelope(), message, abilities))
+        if copies[0].passes > MOST_PASSES:
             self.refuse(Refusal("mail-loop", "the next hop sends mail back to the filter"))
             return [LOOP]
-        is_lmtp, copies = self._greeting == "LHLO", whole(scan)
-        if self._proxy.can_split:
-            copies = split(scan, self.service.scanner, self._proxy.actions, is_lmtp)
         replies: dict[int, Reply] = {}
         deferral = None
         for copy in copies:
@@ -427,10 +430,9 @@ class Session(_Connection):
                 deferral = summary  # all will come again, so more copies would be doubles
         return [replies[place] for place in sorted(replies)]
 
-    async def _pass_on_copy(self, copy: Copy, deferral: Reply | None) -> Sequence[Reply]:
+    async def _pass_on_copy(self, copy: Scan, deferral: Reply | None) -> Sequence[Reply]:
         """One reply for each recipient. It is not sent after an earlier copy's `deferral`."""
-        scan = copy.scan
-        fate, own_reply = TURNED_AWAY.get(scan.decision.action, ("", ""))
+        fate, own_reply = TURNED_AWAY.get(copy.decision.action, ("", ""))
         given = Reply.of(own_reply) if own_reply else deferral or self._failure
         outcome = given or await self._relay(copy)
         replies = [outcome] * len(copy.places) if isinstance(outcome, Reply) else outcome
@@ -439,24 +441,24 @@ class Session(_Connection):
         # An earlier copy's reply is about other recipients, so this copy's row does not get it.
         lines = [] if outcome is deferral else [_in_one_line(reply) for reply in replies]
         self.service.record(
-            scan, "smtp", fate, self.client.peer, lines, reply=_in_one_line(summary)
+            copy, "smtp", fate, self.client.peer, lines, reply=_in_one_line(summary)
         )
         return replies
 
-    async def _relay(self, copy: Copy) -> Sequence[Reply] | Reply:
+    async def _relay(self, copy: Scan) -> Sequence[Reply] | Reply:
         started = time.perf_counter()
-        if copy.scan.decision.action is Action.HOLD:
+        if copy.decision.action is Action.HOLD:
             self._hop.close()  # the next hop may have no process to spare for a second connection
             with closing(self._proxy.new_hop(is_for_holding=True)) as hop:
                 replies = await self._of_hop(self._send_anew(hop, copy))
         elif len(copy.places) < len(self._recipients):
             replies = await self._of_hop(self._send_anew(self._hop, copy))
         else:
-            replies = await self._of_hop(self._hop.data(copy.scan))
+            replies = await self._of_hop(self._hop.data(copy))
         metrics.RELAY_SECONDS.observe(time.perf_counter() - started)
         return replies
 
-    async def _send_anew(self, hop: Hop, copy: Copy) -> Sequence[Reply] | Reply:
+    async def _send_anew(self, hop: Hop, copy: Scan) -> Sequence[Reply] | Reply:
         """In a transaction of its own. The next hop has accepted these addresses once already."""
         assert self._sender
         recipients = [self._recipients[place] for place in copy.places]
@@ -465,7 +467,7 @@ class Session(_Connection):
         for recipient in recipients:
             if not (await hop.rcpt(recipient)).is_ok:
                 return _CHANGED_ITS_MIND
-        return await hop.data(copy.scan)
+        return await hop.data(copy)
 
     async def _of_hop(self, step: Awaitable[T]) -> T | Reply:
         """Awaits the next hop. Its failure becomes the reply to the rest of the transaction."""

@@ -6,7 +6,8 @@ from pathlib import Path
 from spamfilter.config import Config, parse_next_hop
 from spamfilter.config.tls import client_context
 from spamfilter.errors import ConfigProblem
-from spamfilter.policy.decision import ALL_ACTIONS, Action, Actions
+from spamfilter.policy.case import Action
+from spamfilter.policy.copies import Abilities
 from spamfilter.protocols.smtp.hop import Extensions, Hop
 from spamfilter.protocols.smtp.maildir_hop import MaildirHop
 from spamfilter.protocols.smtp.relay import HOLD_NAME, HOSTNAME, Relay
@@ -16,23 +17,22 @@ STEP_SECONDS = 90.0  # before the queue, Postfix waits 100 seconds for us
 FINAL_DOT_SECONDS = 600.0
 
 
-def proxy_actions(config: Config) -> Actions:
+def proxy_abilities(config: Config) -> Abilities:
     """What the proxy can carry out in its position."""
-    actions, smtp = set(ALL_ACTIONS), config.smtp
-    if smtp.position != "before-queue":  # a rejection would mail a bounce to a forged sender
-        actions.remove(Action.REJECT)
-    if smtp.position == "delivery" or parse_next_hop(smtp.next_hop).protocol != "smtp":
-        actions.remove(Action.HOLD)  # no queue follows
-    return actions
+    position, protocol = config.smtp.position, parse_next_hop(config.smtp.next_hop).protocol
+    abilities = Abilities(can_split=protocol != "maildir")
+    if position != "before-queue":  # a rejection would mail a bounce to a forged sender
+        abilities = abilities.without(Action.REJECT)
+    if position == "delivery" or protocol != "smtp":  # no queue follows
+        abilities = abilities.without(Action.HOLD)
+    return abilities
 
 
 class ProxySetup:
     def __init__(self, config: Config) -> None:
         smtp = config.smtp
         self.target = parse_next_hop(smtp.next_hop)
-        self.actions = proxy_actions(config)
-        # Before the queue, a failure between two copies would be up to a stranger's server.
-        self.can_split = smtp.position != "before-queue" and self.target.protocol != "maildir"
+        self.abilities = proxy_abilities(config)
         self.hop_extensions: Extensions | None = None  # as last seen
         self.server_tls: ssl.SSLContext | None = None
         self._client_tls: ssl.SSLContext | None = None

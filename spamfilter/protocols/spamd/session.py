@@ -12,15 +12,16 @@ from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mailboxes import ENVELOPE_LINE_BYTES, split_envelope_line
-from spamfilter.policy.decision import ALL_BUT_REJECT, Action
+from spamfilter.policy.case import Action
+from spamfilter.policy.copies import Abilities
 from spamfilter.protocols.admission import ClientConnection, Refusal, serve_stream
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.spamd import codec
 from spamfilter.protocols.spamd.codec import Request, response_head
-from spamfilter.scan.stages import Scan
+from spamfilter.scan.scan import Scan
 
 _READ_BYTES = 1 << 16
-_ACTIONS = ALL_BUT_REJECT - {Action.HOLD}
+_ABILITIES = Abilities().without(Action.REJECT, Action.HOLD)
 _NO_USER = "nobody"
 
 
@@ -45,7 +46,7 @@ async def serve(
             ]
         else:
             envelope = Envelope(recipients=(request.headers.get("user", ""),))
-            scan = await service.scan(envelope, message, _ACTIONS)
+            (scan,) = await service.scan(envelope, message, _ABILITIES)
             is_deferred = scan.decision.action is Action.DEFER
             fate = "deferred" if is_deferred else "accepted"
             service.record(scan, "spamd", fate, client.peer, verb=request.verb)
@@ -117,7 +118,7 @@ async def _read_request(reader: asyncio.StreamReader) -> Request | None:
 def _reply(request: Request, scan: Scan, upload: _Upload) -> Iterable[bytes]:
     decision = scan.decision
     # Clients file and reject by the score too, so a trial shows them none.
-    score = 0.0 if decision.is_trial else decision.shown_score
+    score = 0.0 if scan.is_trial else decision.shown_score
     status = [f"Spam: {decision.action is Action.JUNK} ; {score:.1f} / {decision.threshold:.1f}"]
     if request.verb == "CHECK":
         return [response_head(request, status)]
@@ -131,7 +132,7 @@ def _body_maker(verb: str, scan: Scan, upload: _Upload) -> Callable[[], Iterable
     if verb in ("PROCESS", "HEADERS"):
         return lambda: _marked_message(scan, upload, is_header_only=verb == "HEADERS")
     if verb == "SYMBOLS":
-        symbols = "shadow" if decision.is_trial else f"{decision.verdict},{decision.reason}"
+        symbols = "shadow" if scan.is_trial else f"{decision.verdict},{decision.reason}"
         text = symbols.upper().replace("-", "_")
     elif verb == "REPORT" or decision.action is Action.JUNK:
         # The report is our headers, so that a client that adds it to the message also stamps it.

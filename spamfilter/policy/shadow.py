@@ -3,7 +3,6 @@
 import re
 
 from spamfilter.classifier.reports import HAM, SPAM
-from spamfilter.config import Config
 from spamfilter.mail.message import Fields
 
 # rspamd writes the first by default, and the next two with its `milter_headers` module.
@@ -14,10 +13,6 @@ _SAYS_SPAM = {
     "x-spam-flag": r"yes\b",
     "x-spam-status": r"yes\b",
 }
-
-
-def is_trial(config: Config) -> bool:
-    return config.policy.shadow
 
 
 def other_verdict(fields: Fields) -> str:

@@ -1,0 +1,1 @@
+"""What a report teaches, and how much. Pure: the ledger stores the reports and the model."""

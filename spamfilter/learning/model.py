@@ -1,0 +1,97 @@
+"""The whole model: the classifier and the reputation tables in one buffer, changed only by `learn`.
+
+The same entries in the same order always give the same bytes, and a buffer of zeros is an empty
+model. Change `VERSION` with anything that alters those bytes: stored models are then rebuilt from
+their ledgers.
+"""
+
+from mmap import mmap
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from spamfilter.classifier import classifier
+from spamfilter.classifier.classifier import Classifier
+from spamfilter.classifier.features import Example, example_of
+from spamfilter.classifier.hash_table import HashTable, table_of
+from spamfilter.classifier.reports import CLASSES, NO_CATEGORY, Report, Sample
+from spamfilter.config import Config
+from spamfilter.config.settings import ModelOptions
+from spamfilter.learning import teacher
+from spamfilter.learning.influence import Influence
+from spamfilter.learning.quotas import Quotas
+from spamfilter.learning.teacher import Teacher
+from spamfilter.learning.weights import Weights
+from spamfilter.reputation.aliases import Alias, Aliases
+from spamfilter.reputation.correspondents import Correspondents, SentMail
+from spamfilter.reputation.senders import Senders
+
+VERSION = 7
+# The entries of each table. docs/limits.md says how far they go.
+_TABLE_ENTRIES = {
+    "senders": 1 << 18,
+    "users_words": 1 << 19,
+    "counted_days": 1 << 18,
+    "correspondents": 1 << 19,
+    "aliases": 1 << 17,
+    "influence": 1 << 17,
+    "quotas": 1 << 16,
+    "weights": 1 << 10,
+}
+
+Entry = Report | Sample | SentMail | Alias
+
+
+class ModelSpec(Struct, frozen=True):
+    """All that decides the model, beside the ledger."""
+
+    options: ModelOptions = ModelOptions()
+    categories: tuple[str, ...] = ()
+    version: int = VERSION
+
+    @classmethod
+    def of(cls, config: Config) -> "ModelSpec":
+        return cls(config.model, tuple(sorted(config.categories)))
+
+    def layout(self) -> np.dtype[Any]:
+        tables = [(name, table_of(entries)) for name, entries in _TABLE_ENTRIES.items()]
+        own = [("classifier", classifier.layout(len(self.categories))), ("teacher", teacher.LAYOUT)]
+        return np.dtype([*own, *tables, ("taught", "<f8", (1,))])
+
+
+class Model:
+    def __init__(
+        self, spec: ModelSpec, buffer: mmap | None = None, offset: int = 0, key: bytes = b""
+    ) -> None:
+        """Without a buffer, an empty model in memory. `key` is the ledger's."""
+        layout = spec.layout()
+        arrays = np.ndarray((), layout, buffer or mmap(-1, layout.itemsize), offset)
+        tables = {name: HashTable(arrays[name]) for name in _TABLE_ENTRIES}
+        self.spec, self.key = spec, key
+        self.classifier = Classifier(arrays["classifier"], spec.options, spec.categories)
+        self.correspondents = Correspondents(tables["correspondents"], key)
+        self.senders = Senders(
+            tables["senders"], tables["users_words"], tables["counted_days"], self.correspondents
+        )
+        self.aliases = Aliases(tables["aliases"])
+        self.influence = Influence(tables["influence"], arrays["taught"])
+        self.weights = Weights(tables["weights"])
+        parts = self.classifier, self.senders, self.influence, self.weights
+        self.teacher = Teacher(arrays["teacher"], *parts, Quotas(tables["quotas"]))
+        self._category_named = {name.lower(): name for name in (*spec.categories, NO_CATEGORY)}
+
+    def learn(self, entry: Entry, example: Example | None = None) -> float | None:
+        """Returns the points that the message had before, if the shared classifier learned it."""
+        options = self.spec.options
+        if isinstance(entry, SentMail):
+            self.correspondents.learn_sent(entry)
+        elif isinstance(entry, Alias):
+            self.aliases.learn(entry)
+        elif isinstance(entry, Sample):
+            self.teacher.teach_sample(entry, example or example_of(entry, options))
+        elif entry.label in CLASSES:
+            return self.teacher.teach(entry, example or example_of(entry, options))
+        elif category := self._category_named.get(entry.label.lower()):
+            self.teacher.teach_category(entry, example or example_of(entry, options), category)
+        return None

@@ -1,0 +1,61 @@
+"""What a scan shows that is worth learning, so that the model gets ready with no user's help."""
+
+import time
+
+from msgspec.structs import replace
+
+from spamfilter.checks import signs
+from spamfilter.checks.senders import ALLOW_LIST
+from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
+from spamfilter.config import Config
+from spamfilter.learning.lessons import witnessed
+from spamfilter.policy.case import Action
+from spamfilter.reputation.correspondents import SentMail, sent_mail
+from spamfilter.scan.accounts import login_verdict
+from spamfilter.scan.scan import Scan
+from spamfilter.scan.stages import weight_of
+
+SURE_SIGNS = 6.0  # points of the signs of spam, from which they label a message
+_SIGNS = frozenset(signs.CHECK.tests)
+
+
+def learns_from_scans(config: Config) -> bool:
+    """A config with none of these stores nothing of scanned mail."""
+    return bool(config.site.domains or config.dns.resolver or config.feedback.traps)
+
+
+def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:
+    """From all copies of one message. The one with the lowest score speaks for them."""
+    copies = [copy for copy in copies if copy.decision.action is not Action.DEFER]
+    if not copies or (scan := min(copies, key=lambda copy: copy.decision.score)).has_failed:
+        return None
+    recipients = tuple(address for copy in copies for address in copy.envelope.recipients)
+    envelope = scan.envelope._replace(recipients=recipients)
+    if envelope.login:
+        sent = sent_mail(scan.identity, scan.extract, envelope.login, key, recipients)
+        return sent and replace(sent, source=CHECK, time=time.time(), verdict=login_verdict(scan))
+    # Without a model, nothing knows the senders that a witness would spare.
+    if not scan.has_model or not (label := _inferred_label(scan)):
+        return None
+    report = witnessed(scan.identity, label, scan.extract, envelope)
+    # What the model would not take is not stored, and leaves the day's room to other senders.
+    return report if scan.model.teacher.has_quota_for(report, scan.sender) else None
+
+
+def _inferred_label(scan: Scan) -> str | None:
+    """Only from evidence other than the classifier, and only if nothing speaks against it.
+
+    Forgeries and dangerous attachments give no label: their text is often copied from good mail.
+    """
+    decision, tests = scan.decision, scan.tests
+    is_let_in = decision.verdict == HAM and decision.reason != "model"
+    if scan.is_own or is_let_in or ALLOW_LIST in tests:
+        return None
+    if any(test.teaches == HAM for test in tests):
+        return None if decision.verdict == SPAM or decision.warning else HAM
+    if sum(weight_of(test, scan.model) for test in tests if test in _SIGNS) >= SURE_SIGNS:
+        return SPAM if decision.verdict == SPAM else None
+    against = [test for test in tests if test.teaches == SPAM]
+    # A test without points, such as a trap, is not weighed.
+    is_enough = sum(weight_of(test, scan.model) for test in against) >= decision.threshold
+    return SPAM if is_enough or any(not test.points for test in against) else None
