@@ -65,7 +65,6 @@ def main():
     streams = {
         "spamassassin, shuffled": (lambda seed: shuffled(spamassassin, seed), LISTED),
         "lists with good-bulk": (lambda seed: mixed_in(lists, bulk, seed), LISTED),
-        "the same, with no list": (lambda seed: mixed_in(lists, bulk, seed), NO_LIST),
     }
     rows = []
     for name, (stream, listed) in streams.items():

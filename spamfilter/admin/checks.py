@@ -107,7 +107,11 @@ def _missing_settings(config: Config) -> dict[Test, str]:
         ("site.people", site.people, (impersonation.FORGED_NAME,)),
         ("site.domains", site.domains, by_domains),
         (types, listed, by_type),
-        (types, PASSWORD_PAGE_ENTRY in listed, (attachments.PASSWORD_PAGE,)),
+        (
+            types,
+            PASSWORD_PAGE_ENTRY in listed,
+            (attachments.PASSWORD_PAGE, attachments.SIGN_IN_PAGE),
+        ),
         (types, "url" in listed, (attachments.WEB_SHORTCUT,)),
         ("antivirus.clamd", config.antivirus.clamd, antivirus.CHECK.tests),
     ]

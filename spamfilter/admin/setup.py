@@ -33,6 +33,7 @@ from spamfilter.errors import Problem
 HISTORY_DAYS = 30
 WARNING_TAG = "[Caution]"
 RECIPIENTS_PER_HOUR = 1000  # room for an ordinary mail merge
+BLOCK_LISTS = ("spamhaus", "spamcop", "surbl", "uribl")  # in config/lists/
 _HOLD_VIRUSES = """
 # With antivirus.clamd, viruses wait in Postfix's hold queue. `spamfilter held` lists them.
 [[rules]]
@@ -80,7 +81,14 @@ class Exists(Problem):
     exit_code = os.EX_CANTCREAT
 
 
-def write_config(file: Path, position: str, state_dir: str | None, domains: Sequence[str]) -> None:
+def block_list(name: str) -> str:
+    """Its entries for the config, below a comment with its terms of use."""
+    return _shipped(f"config/lists/{name}.toml")
+
+
+def write_config(
+    file: Path, position: str, state_dir: str | None, domains: Sequence[str], lists: Sequence[str]
+) -> None:
     settings = POSITIONS[position].settings | {
         "dns.resolver": SYSTEM,
         "history.days": HISTORY_DAYS,
@@ -98,6 +106,7 @@ def write_config(file: Path, position: str, state_dir: str | None, domains: Sequ
     try:
         with file.open("x", encoding="utf-8") as output:
             output.write(as_toml(settings) + _HOLD_VIRUSES * POSITIONS[position].can_hold)
+            output.writelines(f"\n{block_list(name)}" for name in lists)
     except FileExistsError:
         raise Exists(f"{file} exists, and is left as it is; name another with --config") from None
 

@@ -22,7 +22,7 @@ DANGEROUS_ATTACHMENT = Test(
     Kind.DANGER,
     is_payload=True,
 )
-# No payload, since some banks send their mail as such a page.
+# No payload, since some banks and clinics send their mail as such a page.
 PASSWORD_PAGE = Test("PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, Kind.DANGER)
 
 
@@ -33,6 +33,9 @@ def _doubt(name: str, description: str) -> Test:
 ARCHIVED_SCRIPT = _doubt("ARCHIVED_SCRIPT", "An attached archive holds scripts, which can be run.")
 MACROS = _doubt("MACROS", "An attached document has macros.")
 SCRIPTED_PAGE = _doubt("SCRIPTED_PAGE", "An attached page or SVG picture has a script.")
+SIGN_IN_PAGE = _doubt(
+    "SIGN_IN_PAGE", "A page that a known sender has attached asks for a password."
+)
 WEB_SHORTCUT = _doubt("WEB_SHORTCUT", "An attached shortcut opens a web page.")
 ENCRYPTED_FILE = _doubt(
     "ENCRYPTED_FILE", "An attachment from an unknown sender is encrypted, and could not be checked."
@@ -62,13 +65,15 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     dangerous = listed & {kind for file in files for kind in _kinds(file)}
     archived = listed & {kind for file in files for kind in _archived_kinds(file)}
     is_encrypted = any(file.is_encrypted for file in files)
-    is_expected = bool(archived or is_encrypted) and _is_expected(mail, recipient)
+    has_page = PASSWORD_PAGE_ENTRY in dangerous
+    is_expected = bool(archived or is_encrypted or has_page) and _is_expected(mail, recipient)
     dangerous |= archived - _SOURCE_CODE if is_expected else archived
     if dangerous - {PASSWORD_PAGE_ENTRY}:
         yield DANGEROUS_ATTACHMENT
-    if PASSWORD_PAGE_ENTRY in dangerous:
+    if PASSWORD_PAGE_ENTRY in dangerous and not is_expected:
         yield PASSWORD_PAGE
     seen = {
+        SIGN_IN_PAGE: has_page and is_expected,
         MACROS: any(file.has_macros for file in files),
         ARCHIVED_SCRIPT: bool(archived - dangerous),
         SCRIPTED_PAGE: any(file.has_script for file in files),
@@ -103,12 +108,15 @@ def _kinds(file: File) -> set[str]:
 
 def _archived_kinds(file: File) -> set[str]:
     kinds = set(map(ending, file.inner_names)) - {DOS_ENDING}
+    if ending(file.name) == "epub":  # a reader opens it, and nothing runs its pages' scripts
+        kinds -= {"js"}
     return kinds | {PASSWORD_PAGE_ENTRY} if file.asks_for_password else kinds
 
 
 _DOUBTS = (
     MACROS,
     ARCHIVED_SCRIPT,
+    SIGN_IN_PAGE,
     SCRIPTED_PAGE,
     WEB_SHORTCUT,
     ENCRYPTED_FILE,

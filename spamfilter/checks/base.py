@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 DOUBT_POINTS = 1.5  # several doubts together must not junk mail whose text says nothing
 CERTAIN_POINTS = 100.0  # the highest score, and the lowest is its negative
+_REFERENCES_TRIED = 5  # a thread's References can be long
 
 
 class Kind(Enum):
@@ -92,6 +93,16 @@ class Evidence:
     def is_known(self) -> bool:
         """Whether it is from a known sender, as far as this site can prove who sent anything."""
         return self.record.has_standing and self.is_proven
+
+    @property
+    def is_stranger(self) -> bool:
+        return not (self.envelope.is_from_inside or self.is_known)
+
+    @property
+    def thread_ids(self) -> list[str]:
+        """Of the latest messages that this one says it answers."""
+        thread = (self.fields.get(name, "") for name in ("references", "in-reply-to"))
+        return MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
 
     @property
     def is_proven(self) -> bool:

@@ -17,6 +17,13 @@ _CHUNK_BYTES = 1 << 17
 # have the message scanned as a picture, with its attachments still encoded.
 _MAIL_START = b"Received: by spamfilter\r\n"
 _FOUND = re.compile(r"stream: (.+) FOUND", re.S)
+# These find good mail too: heuristics, programs that may be unwanted, and the signatures for spam
+# and phishing that third parties publish.
+_NO_VIRUS = re.compile(
+    r"^(?:Heuristics|PUA)\."
+    r"|(?:^|[._])(?:spam|junk|scam|phish|jurlbl|blurl|spear|lott)[a-z0-9]*[._].*UNOFFICIAL$",
+    re.I,
+)
 _FAULTS = (OSError, EOFError, UnicodeError, asyncio.LimitOverrunError)  # a timeout is an OSError
 
 Outcome = Literal["clean", "virus", "suspect", "incomplete", "failed"]
@@ -96,5 +103,4 @@ def _result(reply: bytes) -> Result:
     name = found[1][:NAME_CHARACTERS]
     if name.startswith("Heuristics.Limits.Exceeded"):
         return Result("incomplete", name)
-    # A heuristic also finds good mail, such as a bank's with a link to its mailing service.
-    return Result("suspect" if name.startswith("Heuristics.") else "virus", name)
+    return Result("suspect" if _NO_VIRUS.search(name) else "virus", name)

@@ -21,7 +21,7 @@ SCAN_FAILED = Test(
 def _find(mail: Evidence) -> Iterator[Test]:
     if _GTUBE_STRING in mail.extract.text:
         yield GTUBE
-    if mail.extract.is_unstyled:
+    if mail.extract.is_unstyled and not mail.extract.is_cut:  # which has a doubt for its size
         yield HTML_TOO_COMPLEX
 
 

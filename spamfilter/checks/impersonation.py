@@ -15,7 +15,7 @@ from spamfilter.mail.domains import (
     is_own_domain,
     registered_domain,
 )
-from spamfilter.mail.links import split_url
+from spamfilter.mail.links import split_url, unwrapped
 from spamfilter.reputation.free_mail import is_free_mail
 from spamfilter.reputation.look_alike_domains import is_near
 from spamfilter.reputation.names import People, name_words, names_within
@@ -164,7 +164,7 @@ def _is_look_alike(mail: Evidence, domain: str, ours: _Ours) -> bool:
 def _is_disguised(url: str, text: str, ours: _Ours) -> bool:
     if not ours.is_shown_in(text):
         return False
-    scheme, host, _ = split_url(url)
+    scheme, host, _ = split_url(unwrapped(url))
     if not host or is_own_domain(host, ours.domains):
         return False
     if scheme == "mailto":

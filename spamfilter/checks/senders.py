@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from spamfilter.checks.base import CERTAIN_POINTS, Check, Evidence, Recipient, Test
 from spamfilter.classifier.reports import HAM, SPAM, fold_user
-from spamfilter.reputation.correspondents import MESSAGE_ID
 
 ALLOW_LIST = Test(
     "ALLOW_LIST",
@@ -37,8 +36,6 @@ CORRESPONDENT = Test(
 # It has no points, because good mail can have a trap among its recipients by mistake.
 TRAP = Test("TRAP", "It was sent to a spam trap, by nobody that we know.", teaches=SPAM)
 
-_REFERENCES_TRIED = 5  # the latest; a thread's References can be long
-
 
 def _find(mail: Evidence) -> Iterator[Test]:
     if _is_trapped(mail):
@@ -59,10 +56,8 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
 def is_reply(mail: Evidence, recipient: Recipient) -> bool:
     """Whoever reads a list's archive knows an id and an address for it, so From needs proof."""
     sender, is_answered = mail.sender, mail.model.correspondents.is_answered
-    thread = (mail.fields.get(name, "") for name in ("references", "in-reply-to"))
-    ids = MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
     return sender.is_authenticated and any(
-        is_answered(recipient.users, sender.address, id) for id in ids
+        is_answered(recipient.users, sender.address, id) for id in mail.thread_ids
     )
 
 

@@ -29,7 +29,7 @@ SIZE = 4 + 2 * WINDOW  # numbers of state
 # Fits on the public corpora end with a slope of 5 to 9, and an intercept near 0.
 PRIOR_SLOPE = 8.0
 PRIOR_PRECISION = (1.0, 25.0)  # one over the variance: of the slope, and of the intercept
-WRONG_LABELS = 0.003  # the assumed share
+WRONG_LABELS = 0.001  # the assumed share
 # Without this, `benchmarks.feedback` marks 1% of the ham among the first 500 messages.
 YOUNG_DOUBT, YOUNG_SCORES = 0.5, 100
 _MIN_SLOPE = 0.5  # a fit on bad labels must not flatten or reverse the order of scores

@@ -16,6 +16,7 @@ UNSURE = "unsure"  # the verdict of a model that is not ready; never a label
 NO_CATEGORY = "none"
 EVERYONE = ""  # the user of reports that speak for everyone
 CHECK = "check"  # the source of what a scan itself has to teach
+DISOWNED = "signs"  # the source of labels that an earlier version took from its own signs
 TRAIN, IMPORT, RECALL, CONSOLE = OPERATOR_SOURCES = ("train", "import", "recall", "console")
 
 

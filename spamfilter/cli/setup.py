@@ -6,9 +6,11 @@ import click
 
 from spamfilter.admin.servers.dovecot import VERSIONS
 from spamfilter.admin.setup import (
+    BLOCK_LISTS,
     HISTORY_DAYS,
     POSITIONS,
     RECIPIENTS_PER_HOUR,
+    block_list,
     instructions,
     write_config,
 )
@@ -32,8 +34,15 @@ from spamfilter.config.loading import is_domain
 @click.option(
     "--dovecot", type=click.Choice(VERSIONS), help="Its version, if it is on another host."
 )
+@click.option(
+    "--lists", multiple=True, metavar="NAMES", help=f"DNS block lists: {','.join(BLOCK_LISTS)}."
+)
 def init_command(
-    position: str, domains: tuple[str, ...], dovecot: str | None, **flags: Any
+    position: str,
+    domains: tuple[str, ...],
+    lists: tuple[str, ...],
+    dovecot: str | None,
+    **flags: Any,
 ) -> None:
     """Write a config, and print what systemd, Postfix and Dovecot need.
 
@@ -44,8 +53,11 @@ def init_command(
         raise click.UsageError("Set ledger in the file afterwards, and keep that file private.")
     for wrong in filterfalse(is_domain, domains):
         raise click.UsageError(f"--domain takes one domain and may be repeated, got {wrong!r}.")
+    names = list(dict.fromkeys(" ".join(lists).lower().replace(",", " ").split()))
+    for wrong in (name for name in names if name not in BLOCK_LISTS):
+        raise click.UsageError(f"--lists takes some of {','.join(BLOCK_LISTS)}, got {wrong!r}.")
     file = flags["config"] or DEFAULT_FILE
-    write_config(file, position, flags["state_dir"], domains)
+    write_config(file, position, flags["state_dir"], domains, names)
     print(f"Wrote {file}.")
     print(
         "It turns on DNS queries to this machine's resolver, for SPF, DKIM and DMARC. With them,\n"
@@ -56,6 +68,10 @@ def init_command(
         f"It also keeps a history of {HISTORY_DAYS} days: each message's sender, recipients and\n"
         "subject, but not its text. To keep none, remove history.days."
     )
+    for name in names:
+        print(*(line[2:] for line in block_list(name).splitlines()[:2]), sep="\n")
+    if not names:
+        print(f"No DNS block list is on, so more spam passes. See --lists {','.join(BLOCK_LISTS)}.")
     print("For the web console, set console.listen, and run spamfilter console.")
     print(f"Past {RECIPIENTS_PER_HOUR} recipients in an hour, a login's mail is deferred.")
     if POSITIONS[position].can_hold:

@@ -23,7 +23,6 @@ from spamfilter.classifier.likeness import (
 )
 from spamfilter.classifier.reports import (
     CHECK,
-    CLASSES,
     EVERYONE,
     HAM,
     NO_CATEGORY,
@@ -44,9 +43,9 @@ _UNSORTED_IMPORTANCE = 0.2  # of good mail as an example of no category
 _INFERRED, _STATED, _STATED_FOR_ALL = 1, 2, 3  # the strengths of a label
 # How a sample's label is guessed. Each value was chosen from a few by `benchmarks.feedback` or
 # `benchmarks.day_one`.
-SPAM_FROM, HAM_UP_TO = 5.0, -2.0  # points
+SPAM_FROM, HAM_UP_TO = 5.0, 1.0  # points
 SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
-SAMPLE_IMPORTANCE = {HAM: 0.3, SPAM: 0.45}  # good mail is also learned when it is kept
+SAMPLE_IMPORTANCE = 0.45
 MANY_MISSES = 0.08  # share of the latest spam that users reported as missed
 _MISSES_MEMORY = 100  # spams
 
@@ -104,23 +103,28 @@ class Teacher:
         return opinion.points
 
     def teach_sample(self, sample: Sample, example: Example) -> None:
-        """Mail that we marked is never guessed to be ham: only a person can say so."""
+        """Mail that we marked is never guessed to be ham: only a person can say so.
+
+        Nobody reads Junk, so silence there confirms no test, and no verdict that rested on one.
+        """
         classifier, features = self._classifier, example.features
         if classifier.missing or not self._quotas.admit(sample, example.sender):
             return
         if self._note_on_near_copies(sample, example, Given.UNLABELLED):
             return
         opinion, was_marked = classifier.opinion(features), sample.verdict == SPAM
-        self._weights.learn(sample, was_marked, 1.0)
         points, weighing = opinion
+        if not was_marked:
+            self._weights.learn(sample, False, 1.0)
+        elif points < SPAM_FROM and any(start > 0 for _, start in sample.tests):
+            return
         if not self._may_be_missed_spam(sample, was_marked, opinion):
             classifier.calibrate(features, weighing, was_marked)
         if was_marked:
             self._note_spam(was_missed=False)
         is_spam = points >= (SPAM_FROM if self._stated_count.item() else SPAM_FROM_UNCHECKED)
         if is_spam or (points <= HAM_UP_TO and not was_marked):
-            importance = SAMPLE_IMPORTANCE[CLASSES[is_spam]]
-            classifier.learner.learn(features, weighing, is_spam, importance)
+            classifier.learner.learn(features, weighing, is_spam, SAMPLE_IMPORTANCE)
 
     def teach_category(self, report: Report, example: Example, category: str) -> None:
         self._labels_given.put(b"a category\0" + report.message, _STATED)

@@ -13,6 +13,7 @@ from spamfilter.errors import InputProblem, NewerFormat, Problem, StateProblem
 from spamfilter.ledger import migrations
 from spamfilter.ledger.database import Sqlite
 from spamfilter.ledger.ledger import FILE_NAME, Ledger
+from spamfilter.ledger.own_labels import disown_labels_of_signs
 from spamfilter.ledger.rules import StoredRules, copied_rules
 from spamfilter.ledger.state import sync_directory
 
@@ -125,6 +126,7 @@ def restore_backup(backup: Ledger, config: Config) -> None:
 
     What people have had erased since the backup stays erased, and a stopped login stays stopped.
     """
+    disown_labels_of_signs(backup.database, config)
     with suppress(StateProblem):  # this host's copy serves where the ledger is damaged or gone
         StoredRules(backup.database).keep_stops(copied_rules(Path(config.state_dir)))
     try:

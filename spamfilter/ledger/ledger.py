@@ -25,6 +25,7 @@ from spamfilter.ledger.database import BATCH, Database, Row, Sqlite, batches, ma
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.migrations import migrate, new_token, refuse_newer
 from spamfilter.ledger.model_file import Position
+from spamfilter.ledger.own_labels import disown_labels_of_signs
 from spamfilter.ledger.precedence import Outcome, StoredEntry
 from spamfilter.ledger.rows import OBSERVATIONS
 from spamfilter.mail.message import Fields
@@ -67,11 +68,12 @@ class Ledger:
         if config.ledger:
             database = _postgres(config.ledger)
             migrate(database)
-            return cls(database)
-        file = Sqlite(Path(config.state_dir, FILE_NAME))
-        migrate(file)
-        file.allow_readers_beside_writer()
-        return cls(file)
+        else:
+            database = file = Sqlite(Path(config.state_dir, FILE_NAME))
+            migrate(file)
+            file.allow_readers_beside_writer()
+        disown_labels_of_signs(database, config)
+        return cls(database)
 
     def __enter__(self) -> Self:
         return self

@@ -117,7 +117,14 @@ _TO_FORMAT_4 = (
 )
 
 
-STEPS: list[Step] = [_to_format_1, _to_format_2, _TO_FORMAT_3, _TO_FORMAT_4]
+_TO_FORMAT_5 = (
+    # Earlier reports may be labels that our own signs gave: see `own_labels`.
+    "ALTER TABLE ledger ADD COLUMN unsorted_below BIGINT NOT NULL DEFAULT 0",
+    "UPDATE ledger SET unsorted_below = last_seq + 1 WHERE last_seq > 0",
+)
+
+
+STEPS: list[Step] = [_to_format_1, _to_format_2, _TO_FORMAT_3, _TO_FORMAT_4, _TO_FORMAT_5]
 FORMAT = len(STEPS)
 
 

@@ -9,7 +9,7 @@ without it.
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from spamfilter.classifier.reports import CLASSES, Report
+from spamfilter.classifier.reports import CLASSES, DISOWNED, Report
 from spamfilter.learning.model import Entry
 from spamfilter.ledger.rows import OBSERVATIONS
 
@@ -35,7 +35,7 @@ class StoredEntry(NamedTuple):
 def in_force(entries: Iterable[StoredEntry]) -> list[StoredEntry]:
     """`entries` are all on one message, the oldest first."""
     standing: list[StoredEntry] = []
-    for entry in entries:
+    for entry in (entry for entry in entries if entry.source != DISOWNED):
         others = rivals(entry.label, standing)
         if not entry.inferred or all(rival.inferred for rival in others):
             standing = [e for e in standing if e.user != entry.user or e not in others] + [entry]

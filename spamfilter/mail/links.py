@@ -7,7 +7,7 @@ address in brackets. A redirector is known by its shape: a link that holds anoth
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote
 
 from upa_url import URL
 
@@ -28,6 +28,13 @@ _IN_TEXT = re.compile(
 )
 _INNER_START = re.compile(r":[/\\](?i:(?<=http:.)|(?<=https:.))|=(?://|www\.)")
 _WEB_SCHEMES = ("http", "https", "ftp")
+# By host and path, the parameter to which each of these redirects.
+_LINK_SCANNERS = {
+    (".safelinks.protection.outlook.com", "/"): "url",
+    (".urldefense.proofpoint.com", "/v2/url"): "u",
+    (".linkprotect.cudasvc.com", "/url"): "a",
+}
+_PROOFPOINT = str.maketrans("-_", "%/")
 _NO_URL = ("", "", "")
 
 
@@ -86,6 +93,20 @@ def split_text(text: str) -> tuple[str, list[Link]]:
         end = match.end()
         links.append((text[start:end], ""))
     return " ".join([*pieces, text[end:]]), links
+
+
+def unwrapped(url: str) -> str:
+    """Where a link leads that a known link scanner has wrapped. Any other is given back."""
+    _, host, rest = split_url(url)
+    if host == "urldefense.com" and rest.startswith("/v3/__"):
+        return rest.removeprefix("/v3/__").partition("__;")[0]
+    path, _, query = rest.partition("?")
+    for (scanner, at), parameter in _LINK_SCANNERS.items():
+        targets = parse_qs(query).get(parameter, [])
+        if f".{host}".endswith(scanner) and path == at and len(targets) == 1:
+            is_proofpoint = parameter == "u"
+            return unquote(targets[0].translate(_PROOFPOINT)) if is_proofpoint else targets[0]
+    return url
 
 
 def chosen(links: Iterable[Link], limit: int) -> list[Link]:

@@ -64,6 +64,7 @@ class Case(NamedTuple):
     missing: str = ""  # while the model is not ready, such as "ham:20,spam:3"
     fault: str = ""  # why the text has no score at all: "no-model" or "scan-error"
     is_own: bool = False
+    is_stranger: bool = False  # it is neither from inside, nor from a known sender or list
 
     @property
     def counted(self) -> list[Finding]:

@@ -19,6 +19,8 @@ UNSCANNED = "unscanned"  # the verdict on mail that passes with no score
 BY_RULE, OWN_MAIL = "rule", "authenticated"  # reasons
 SCORED_REASONS = ("model", "tests", "reported")  # with the others, the classifier has no say
 RULE_WARNING = "The postmaster asks you to take care with this message."
+SUSPECT_SHARE = 0.6  # of the threshold; from there, a stranger's mail gets a warning
+_SUSPECT = "This may be spam, from a sender whom we do not know."
 _ROUNDING = 1e-6  # more than a sum of points can be off
 _REPORTS = (REPORTED_HAM.name, REPORTED_SPAM.name)
 
@@ -34,7 +36,7 @@ class Row(IntEnum):
     DANGER = 6
     REPORT = 7  # the recipient has reported it, or its sender
     SCORE = 8
-    DOUBT = 9
+    DOUBT = 9  # or it is from a stranger, and suspect
     CLEAN = 10
 
 
@@ -164,22 +166,38 @@ def _by_content(case: Case, found: list[tuple[Test, float]]) -> Decision:
         reason = "reported" if total < threshold else reason
     elif score >= threshold:
         row = Row.SCORE
-    elif is_ready:
-        return _passed(Decision(Row.CLEAN, HAM, score, "model"), found)
-    elif case.fault:
-        return _passed(Decision(Row.CLEAN, UNSCANNED, score, case.fault), found)
     else:
-        score = _held_below(_clamped(total + case.text_points), threshold)
-        return _passed(Decision(Row.CLEAN, UNSURE, score, "not-ready"), found)
+        return _passed(_below_threshold(case, total), found, _suspicion(case, found, total))
     is_rejected = may_reject and case.reject_score and score >= max(case.reject_score, threshold)
     return Decision(row, SPAM, score, reason, _JUNK | {Action.REJECT} if is_rejected else _JUNK)
 
 
-def _passed(decision: Decision, found: list[tuple[Test, float]]) -> Decision:
-    """With a warning, if it has a doubt."""
-    if not (doubts := [test for test, _ in found if test.kind is Kind.DOUBT]):
+def _below_threshold(case: Case, total: float) -> Decision:
+    if case.missing:
+        score = _held_below(_clamped(total + case.text_points), _threshold(case))
+        return Decision(Row.CLEAN, UNSURE, score, "not-ready")
+    return Decision(
+        Row.CLEAN, UNSCANNED if case.fault else HAM, _clamped(total), case.fault or "model"
+    )
+
+
+def _suspicion(case: Case, found: list[tuple[Test, float]], total: float) -> str:
+    """The warning for a stranger's mail that is on its way to the threshold. It says why."""
+    if not case.is_stranger or total < SUSPECT_SHARE * _threshold(case):
+        return ""
+    reasons = [(points, test.description) for test, points in found]
+    reasons += [(rule.points, RULE_WARNING) for rule in case.rules if not rule.is_unproven]
+    if not (case.missing or case.fault):
+        reasons.append((case.text_points, "It resembles mail that was reported as spam."))
+    return f"{_SUSPECT} {max(reasons)[1]}"
+
+
+def _passed(decision: Decision, found: list[tuple[Test, float]], warning: str = "") -> Decision:
+    """With the warning of its gravest doubt, or else with the one given."""
+    if doubts := [test for test, _ in found if test.kind is Kind.DOUBT]:
+        warning = max(doubts, key=lambda test: test.points).description
+    if not warning:
         return decision
-    warning = max(doubts, key=lambda test: test.points).description
     row = min(decision.row, Row.DOUBT)
     return decision._replace(row=row, actions=_OF_RULE[Action.WARN], warning=warning)
 

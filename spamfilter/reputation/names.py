@@ -21,7 +21,9 @@ _ATTACHED_TITLES = re.compile(
 )
 _BACKWARDS = re.compile('\u202e([^\u202c<"]*)')  # text that is shown from right to left
 _AFTER_THE_NAME = re.compile(r"[,|(\[/]| [-–—@] ")
-_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa"})
+_UMLAUTS = str.maketrans(
+    {"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "ø": "oe", "å": "aa", "æ": "ae"}
+)
 _MISREAD = str.maketrans("01iасеёорху", "ollaceeopxy")
 # A name made only of these is a job or a department, which every organisation has. Accents are
 # left out, as `plain` drops them.
@@ -69,6 +71,11 @@ def name_words(name: str) -> list[str]:
         name = " ".join(map(_plain_word, _ATTACHED_TITLES.sub(" ", name).split()))
     words = (word.strip("'") for word in name.encode().translate(WORDS).decode().split())
     return [word for word in words if any(map(str.isalnum, word))][:MOST_WORDS]
+
+
+def spelled_out(text: str) -> str:
+    """As a domain or an address has it: Müller is mueller."""
+    return text.lower().translate(_UMLAUTS)
 
 
 def _plain_word(word: str) -> str:
@@ -137,7 +144,7 @@ class People:
         self._near_names: set[str] = set()
         for name, address in map(split_mailbox, entries):
             self.addresses.update([canonical(address)] if address else [])
-            for words in filter(None, map(bare_name, (name, name.lower().translate(_UMLAUTS)))):
+            for words in filter(None, map(bare_name, (name, spelled_out(name)))):
                 self._add(words)
 
     def _add(self, words: list[str]) -> None:

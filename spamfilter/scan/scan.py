@@ -16,6 +16,7 @@ from spamfilter.policy.decision import Decision
 from spamfilter.policy.rules import RuleSet
 
 _MOST_STARS = 50
+_SEEN_CHARACTERS = 60  # of a subject; a sender must not hide the tag further back
 
 
 @dataclass(slots=True)
@@ -67,7 +68,10 @@ class Scan(Evidence):
     def subject_tag(self) -> str:
         policy = self.config.policy
         tags = {Action.DELIVER: "", Action.WARN: policy.warning_tag}
-        return tags.get(self.decision.action, policy.subject_tag)
+        tag = tags.get(self.decision.action, policy.subject_tag)
+        # An answer in a thread brings the tag back, behind its "Re:".
+        start = self.fields.get("subject", "")[:_SEEN_CHARACTERS]
+        return "" if tag in start else tag
 
     @property
     def headers(self) -> list[tuple[str, str]]:

@@ -108,6 +108,7 @@ def make_cases(scan: Scan) -> None:
     scan.found = [(*tests, SCAN_FAILED) if scan.has_failed else tests for tests, _ in ruled]
     fault = "no-model" if not scan.has_model else "" if scan.weighing else "scan-error"
     missing = "" if fault else ",".join(f"{c}:{n}" for c, n in classifier.missing.items())
+    is_stranger = scan.is_stranger and not scan.has_known_carrier
     reject_score = config.policy.reject_score
     scan.cases = [
         Case(
@@ -120,6 +121,7 @@ def make_cases(scan: Scan) -> None:
             missing,
             fault,
             scan.is_own,
+            is_stranger,
         )
         for recipient, tests, (_, matches) in zip(scan.recipients, scan.found, ruled, strict=True)
     ]

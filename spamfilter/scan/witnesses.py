@@ -4,7 +4,6 @@ import time
 
 from msgspec.structs import replace
 
-from spamfilter.checks import signs
 from spamfilter.checks.senders import ALLOW_LIST
 from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
 from spamfilter.config import Config
@@ -14,9 +13,6 @@ from spamfilter.reputation.correspondents import SentMail, sent_mail
 from spamfilter.scan.accounts import login_verdict
 from spamfilter.scan.scan import Scan
 from spamfilter.scan.stages import weight_of
-
-SURE_SIGNS = 6.0  # points of the signs of spam, from which they label a message
-_SIGNS = frozenset(signs.CHECK.tests)
 
 
 def learns_from_scans(config: Config) -> bool:
@@ -43,7 +39,7 @@ def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:
 
 
 def _inferred_label(scan: Scan) -> str | None:
-    """Only from evidence other than the classifier, and only if nothing speaks against it.
+    """Only from a witness other than the filter, and only if nothing speaks against it.
 
     Forgeries and dangerous attachments give no label: their text is often copied from good mail.
     """
@@ -53,8 +49,6 @@ def _inferred_label(scan: Scan) -> str | None:
         return None
     if any(test.teaches == HAM for test in tests):
         return None if decision.verdict == SPAM or decision.warning else HAM
-    if sum(weight_of(test, scan.model) for test in tests if test in _SIGNS) >= SURE_SIGNS:
-        return SPAM if decision.verdict == SPAM else None
     against = [test for test in tests if test.teaches == SPAM]
     # A test without points, such as a trap, is not weighed.
     is_enough = sum(weight_of(test, scan.model) for test in against) >= decision.threshold

@@ -68,7 +68,7 @@ def test_a_rescue_beats_the_tests_for_that_user(count):
     mail_filter.teach("ham", content, ALICE, verdict="spam")
     rescued, _ = scanned(mail_filter, content, REJECTED)
     assert rescued.test_names == ["DMARC_FAIL", "REPORTED_HAM"]
-    assert (rescued.verdict, rescued.action.name) == ("ham" if count else "unsure", "DELIVER")
+    assert (rescued.verdict, rescued.action.name) == ("ham", "DELIVER")
     other, _ = scanned(mail_filter, content, REJECTED, "bob@example.org")
     assert (other.verdict, other.reason) == ("spam", "tests")
 

@@ -6,9 +6,11 @@ from hypothesis import strategies as st
 
 from spamfilter.checks import signs
 from spamfilter.config import Config
+from spamfilter.config.settings import Feedback
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.sender import UNCHECKED, Authentication
 from spamfilter.reputation.correspondents import sent_mail
+from spamfilter.scan.witnesses import lesson
 from tests.support.filter import Filter
 from tests.support.mail import extract_of, ham, phish, spam
 
@@ -17,6 +19,7 @@ OUTSIDE = Envelope(recipients=(ALICE,), is_from_outside=True)
 EMPTY = Filter(0)
 PROSE = "We have put together a few things that you may like to read this week. " * 3
 ODD = "Garden Offers <hello@velmora.example>"
+OWN = "www.velmora.example"
 NAMED = "Velmora Garden <hello@velmora.example>"
 PERSON = "Pat Smith <pat.smith@gmail.com>"
 STORY = (
@@ -77,8 +80,16 @@ CASES = {
         ],
     ),
     "CHEAP_DOMAIN": (
-        [mail("Garden Offers <a@velmora.shop>")],
-        [mail("Velmora <a@velmora.shop>"), mail("Garden Offers <a@velmora.ru>")],
+        [odd("Garden Offers <a@velmora.shop>")],
+        [
+            odd("Velmora <a@velmora.shop>"),
+            odd("Garden Offers <a@velmora.ru>"),
+            mail("Garden Offers <a@velmora.shop>"),
+        ],
+    ),
+    "DISPOSABLE_DOMAIN": (
+        [odd("Velmora <a@velmora.shop>"), odd("Ромашка <a@velmora.shop>")],
+        [odd(NAMED), odd("Garden Offers <a@velmora.shop>")],
     ),
     "BRAND_NAME": (
         [
@@ -114,7 +125,10 @@ CASES = {
             mail(ODD),
             mail(ODD, page(more="© Vélmora Ltd")),
             mail("Offers <a@velmora-mail.example>", page(more="Velmora Ltd")),
-            odd(in_reply_to="<0@example.org>"),
+            odd("Bäckerei Müller <info@mueller.example>"),
+            mail(
+                ODD, f'<p>{PROSE}</p><a href="https://t.example/"><img src="https://t.example/a">'
+            ),
             odd(reply_to="shop@garden.example"),
             odd(PERSON),
             odd("Pat Smith <psmith@velmora.example>"),
@@ -125,9 +139,9 @@ CASES = {
             odd("山田商店 <a@velmora.example>"),
         ],
     ),
-    "LONE_DOMAIN": (
-        [mail(ODD, page("https://www.velmora.example/a"))],
-        [odd(), mail(NAMED, page("https://www.velmora.example/a"))],
+    "LONE_LINKS": (
+        [mail(ODD, page(more=PICTURE).replace("track.", "t.").replace("t.example", OWN))],
+        [odd(), mail(NAMED, page(more=PICTURE).replace("track.", "t.").replace("t.example", OWN))],
     ),
     "BAD_FROM": (
         [mail("Offers <a@velmora.example> <>"), mail("Offers"), mail("a@b.example, c@d.example")],
@@ -164,8 +178,8 @@ CASES = {
         ],
     ),
     "TO_IN_SUBJECT": (
-        [mail(ODD, subject=f"Notice for {ALICE}"), mail(ODD, subject="example.org mail")],
-        [mail(NAMED, subject=f"Notice for {ALICE}")],
+        [odd(subject=f"Notice for {ALICE}"), odd(NAMED, subject="example.org mail")],
+        [mail(ODD, subject="Report domain: example.org Submitter: velmora.example")],
     ),
     "HIDDEN_TO": (
         [mail(to="undisclosed-recipients:;"), mail(to="Destinataires inconnus: ;")],
@@ -187,9 +201,8 @@ CASES = {
         [mail(body=page("http://192.168.1.1/a"))],
     ),
     "HOSTED_LINK": (
-        [mail(ODD, page("https://a1.pages.dev/"))],
+        [mail(sender, page("https://a1.pages.dev/")) for sender in (ODD, NAMED)],
         [
-            mail(NAMED, page("https://a1.pages.dev/")),
             mail(ODD, page("https://files.s3.amazonaws.com/invoice.pdf")),
             mail(ODD, f"{PROSE * 10} https://a1.pages.dev/"),
         ],
@@ -213,8 +226,11 @@ CASES = {
         ],
     ),
     "PICTURE_ONLY": (
-        [mail(ODD, PICTURE)],
-        [mail(NAMED, PICTURE), mail(ODD, PICTURE + "今週のおすすめ商品をご紹介いたします。" * 2)],
+        [mail(ODD, PICTURE), mail(NAMED, PICTURE)],
+        [
+            mail(ODD, PICTURE + "Your parcel 40093312 is on its way."),
+            mail(ODD, PICTURE + "今週のおすすめ商品をご紹介いたします。" * 2),
+        ],
     ),
     "HIDDEN_TEXT": (
         [mail(ODD, hiding("Welcome aboard, dear member! " * 40))],
@@ -223,13 +239,12 @@ CASES = {
     "FRAUD_STORY": (
         [mail(PERSON, STORY)],
         [
-            mail(PERSON, STORY, in_reply_to="<0@example.org>"),
             mail(PERSON, "Good day, dear friend. I am Mrs Ada. Kindly reply. God bless you."),
         ],
     ),
     "FRAUD_WORDS": (
         [mail(PERSON, "Dear friend, I have a business proposal.")],
-        [mail(NAMED, "Dear Sir, the sum of $20 is due."), mail(PERSON, STORY)],
+        [mail(NAMED, "The sum of $20 is due."), mail(PERSON, STORY)],
     ),
     "UNPROVEN": (
         [odd(authentication_results=UNSIGNED)],
@@ -282,6 +297,58 @@ def test_signs_mark_spam_before_anything_is_learned():
 def test_signs_of_one_cause_do_not_add_up():
     links = "https://bit.ly/a https://a1.pages.dev/ https://kelvo.top/"
     assert found(mail("Offers <a@qbknktkfxwpky.top>", links)) == {"RANDOM_DOMAIN", "HOSTED_LINK"}
+
+
+PHISHING = {"sender": "Netflix <a@velmora.example>", "body": page("https://a1.pages.dev/")}
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"in_reply_to": "<0@example.org>", "references": "<0@example.org>"},
+        {
+            "in_reply_to": "<0@l.example>",
+            "list_id": "<l.example>",
+            "list_post": "<mailto:l@l.example>",
+        },
+        {"return_path": "<>", "auto_submitted": "auto-replied"},
+    ],
+    ids=["a reply", "a list", "a bounce"],
+)
+def test_no_header_switches_the_signs_off(fields):
+    assert found(mail(**PHISHING, **fields)) == {"BRAND_NAME", "HOSTED_LINK"}
+
+
+def test_an_answer_to_our_users_mail_gets_no_signs():
+    site, sent = Filter(0), extract_of(ham(1, sender=ALICE))
+    site.model.learn(sent_mail(b"id", sent, ALICE, b"", ["desk@shop.example"]))
+    assert not found(mail(**PHISHING, in_reply_to="<ham.1@mail.example>"), mail_filter=site)
+    assert found(mail(**PHISHING, in_reply_to="<ham.2@mail.example>"), mail_filter=site)
+
+
+def test_a_suspect_stranger_gets_a_warning_that_says_why_and_a_known_sender_none():
+    site, content = Filter(0), mail(NAMED, page("https://a1.pages.dev/"))
+    decision = site.scan(content, Config(), OUTSIDE).decision
+    assert (decision.action.name, "free hosting" in decision.warning) == ("WARN", True)
+    sent = extract_of(ham(1, sender=ALICE))
+    site.model.learn(sent_mail(b"id", sent, ALICE, b"", ["hello@velmora.example"]))
+    decision = site.scan(content, Config(), OUTSIDE).decision
+    assert (decision.action.name, "HOSTED_LINK" in decision.test_names) == ("DELIVER", True)
+
+
+def test_signs_give_no_label_however_many():
+    content = mail(**PHISHING, x_mailer="Microsoft Outlook Express 6.00.2600.0000")
+    scan = EMPTY.scan(content, Config(feedback=Feedback(traps=("trap@example.org",))), OUTSIDE)
+    assert scan.decision.score > 10
+    assert lesson([scan], b"") is None
+
+
+def test_silence_in_junk_confirms_no_verdict_that_rested_on_signs():
+    site, enquiry = Filter(), ham(900)
+    before = site.decide(enquiry).score
+    for number in range(100, 140):
+        site.sample(ham(number), ALICE, verdict="spam", tests=(("ODD_DOMAIN", 3.0),), time=number)
+    assert site.decide(enquiry).score == before
 
 
 def test_plain_mail_gets_no_signs():

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from spamfilter.admin.setup import POSITIONS
+from spamfilter.admin.setup import BLOCK_LISTS, POSITIONS
 from spamfilter.cli import spamfilter as command_group
 from spamfilter.config import load
 from tests.support.mail import ham, write_folder
@@ -53,6 +53,18 @@ def test_init_writes_a_config_once_and_prints_the_rest(scratch, position):
     (scratch / "etc/my.toml").write_text("# mine")
     spamfilter(*arguments, codes=(73,))
     assert (scratch / "etc/my.toml").read_text() == "# mine"
+
+
+def test_init_writes_block_lists_by_name_with_their_terms(scratch):
+    output = spamfilter(
+        "init", "--config", scratch / "a", "--lists", ",".join(BLOCK_LISTS).upper()
+    ).stdout
+    zones = {entry.zone for entry in load(scratch / "a").dns.lists}
+    assert {"zen.spamhaus.org", "bl.spamcop.net", "multi.surbl.org", "multi.uribl.com"} < zones
+    assert "non-commercial" in output and "No DNS block list" not in output
+    assert "No DNS block list" in spamfilter("init", "--config", scratch / "b").stdout
+    refused = spamfilter("init", "--config", scratch / "c", "--lists", "spamhouse", codes=(64,))
+    assert "spamhaus" in refused.stderr and not (scratch / "c").exists()
 
 
 @pytest.mark.parametrize("domain", ["a.example,b.example", "postmaster@a.example"])

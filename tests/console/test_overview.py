@@ -44,7 +44,7 @@ def wait_for(page, words):
 def test_the_overview_tells_what_happens_to_mail_and_what_the_checks_do(page, trained, hop):
     assert "nothing has been passed on since the daemon" in wait_for(page, "No fault found")
     send(carrying(ham(90), b"text", "setup.exe"), ham(91, subject="Invoice 7"), ham(92), spam(92))
-    wait_for(page, "All is well")
+    assert "No DNS block list is on" in wait_for(page, "All is well")
 
     hop.script = {"RCPT": "550 5.1.1 User unknown"}
     for number in range(5):

@@ -51,7 +51,7 @@ def test_structlog_is_loaded_for_a_daemons_children_and_not_for_check():
     code = f"""
 import os, sys, spamfilter.cli.check
 {show}
-from spamfilter.daemon.children import fork
-os.waitpid(fork("worker", lambda: {show}), 0)
+from spamfilter.daemon.children import spawn
+os.waitpid(spawn("worker", 0, lambda beat: {show}).pid, 0)
 """
     assert run(code).split() == [b"False", b"True"]

@@ -394,3 +394,21 @@ def test_format_4_still_knows_where_each_message_was_and_its_stamps_verify(forma
     eventually(lambda: len(format_4.reports()) == 47)
     keys = ("subject", "label", "weak", "verdict")
     assert tuple(map(format_4.reports()[-1].get, keys)) == ("marked", "ham", False, "spam")
+
+
+@pytest.mark.parametrize(
+    ("has_history", "has_list", "learned"), [(True, True, 1), (False, False, 1), (False, True, 2)]
+)
+def test_labels_that_signs_gave_stop_counting_where_they_can_be_told(
+    site, has_history, has_list, learned
+):
+    """The ledger has two labels of spam: one from the signs, and one from a trap."""
+    unpack("format-4-labels.tar.xz", site.directory)
+    with closing(sqlite3.connect(site.state / "ledger.db")) as database, database:
+        database.execute("DELETE FROM history WHERE ?", (not has_history,))
+    site.configure({"feedback.traps": ["trap@example.org"]})
+    if has_list:
+        entry = {"zone": "list.example", "of": "client", "codes": ["127.0.0.2"]}
+        site.configure({"dns.resolver": "127.0.0.1:53", "dns.lists": [entry]})
+    assert site.status()["learned"]["spam"] == learned
+    assert "trapped" in [report["subject"] for report in site.reports()]

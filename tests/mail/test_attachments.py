@@ -18,6 +18,7 @@ from spamfilter.mail.attachments.formats import zip_names
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message, to_crlf
+from spamfilter.policy.decision import decide
 from spamfilter.scan.scanner import Scanner
 from tests.support.files import attachment, mixed, pdf, pdf_page, tnef, zip_of
 from tests.support.hostile import pdf_of_forms
@@ -175,9 +176,8 @@ def test_a_stuck_helper_holds_up_no_other_scan_and_the_rest_is_scored(taught, mo
     monkeypatch.setattr(budgets, "DOCUMENT_WAIT_SECONDS", 0.5)
 
     async def scan(content):
-        verdicts.append(
-            (await scanner.scan(Envelope(), Message(to_crlf(content)))).decision.verdict
-        )
+        scanned = await scanner.scan(Envelope(), Message(to_crlf(content)))
+        verdicts.append(decide(scanned.cases[0]).verdict)
 
     async def both():
         await asyncio.gather(scan(mixed(f"\n{GTUBE}", attachment(PDF, "a")).encode()), scan(ham()))

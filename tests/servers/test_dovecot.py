@@ -69,7 +69,10 @@ def test_every_row_of_the_table(mailbox, sources, location, version):
     box.act("Junk", "not junk", "move", "INBOX")
     box.settle()
     box.act("INBOX", "not junk", "move", "Junk")
-    assert box.lessons() == sorted((expected | {"regretted": "ham", "not junk": "spam"}).items())
+    # A slow source may tell of the first move after a quick one has told of the second. Its next
+    # pass sets that right.
+    expected |= {"regretted": "ham", "not junk": "spam"}
+    eventually(lambda: box.lessons() == sorted(expected.items()))
     assert box.act("INBOX", "untouched", "get_flags").popitem()[1] in ((), (b"\\Recent",))
     assert "Error: sieve" not in box.dovecot.log_file.read_text()
 

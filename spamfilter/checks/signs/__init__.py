@@ -10,9 +10,8 @@ from spamfilter.checks.signs import body, header, sender
 from spamfilter.checks.signs.view import View
 
 _OF_SENDER = (
-    sender.disposable_domain,
-    sender.unfitting_name,
-    sender.lone_domain,
+    sender.unfitting_domain,
+    sender.borrowed_name,
     sender.misshapen_from,
     sender.diverted_replies,
 )
@@ -26,14 +25,28 @@ _OF_MESSAGE = (
     body.fraud_letter,
 )
 # These are common in good mail, and count only once the others have reached `_SUSPICIOUS` points.
-_MINOR_OF_SENDER = (sender.random_address, sender.odd_name, sender.other_contact, sender.unproven)
+_MINOR_OF_SENDER = (
+    sender.random_address,
+    sender.odd_name,
+    sender.other_contact,
+    sender.unproven,
+    body.lone_links,
+)
 _MINOR_OF_MESSAGE = (header.pushy_subject,)
 _SUSPICIOUS = 2.0
 
 
+def _is_answer(mail: Evidence) -> bool:
+    """Anyone can write In-Reply-To, so it must name our user's message, or come by a known list."""
+    if not (ids := mail.thread_ids):
+        return False
+    return any(map(mail.model.correspondents.is_own_message, ids)) or mail.has_known_carrier
+
+
 def _find(mail: Evidence) -> list[Test]:
-    view = View(mail)
-    is_stranger = not (mail.envelope.is_from_inside or mail.is_known)
+    view, is_stranger = View(mail), mail.is_stranger
+    if _is_answer(mail):
+        return []
     major = _OF_SENDER * is_stranger + _OF_MESSAGE
     minor = _MINOR_OF_SENDER * is_stranger + _MINOR_OF_MESSAGE
     signs = [sign for cause in major if (sign := cause(view))]

@@ -12,6 +12,7 @@ from spamfilter.checks.signs.lists import (
     SHORTENERS,
     words_of,
 )
+from spamfilter.checks.signs.sender import has_suspect_sender
 from spamfilter.checks.signs.view import READ_CHARACTERS, View
 from spamfilter.mail.domains import is_ip_address, registered_domain
 from spamfilter.mail.links import web_hosts
@@ -21,8 +22,11 @@ HOSTED_LINK = Test("HOSTED_LINK", "One of its few links leads to free hosting.",
 SHORT_LINK = Test("SHORT_LINK", "One of its few links hides its target behind a shortener.", 2.0)
 CHEAP_LINK = Test("CHEAP_LINK", "One of its few links leads to a cheap, disposable domain.", 2.0)
 TO_IN_LINK = Test("TO_IN_LINK", "A link hands the recipient's address to another site.", 3.0)
-PICTURE_ONLY = Test("PICTURE_ONLY", "It is a remote picture and a link, with few words.", 2.5)
+PICTURE_ONLY = Test("PICTURE_ONLY", "It is a remote picture and a link, with few words.", 2.0)
 HIDDEN_TEXT = Test("HIDDEN_TEXT", "It hides much text that is unlike what it shows.", 2.5)
+LONE_LINKS = Test(
+    "LONE_LINKS", "All its links and pictures are on the sender's doubtful domain.", 1.5
+)
 FRAUD_STORY = Test("FRAUD_STORY", "It reads like a letter that promises a stranger a fortune.", 4.0)
 FRAUD_WORDS = Test("FRAUD_WORDS", "It has some phrases of letters that promise a fortune.", 2.0)
 
@@ -35,13 +39,14 @@ _COMPARED_WORDS = 30
 _SOME_PHRASES, _MANY_PHRASES = 2, 4
 _OPTING_OUT = re.compile(r"unsub|opt.?out|remove|prefer|manage|profile|subscri|abmeld|desinscri")
 _FILE = re.compile(r"\.(?:pdf|csv|txt|log|ics|jpe?g|png|gif|mp[34]|[gx]z|xlsx|docx)(?:$|\?)")
+_REFERENCE = re.compile(r"\d{6}|[A-Z#]-?\d{4}|\d[.,]\d\d\b")  # or an amount
 _LARGE_SUM = re.compile(r"\d(?:[,. ]\d00[,. ]000\b| ?(?i:mill?i?[oó]n|milh[oõ]|bill?ion|m\b))")
 
 
 def hidden_target(view: View) -> Test | None:
-    if view.is_reply or not (view.extract.links or view.extract.images):
+    if not (view.extract.links or view.extract.images):
         return None
-    if len(set(map(registered_domain, view.link_hosts))) > _FEW_DOMAINS or view.is_bounce:
+    if len(set(map(registered_domain, view.link_hosts))) > _FEW_DOMAINS:
         return None
     # Long plain text that cites a link is no pretext for it, and a file is no false page.
     if not view.extract.markup and len(view.extract.text) > _SHORT_TEXT:
@@ -51,7 +56,7 @@ def hidden_target(view: View) -> Test | None:
     if any(map(_is_public_address, (*hosts, *web_hosts(view.remote_images[:2])))):
         return IP_LINK
     listed = (test for test, domains in _LISTED_HOSTS if any(host in domains for host in hosts))
-    return None if view.is_named else next(listed, None)
+    return next(listed, None)
 
 
 _LISTED_HOSTS = (HOSTED_LINK, FREE_HOSTING), (SHORT_LINK, SHORTENERS), (CHEAP_LINK, CHEAP_ENDINGS)
@@ -66,12 +71,12 @@ def _is_public_address(host: str) -> bool:
 
 def addressed_link(view: View) -> Test | None:
     """A false login page fills in the victim's address. A page for leaving a list does too."""
-    if view.is_reply or len(view.extract.links) > _FEW_LINKS or view.is_named:
+    if len(view.extract.links) > _FEW_LINKS:
         return None
     for host, path, shown in view.web_links:
         if ("@" in path or "%40" in path) and not view.is_senders(host):
             path = path.lower().replace("%40", "@")
-            is_addressed = any("@" in address and address in path for address in view.recipients)
+            is_addressed = not set(view.recipients).isdisjoint(re.split("[=#/?&]", path))
             is_offered = host in view.fields.get("list-unsubscribe", "")
             if is_addressed and not (is_offered or _OPTING_OUT.search(f"{path} {shown.lower()}")):
                 return TO_IN_LINK
@@ -80,7 +85,7 @@ def addressed_link(view: View) -> Test | None:
 
 def unreadable_body(view: View) -> Test | None:
     text, hidden = view.extract.text, view.extract.hidden
-    if view.is_reply or not view.extract.markup or view.is_named:
+    if not view.extract.markup:
         return None
     if len(hidden) >= _MUCH_HIDDEN and len(hidden) > len(text):
         # A layout for phones hides a second copy of what the other shows.
@@ -88,12 +93,24 @@ def unreadable_body(view: View) -> Test | None:
         sample = words[:: len(words) // _COMPARED_WORDS + 1]
         if 2 * sum(word in text for word in sample) < len(sample):
             return HIDDEN_TEXT
-    is_picture = bool(view.remote_images and view.link_hosts) and len(text) < 20 * _FEW_WORDS
-    return PICTURE_ONLY if is_picture and len(words_of(text)) < _FEW_WORDS else None
+    if not view.remote_images or len(text) >= 20 * _FEW_WORDS or not view.calls:
+        return None
+    # A short invoice or parcel notice has a file, or gives its number.
+    is_notice = view.extract.attachments or _REFERENCE.search(f"{view.subject} {text}")
+    return PICTURE_ONLY if not is_notice and len(words_of(text)) < _FEW_WORDS else None
+
+
+def lone_links(view: View) -> Test | None:
+    """A real firm's bulk mail also leads to its mailing service, its pictures or a social site."""
+    if not view.calls or view.extract.attachments or not has_suspect_sender(view):
+        return None
+    is_bulk = view.remote_images or len(view.web_links) > 1 or "list-unsubscribe" in view.fields
+    is_lone = all(map(view.is_senders, (*view.link_hosts, *web_hosts(view.remote_images))))
+    return LONE_LINKS if is_bulk and is_lone else None
 
 
 def fraud_letter(view: View) -> Test | None:
-    if view.is_reply or len(view.extract.links) > _FEW_LINKS:
+    if len(view.extract.links) > _FEW_LINKS:
         return None
     text = f"{view.subject} {view.extract.text[:READ_CHARACTERS]}"
     if len(text.encode(errors="replace")) > 1.5 * len(text):  # no phrase is in such a script
@@ -101,8 +118,8 @@ def fraud_letter(view: View) -> Test | None:
     words = words_of(text)
     if not (count := FORTUNE_PHRASES.lines_in(words)):
         return None
-    count += LETTER_PHRASES.lines_in(words) + bool(_LARGE_SUM.search(text))
-    if count >= _MANY_PHRASES:
+    # A solicitor or a bank writes of money too, but neither entreats nor promises millions.
+    pleas = LETTER_PHRASES.lines_in(words) + bool(_LARGE_SUM.search(text))
+    if pleas and count + pleas >= _MANY_PHRASES:
         return FRAUD_STORY
-    # A bank or a charity has honest use for a few of them.
-    return FRAUD_WORDS if count >= _SOME_PHRASES and not view.is_named else None
+    return FRAUD_WORDS if count + pleas >= _SOME_PHRASES else None

@@ -46,12 +46,11 @@ def disguise(view: View) -> Test | None:
 
 
 def addressing(view: View) -> Test | None:
-    if view.is_reply:
-        return None
-    if "." in (subject := view.subject.lower()):
+    # A report or a bounce may name our domain too, but asks for no click.
+    if "." in (subject := view.subject.lower()) and view.calls:
         own = [domain for domain in view.recipient_domains if not view.is_senders(domain)]
         is_in_subject = any("." in each and each in subject for each in (*view.recipients, *own))
-        if is_in_subject and not (view.is_bounce or view.is_named):
+        if is_in_subject:
             return TO_IN_SUBJECT
     if (to := view.fields.get("to")) is None:
         is_hidden = "message-id" in view.fields and "cc" not in view.fields
@@ -73,15 +72,15 @@ def forged_program(view: View) -> Test | None:
     ):
         return OLD_MAILER
     is_bad = (written and ":" not in written) or "@" not in (view.fields.get("sender") or "@")
-    return BAD_HEADER if is_bad and not view.is_bounce else None
+    return BAD_HEADER if is_bad else None
 
 
 def pushy_subject(view: View) -> Test | None:
-    if view.is_reply or view.is_bounce or "message-id" not in view.fields:
+    if "message-id" not in view.fields:
         return None
-    if _REPLY_PREFIX.match(view.subject):
+    if _REPLY_PREFIX.match(view.subject) and not {"in-reply-to", "references"} & view.fields.keys():
         return FAKE_REPLY
-    if ALARM_PHRASES.lines_in(view.name_words + view.subject_words):
+    if ALARM_PHRASES.lines_in(view.name_words + view.subject_words) and not view.is_named:
         return ALARM_SUBJECT
     subject = _LIST_TAG.sub("", view.subject)
     is_loud = subject.isupper() and sum(map(str.isupper, subject)) >= _LOUD_LETTERS

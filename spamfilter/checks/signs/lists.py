@@ -47,6 +47,7 @@ TENANT_DOMAINS = Domains("tenant_domains")
 MAILING_SERVICES = Domains("mailing_services")
 FREE_HOSTING = Domains("free_hosting")
 SHORTENERS = Domains("shorteners")
+SOCIAL_SITES = Domains("social_sites")
 
 
 class Phrases:

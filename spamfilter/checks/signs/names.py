@@ -5,7 +5,7 @@ from itertools import combinations
 
 from spamfilter.checks.signs.lists import Brand, brands, label_of, words_of
 from spamfilter.classifier.words import WORDS
-from spamfilter.reputation.names import is_role
+from spamfilter.reputation.names import is_role, spelled_out
 
 _NOT_NAMES = frozenset(("the", "and", "for", "com", "net", "org", "www", "via", "email"))
 # Firms send from domains such as example-mail.com, or emailexample.com.
@@ -13,6 +13,7 @@ _MAIL_AFFIX = re.compile(
     r"^(?:e?mails?|news|info|my|get|try|go|the)-?(?=.{4})|^e-"
     r"|(?<=.{3})-?(?:e?mails?|mailing|news|newsletters?|info|online|app|hq|inc|group|shop|store)$"
 )
+_NUMBERED = re.compile(r"(?<=[a-z]{4})(?:-\w*\d\w*|\d+)$")  # as in shop24, or app-4f2a1
 _END_CHARACTERS = 500
 _BRAND_FILLERS = frozenset(
     ["com", "co", "jp", "de", "inc", "llc", "ltd", "id", "pay", "bank", "card", "reward",
@@ -34,6 +35,13 @@ def has_word_of(text: str, name: list[str]) -> bool:
     )
 
 
+def is_in_address(local_part: str, name: list[str]) -> bool:
+    """Whether a person's name, or their initials, are in front of the @."""
+    initials = "".join(word[0] for word in name)
+    letters = re.sub("[^a-z]", "", local_part)
+    return has_word_of(local_part, name) or (len(letters) > 1 and letters in (initials, *name))
+
+
 def is_named(domain: str, name: list[str]) -> bool:
     """Whether the name, a word of it or its initials are in the domain."""
     label = label_of(domain).replace("-", "")
@@ -49,7 +57,7 @@ def is_named(domain: str, name: list[str]) -> bool:
 
 def is_mentioned(domain: str, text: str) -> bool:
     label = label_of(domain)
-    core = _MAIL_AFFIX.sub("", label).replace("-", "") or label
+    core = _MAIL_AFFIX.sub("", _NUMBERED.sub("", label)).replace("-", "") or label
 
     def is_in(words: bytes) -> bool:
         if len(core) > 3:
@@ -60,19 +68,22 @@ def is_mentioned(domain: str, text: str) -> bool:
         return True
     # Accents are slow to take off, so that is done only where a firm is likely to name itself.
     ends = f"{text[:_END_CHARACTERS]} {text[-_END_CHARACTERS:]}"
-    return not ends.isascii() and is_in(" ".join(words_of(ends)).encode())
+    return not ends.isascii() and is_in(" ".join(words_of(f"{ends} {spelled_out(ends)}")).encode())
 
 
-def brand_in(name: list[str], is_bulk: bool) -> Brand | None:
+def brand_in(name: list[str], is_bulk: bool, local_part: str) -> Brand | None:
     """The brand that the name claims to be. "Friends of Adobe Creek" only mentions one."""
     known = brands()
     for start, end in combinations(range(len(name) + 1), 2):
         if entry := known.get("".join(name[start:end])):
             brand, is_ordinary = entry
             rest = name[:start] + name[end:]
-            others = sum(not _is_filler(word) for word in rest)
+            others = [word for word in rest if not _is_filler(word)]
+            # Claire Marriott is a person, if her address or her plain letter bears that out.
+            if others and end == len(name) and (not is_bulk or has_word_of(local_part, others)):
+                continue
             # A person may be called Chase, and nothing more.
-            if (not others and (rest or is_bulk)) if is_ordinary else others <= 1:
+            if (not others and (rest or is_bulk)) if is_ordinary else len(others) <= 1:
                 return brand
     return None
 

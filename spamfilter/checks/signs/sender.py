@@ -5,29 +5,28 @@ import re
 from spamfilter.checks.base import Test
 from spamfilter.checks.impersonation import has_borrowed_name
 from spamfilter.checks.signs.lists import CHEAP_ENDINGS, MAILING_SERVICES, TENANT_DOMAINS, label_of
-from spamfilter.checks.signs.names import brand_in, has_word_of, is_latin
+from spamfilter.checks.signs.names import brand_in, has_word_of, is_named
 from spamfilter.checks.signs.view import READ_CHARACTERS, View
 from spamfilter.mail.domains import is_within
-from spamfilter.mail.links import web_hosts
 from spamfilter.mail.sender import UNCHECKED, addresses_in, leaves_author_unproven, without_prose
 from spamfilter.reputation.free_mail import is_free_mail
 
 TENANT_DOMAIN = Test(
-    "TENANT_DOMAIN", "The sender's domain is one that a cloud gives to every new account.", 3.0
+    "TENANT_DOMAIN", "The sender's domain is one that a cloud gives to every new account.", 3.5
 )
-RANDOM_DOMAIN = Test("RANDOM_DOMAIN", "The sender's domain is made of random letters.", 2.5)
+RANDOM_DOMAIN = Test("RANDOM_DOMAIN", "The sender's domain is made of random letters.", 3.5)
 CHEAP_DOMAIN = Test(
-    "CHEAP_DOMAIN", "The sender's domain has an ending that is cheap, and common in spam.", 3.0
+    "CHEAP_DOMAIN", "The sender's domain has an ending that is cheap, and common in spam.", 3.5
+)
+DISPOSABLE_DOMAIN = Test(
+    "DISPOSABLE_DOMAIN", "The sender is named after a domain of a kind that costs nothing.", 1.5
 )
 RANDOM_ADDRESS = Test("RANDOM_ADDRESS", "A part of the sender's address is random letters.", 1.0)
 BRAND_NAME = Test(
     "BRAND_NAME", "It has a well-known brand's name, but not that brand's domain or links.", 4.0
 )
 HOST_AS_NAME = Test("HOST_AS_NAME", "The sender's name holds the recipient's own domain.", 3.0)
-ODD_DOMAIN = Test("ODD_DOMAIN", "Neither the sender's name nor the text explains its domain.", 2.5)
-LONE_DOMAIN = Test(
-    "LONE_DOMAIN", "All links and pictures are on the sender's domain, which is unexplained.", 1.5
-)
+ODD_DOMAIN = Test("ODD_DOMAIN", "Neither the sender's name nor the text explains its domain.", 3.0)
 BAD_FROM = Test("BAD_FROM", "From is not one well-formed address.", 3.0)
 PADDED_FROM = Test("PADDED_FROM", "From is padded, which pushes its domain out of sight.", 3.0)
 ODD_NAME = Test("ODD_NAME", "The sender's name has its words joined, or its letters spaced.", 1.0)
@@ -50,22 +49,34 @@ _LETTERS = re.compile(r"[a-z]{7,}")  # a shorter run may well be a firm's initia
 _CONSONANTS = re.compile(r"[^aeiouy]{5}")
 _SOUNDS = re.compile(r"s[cz]h|[cgkpstz]h|[crs]z|ck|ng")  # several letters for one consonant
 _INSTITUTION = re.compile(r"\.(?:gov|edu|mil|int|(?:gov|gouv|gob|go|gv|edu|ac|mil|nhs)\.[a-z]{2})$")
-_DEAR_LABEL = 4  # letters; a domain as short as this costs too much to throw away
+# The addresses from which forms, calendars and booking services write for someone.
+_SERVICE_ADDRESS = re.compile(
+    r"no.?reply|not.?reply|notif|^(?:www|apache|wordpress|web|mailer|system|invit|calendar|booking)"
+    r"|forms?(?![a-z])"
+)
 _GOOD_ADDRESS = re.compile(r"[^@<>]+@[\w-]+(?:\.[\w-]+)+")
+_DAEMON = re.compile(r"[^@]*(?:mail(?:er.daemon| delivery)|postmaster)[^@]*", re.I)
 _PADDING = re.compile(r"\S(?: {10}|[\xa0\u2000-\u200a\u2800\u3000\u3164_]{5})")
 _LONG_LOCAL_PART = 45
 _RESULTS_FIELDS = 4  # a server may write one each for SPF, DKIM, DMARC and ARC
 _JOINED_OR_SPACED = re.compile(r"[A-Za-z]_+[A-Z]|^(?:[A-Za-z][ .]){4}[A-Za-z]\b")
 
 
-def disposable_domain(view: View) -> Test | None:
-    if view.domain in TENANT_DOMAINS:
-        return None if view.is_explained else TENANT_DOMAIN
-    if view.is_free_mail or view.domain in MAILING_SERVICES:
+def unfitting_domain(view: View) -> Test | None:
+    """That a domain is disposable, and that nothing explains it, is one cause of suspicion."""
+    if not view.domain or view.domain in MAILING_SERVICES:
         return None
-    if _is_random(label_of(view.domain)) and not view.is_explained:
-        return RANDOM_DOMAIN
-    return CHEAP_DOMAIN if view.domain in CHEAP_ENDINGS and not view.is_named else None
+    if view.domain in TENANT_DOMAINS:
+        kind = TENANT_DOMAIN
+    elif view.is_free_mail:
+        return None
+    elif _is_random(label_of(view.domain)):
+        kind = RANDOM_DOMAIN
+    elif view.domain in CHEAP_ENDINGS and view.link_hosts:
+        kind = CHEAP_DOMAIN
+    else:
+        return ODD_DOMAIN if _has_odd_domain(view) and not borrowed_name(view) else None
+    return DISPOSABLE_DOMAIN if view.is_explained or view.is_personal else kind
 
 
 def random_address(view: View) -> Test | None:
@@ -84,63 +95,40 @@ def _is_random(label: str) -> bool:
     return False
 
 
-def unfitting_name(view: View) -> Test | None:
-    if view.is_reply or not view.domain or view.is_bounce:
+def borrowed_name(view: View) -> Test | None:
+    if not view.domain:
         return None
-    if _borrows_brand(view):
-        return BRAND_NAME
-    if _names_recipient(view):
-        return HOST_AS_NAME
-    return ODD_DOMAIN if _has_odd_domain(view) else None
+    return BRAND_NAME if _borrows_brand(view) else HOST_AS_NAME if _names_recipient(view) else None
 
 
-def lone_domain(view: View) -> Test | None:
-    """The domain was bought for this one campaign."""
-    if not (view.name and view.extract.markup and view.link_hosts):
-        return None
-    if len(label_of(view.domain)) <= _DEAR_LABEL and view.domain not in CHEAP_ENDINGS:
-        return None
-    is_lone = (
-        all(map(view.is_senders, view.link_hosts))
-        and _has_odd_domain(view)
-        and all(map(view.is_senders, web_hosts(view.remote_images)))
-    )
-    return LONE_DOMAIN if is_lone else None
+def has_suspect_sender(view: View) -> bool:
+    return bool(borrowed_name(view)) or unfitting_domain(view) not in (None, DISPOSABLE_DOMAIN)
 
 
 def _has_odd_domain(view: View) -> bool:
-    if view.is_reply or view.is_free_mail or not view.is_bulk or view.is_bounce:
-        return False
-    domain = view.domain
-    if domain in MAILING_SERVICES or domain in TENANT_DOMAINS or _INSTITUTION.search(domain):
-        return False
-    # A name in another script cannot explain a domain in Latin letters.
-    if not all(map(is_latin, view.name_words or view.subject_words)):
+    if not view.calls or _INSTITUTION.search(view.domain):
         return False
     is_on_behalf = not view.is_senders(view.reply_to.rpartition("@")[2]) and has_word_of(
         view.reply_to, view.name_words
     )
-    if is_on_behalf or _is_personal(view) or view.is_explained:
+    if is_on_behalf or "via" in view.name_words or view.is_personal or view.is_explained:
+        return False
+    if all(is_named(host, view.name_words) for host in view.calls):  # a firm with two domains
         return False
     return not has_borrowed_name(view.mail)  # that has a warning of its own
-
-
-def _is_personal(view: View) -> bool:
-    """A person at work has their name in their address, and no reason to name their employer."""
-    is_campaign = "list-unsubscribe" in view.fields and not view.list_address
-    return not (view.remote_images or is_campaign) and has_word_of(view.local_part, view.name_words)
 
 
 def _borrows_brand(view: View) -> bool:
     if f"@{view.domain}" in view.name.lower():  # people give their address as their name
         return False
-    if not (brand := brand_in(view.name_words, view.is_bulk and not view.is_free_mail)):
+    is_bulk = bool(view.extract.markup and view.link_hosts) and not view.is_free_mail
+    if not (brand := brand_in(view.name_words, is_bulk, view.local_part)):
         return False
     if view.is_free_mail:
         # A free mail host writes from its own domain too, but has no need to put its name in front.
         if brand.owns(view.domain) and not has_word_of(view.local_part, view.name_words):
             return False
-    elif brand.owns(view.domain) or label_of(view.domain) in view.name_words or view.is_mentioned:
+    elif brand.owns(view.domain) or view.is_mentioned:
         return False  # a bank that issues a shop's card says who it is
     own = sum(brand.owns(host) for host, _, _ in view.web_links)
     return 4 * own <= 3 * len(view.web_links)
@@ -149,7 +137,7 @@ def _borrows_brand(view: View) -> bool:
 def _names_recipient(view: View) -> bool:
     """Services write "jane@example.org via Drive" for a colleague, and a site links to itself."""
     name = view.name.lower()
-    if "." not in name or "via" in view.name_words or not view.link_hosts or view.is_named:
+    if "." not in name or "via" in view.name_words or not view.link_hosts:
         return False
     return any(
         domain in name and not view.is_senders(domain) and not _links_to(view, domain)
@@ -167,14 +155,15 @@ def misshapen_from(view: View) -> Test | None:
     bare = without_prose(field)
     is_one = bare.count("<") <= 1 and bare.rpartition("<")[2].count("@") <= 1
     # A machine's own mail comes from addresses such as root@localhost.
-    is_local = view.domain.replace("-", "").isalnum() and view.local_part and not view.is_bulk
-    if not (is_one and (is_local or _GOOD_ADDRESS.fullmatch(view.address))):
-        return None if view.is_bounce else BAD_FROM
+    is_local = view.domain.replace("-", "").isalnum() and view.local_part
+    is_machine = (is_local or _DAEMON.fullmatch(field)) and not view.calls
+    if not (is_one and (is_machine or _GOOD_ADDRESS.fullmatch(view.address))):
+        return BAD_FROM
     # Relays and ticket systems pack an address or a number into theirs, with one of these.
     is_long = len(view.local_part) >= _LONG_LOCAL_PART and not any(
         mark in view.local_part for mark in ("+", "=", "_at_")
     )
-    if _PADDING.search(view.name) or (is_long and _has_odd_domain(view)):
+    if _PADDING.search(view.name) or (is_long and view.calls and not view.is_explained):
         return PADDED_FROM
     return None
 
@@ -184,23 +173,29 @@ def odd_name(view: View) -> Test | None:
 
 
 def diverted_replies(view: View) -> Test | None:
-    if view.is_reply or not _is_other_free_mail(view, view.reply_to) or view.is_bounce:
+    if not _is_other_free_mail(view, view.reply_to):
         return None
     if view.reply_to.partition("@")[0] == view.local_part:  # one person's two mailboxes
         return None
-    if not view.is_free_mail and view.address not in view.recipients:
-        # A service writes for its customer, and a small firm may read its mail at a free host.
-        if view.domain in MAILING_SERVICES or view.is_named:
-            return None
-        # A site's contact form writes to its owner, with the visitor in Reply-To.
-        domains = view.recipient_domains
-        if any(view.is_senders(d) or d in view.subject or _links_to(view, d) for d in domains):
-            return None
-    return FREE_REPLY_TO
+    is_firms = not view.is_free_mail and view.address not in view.recipients
+    return None if is_firms and _writes_for_someone(view) else FREE_REPLY_TO
+
+
+def _writes_for_someone(view: View) -> bool:
+    """A form or a service writes for its user, and a small firm may use a free mail host."""
+    has_own_links = bool(view.link_hosts) and all(map(view.is_senders, view.link_hosts))
+    is_service = _SERVICE_ADDRESS.search(view.local_part) or "via" in view.name_words
+    if is_service or has_own_links or view.domain in MAILING_SERVICES:
+        return True
+    domains = view.recipient_domains
+    is_our_form = any(
+        view.is_senders(d) or d in view.subject or _links_to(view, d) for d in domains
+    )
+    return is_our_form or has_word_of(view.reply_to, [label_of(view.domain)])
 
 
 def other_contact(view: View) -> Test | None:
-    if view.is_reply or not view.is_free_mail or _is_other_free_mail(view, view.reply_to):
+    if not view.is_free_mail or _is_other_free_mail(view, view.reply_to):
         return None
     words = (word for word in view.extract.text[-READ_CHARACTERS:].split() if "@" in word)
     addresses = (address.rstrip(".") for address in addresses_in(" ".join(words)))

@@ -1,27 +1,33 @@
 """What several signs need to know of a message, worked out once."""
 
+import re
 from functools import cached_property
 
 from spamfilter.checks.base import Evidence
-from spamfilter.checks.signs.lists import TENANT_DOMAINS, words_of
-from spamfilter.checks.signs.names import is_mentioned, is_named
+from spamfilter.checks.signs.lists import SOCIAL_SITES, TENANT_DOMAINS, words_of
+from spamfilter.checks.signs.names import is_in_address, is_latin, is_mentioned, is_named
 from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.links import split_url
 from spamfilter.mail.sender import addresses_in, split_mailbox
 from spamfilter.reputation.free_mail import is_free_mail
-from spamfilter.reputation.names import MOST_WORDS
+from spamfilter.reputation.names import MOST_WORDS, spelled_out
 
 READ_CHARACTERS = 2000  # of the text's start, in which phrases and addresses are looked for
 _NAME_CHARACTERS = 200  # of the name, and of the subject, that are cut into words
+_GREETING_CHARACTERS = 30
 _MOST_RECIPIENTS = 5  # whose addresses are looked for
-_BOUNCERS = ("mailer-daemon", "postmaster")
+# What a signature or a footer links to. None of it asks the reader to do anything.
+_SMALL_PRINT = re.compile(
+    r"privac|legal|terms|disclaim|imprint|impressum|datenschutz|agb|aviso|mentions|gdpr|rgpd|rodo"
+    r"|^/(?:[a-z]{2}(?:-[a-z]{2})?/?|index\.\w+|about\S{0,9}|contact\S{0,9}|kontakt/?)?(?:\?utm_\S*)?$",
+    re.I,
+)
 
 
 class View:
     def __init__(self, mail: Evidence) -> None:
         self.mail, self.extract, self.fields = mail, mail.extract, mail.fields
         self.subject = self.fields.get("subject", "")
-        self.is_reply = "in-reply-to" in self.fields or "references" in self.fields
         self.name, self.address = mail.sender.name, mail.sender.address
         self.reply_to = split_mailbox(self.fields.get("reply-to", ""))[1]
         self.list_address = split_mailbox(self.fields.get("list-post", ""))[1].removeprefix(
@@ -35,11 +41,6 @@ class View:
         self.is_free_mail = is_free_mail(self.domain)
 
     @cached_property
-    def is_bounce(self) -> bool:
-        is_report = self.fields.get("content-type", "").lower().startswith("multipart/report")
-        return is_report or any(each in self.fields.get("from", "").lower() for each in _BOUNCERS)
-
-    @cached_property
     def name_words(self) -> list[str]:
         return words_of(self.name[:_NAME_CHARACTERS])[:MOST_WORDS]
 
@@ -51,21 +52,41 @@ class View:
     def is_named(self) -> bool:
         """Whether the sender's name is in its domain, as in most good mail that is no person's."""
         is_host = self.is_free_mail and self.domain not in TENANT_DOMAINS
-        return not is_host and is_named(self.domain, self.name_words)
+        spellings = self.name_words, words_of(spelled_out(self.name[:_NAME_CHARACTERS]))
+        return not is_host and any(is_named(self.domain, words) for words in spellings)
 
     @cached_property
     def is_mentioned(self) -> bool:
         return is_mentioned(self.domain, f"{self.subject} {self.extract.text}")
 
-    @property
+    @cached_property
     def is_explained(self) -> bool:
-        return self.is_named or self.is_mentioned
+        """A name in another script cannot be compared with a domain, so it is believed."""
+        is_foreign = not all(map(is_latin, self.name_words or self.subject_words))
+        return self.is_named or is_foreign or self.is_mentioned
 
     @cached_property
-    def is_bulk(self) -> bool:
-        """Whether it has the form of bulk mail: HTML, with something to click on."""
-        links = self.extract.links if self.extract.markup else ()
-        return any(not url.startswith(("mailto:", "tel:")) for url, _ in links)
+    def calls(self) -> list[str]:
+        """The hosts to which a button, a picture or some words ask the reader to click.
+
+        A link that is written out only cites a page, and a signature leads to no particular one.
+        """
+        return [
+            host
+            for host, path, shown in (self.web_links if self.extract.markup else ())
+            if (host.removeprefix("www.") not in shown.lower() if shown else self.extract.images)
+            if host not in SOCIAL_SITES and not _SMALL_PRINT.search(path or "/")
+        ]
+
+    @cached_property
+    def is_personal(self) -> bool:
+        """A person at work has their name in their address, and need not name their employer."""
+        is_campaign = "list-unsubscribe" in self.fields and not self.list_address
+        if is_campaign or not is_in_address(self.local_part, self.name_words):
+            return False
+        # An advertisement begins with its sender's name, and a letter ends with it.
+        signs_off = self.extract.text.find(self.name.split()[0]) > _GREETING_CHARACTERS
+        return signs_off or not (self.remote_images and self.calls)
 
     @cached_property
     def recipients(self) -> list[str]:

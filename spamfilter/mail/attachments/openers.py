@@ -1,5 +1,6 @@
 """What each format holds, for the walk in the helper process. Libraries are loaded on first use."""
 
+import base64
 import ctypes
 import io
 import re
@@ -240,6 +241,8 @@ def _message(content: bytes) -> Items:
 
 def _smime(name: str, content: bytes) -> Items:
     """The signature is not verified: it would earn the sender nothing."""
+    if not content.startswith(b"\x30"):  # base64, with or without PEM's lines around it
+        content = base64.b64decode(re.sub(rb"-----[A-Z0-9 ]+-----", b"", content))
     outer = _library("asn1crypto.cms").ContentInfo.load(content)
     kind = outer["content_type"].native
     if "enveloped" in kind:
