@@ -160,8 +160,12 @@ class Rspamd(Peer):
         ("hfilter", "helo_enabled = false; hostname_enabled = false; from_enabled = false;"),
     )
 
-    def __init__(self, directory, dns_lists=None):
-        """With the zones of a client list and a link list, it also checks SPF, DKIM and DMARC."""
+    def __init__(self, directory, dns_lists=None, signing=None):
+        """With the zones of a client list and a link list, it also checks SPF, DKIM and DMARC.
+
+        With a key's file and its selector, it takes all mail for Alice's, and signs it.
+        """
+        self._login = {"User": "alice@example.org", "From": "alice@example.org"} if signing else {}
         open_directory(directory, "nobody")
         for name, text in self._OVERRIDES:
             (open_directory(directory / "override.d") / f"{name}.conf").write_text(text)
@@ -173,6 +177,11 @@ class Rspamd(Peer):
         if dns_lists:
             config += self._DNS % dns_lists
             plugins, filters = (*plugins, "spf", "dmarc", "rbl"), f"{filters},dkim"
+        if signing:
+            config += 'dkim {{ }}\ndkim_signing {{ path = "{}"; selector = "{}"; }}\n'.format(
+                *signing
+            )
+            plugins, filters = (*plugins, "dkim_signing"), f"{filters},dkim"
         paths = "".join(f'path = "$PLUGINSDIR/{name}.lua";' for name in plugins)
         (directory / "rspamd.conf").write_text(f"{config}modules {{ {paths} }}\n")
         (directory / "options.inc").write_text(
@@ -193,7 +202,9 @@ class Rspamd(Peer):
                 self.servers[0].stop()
 
     def score(self, file, envelope=()):
-        reply = self._post(11333, "/checkv2", file, {"Pass": "all", **dict(envelope)})
+        reply = self._post(
+            11333, "/checkv2", file, {"Pass": "all", **self._login, **dict(envelope)}
+        )
         self.symbols = set(reply["symbols"])
         # DATE_IN_PAST compares with today's clock, so it hits all archived mail.
         total = round(reply["score"] - reply["symbols"].get("DATE_IN_PAST", {}).get("score", 0), 6)

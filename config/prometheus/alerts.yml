@@ -81,12 +81,12 @@ groups:
           severity: warning
         annotations:
           summary: "The last hour's share of spam is over 30 points from the last day's."
-      - alert: SpamfilterLoginSendsSpam
-        expr: increase(spamfilter_login_spam_total[1h]) > 0
+      - alert: SpamfilterAccountStopped
+        expr: increase(spamfilter_stolen_logins_total[1h]) > 0
         labels:
           severity: critical
         annotations:
-          summary: "A user who logged in has sent spam through {{ $labels.instance }}."
+          summary: "{{ $labels.instance }} has stopped an account that may be stolen."
       - alert: SpamfilterDnsFailing
         expr: instance:spamfilter_dns_failures:ratio15m > 0.5
         for: 15m

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from spamfilter.admin.accounts import stop_in_words
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.dkim import examine_signing
 from spamfilter.admin.dns import examine_dns
 from spamfilter.admin.flow import current_flow, diagnose_flow
 from spamfilter.admin.hold import examine_hold
@@ -74,6 +76,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     if config.antivirus.clamd:
         yield asyncio.run(_antivirus(parse_address(config.antivirus.clamd)))
     if is_usable:
+        yield from examine_signing(config)
         yield from _model(config)
     # Root can read what the daemon cannot, and a daemon that is not running has said nothing.
     is_other_user = is_usable and state_dir.stat().st_uid != os.geteuid()
@@ -148,6 +151,7 @@ def _model(config: Config) -> Iterator[Diagnosis]:
         return
     yield ok("ledger", status.ledger)
     yield from from_the_state
+    yield from (warning("account", stop_in_words(stop)) for stop in status.stopped)
     if status.fault:
         yield failed("learning", f"the daemon says: {status.fault}; mend that, and it goes on")
     ham, spam = status.learned[HAM], status.learned[SPAM]

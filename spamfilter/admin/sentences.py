@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from spamfilter.admin.servers.forwards import forwarded
 from spamfilter.admin.times import short_time
 from spamfilter.checks import named_test
 from spamfilter.checks.antivirus import VIRUS
@@ -36,8 +37,8 @@ from spamfilter.history.outcomes import Delivery, Event, Outcome, as_recorded, d
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
+from spamfilter.policy.accounts import OVER_LIMIT
 from spamfilter.policy.decision import BY_RULE, SCORED_REASONS, UNSCANNED, Row
-from spamfilter.policy.logins import OVER_LIMIT
 from spamfilter.policy.rules import list_entry
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.senders import Word
@@ -46,20 +47,20 @@ LABEL_WORDS = {SPAM: "spam", HAM: "good mail"}
 ROWS = {
     Row.OUTAGE: "it needs a server of ours that is down",
     Row.PAYLOAD: "it carries a virus or a dangerous file",
-    Row.ACCOUNT: "its login is stopped, or over its limit",
+    Row.ACCOUNT: "its account is stopped, or over its limit",
     Row.RULE: "it matches a rule",
     Row.OWN: "it is the site's own mail",
     Row.DANGER: "it shows a danger",
     Row.REPORT: "it or its sender has been reported",
     Row.SCORE: "it scores at the threshold or above",
-    Row.DOUBT: "it has a doubt",
+    Row.DOUBT: "it has a doubt, or is suspect",
     Row.CLEAN: "nothing stops it",
 }
 _LEAST_SCORE = 0.005  # about a twentieth of a point; a link that weighs less is not named
 _LINKS_NAMED = 3
 _SPEAKING_FOR_ALL = {CHECK: "a check", "folder": "a teaching folder"}
 _WHY_UNSCANNED = {
-    "authenticated": "it came from a user who had logged in, or was a report",
+    "authenticated": "it was the site's own mail, or a report",
     "no-model": "the filter had no model at that moment",
     "scan-error": "the filter failed on it",
 }
@@ -76,7 +77,7 @@ _RULE_ACTIONS = {
     "defer": "defer it",
     "reject": "reject it",
 }
-_IF_EXEMPT = "It came from a user who had logged in, and no score marks such mail."
+_IF_EXEMPT = "It is the site's own mail, and no score marks such mail."
 _RETRY = "The server that has it should try again."
 _IF_IT_LASTS = "If this goes on, the postmaster should run `spamfilter doctor`."
 _SEND_AGAIN = "If you need it, the sender must send it again."
@@ -92,6 +93,7 @@ _ON_ARRIVAL = {
     Outcome.WARNED: "passed on with a warning, for the inbox",
     Outcome.SENT: "passed on unmarked",
     Outcome.JUNK: "marked as spam, for the Junk folder",
+    Outcome.FORWARDED: "passed on to an address that forwards its mail elsewhere",
     Outcome.HELD: "held in the mail server's queue",
     Outcome.DEFERRED: "deferred, so this copy reached no mailbox",
     Outcome.REFUSED: "refused by the next server, so it did not reach your mailbox",
@@ -121,7 +123,7 @@ class Story(NamedTuple):
 
 def stories(recorded: HistoryEntry, ledger: Ledger) -> list[Story]:
     """What each recipient of a row can be told today."""
-    row, copies = recorded.row, deliveries(ledger, [recorded])[recorded.id]
+    row, copies = recorded.row, deliveries(ledger, [recorded], forwarded)[recorded.id]
     again = retries(ledger, recorded) if row.action == Outcome.DEFERRED else {}
     retried = deliveries(ledger, [entry(ledger, number) for number in set(again.values())])
     later = {(number, each.recipient): each for number in retried for each in retried[number]}
@@ -149,7 +151,7 @@ def stories_as_fields(recorded: HistoryEntry, ledger: Ledger) -> dict[str, objec
 def outcomes(entries: Sequence[HistoryEntry], ledger: Ledger) -> dict[int, list[str]]:
     """For a list, by each row's id. Where the recipients' outcomes differ, each has its count."""
     words = {}
-    for number, copies in deliveries(ledger, entries).items():
+    for number, copies in deliveries(ledger, entries, forwarded).items():
         counts = Counter(copy.outcome for copy in copies)
         words[number] = [f"{n} {name}" if len(counts) > 1 else name for name, n in counts.items()]
     return words
@@ -164,11 +166,11 @@ def _story(
     row: HistoryRow, copy: Delivery, ledger: Ledger | None, retry: Delivery | None
 ) -> Iterator[str]:
     yield from _arrival(row, copy)
-    yield from map(_later, copy.events[1:])
+    yield from (_later(event, row) for event in copy.events[1:])
     if retry:
         (time, outcome), *since = retry.events
         yield f"It came again on {short_time(time)} and was {_ON_ARRIVAL[outcome]}."
-        yield from map(_later, since)
+        yield from (_later(event, row) for event in since)
     failures = [test.description for test in _known(row) if test.defers]
     if failures and _is_deferred_by_us(row):
         yield from failures
@@ -237,7 +239,7 @@ def _rules(row: HistoryRow) -> Iterator[str]:
         if listed := list_entry(name):
             yield f"The entry of policy.{listed.setting} that matches is {listed.value}."
         elif name == OVER_LIMIT.name:
-            yield f"Its login had sent to as many recipients in an hour as {name} allows."
+            yield f"Its account had sent to as many recipients in an hour as {name} allows."
         elif effect in _RULE_ACTIONS:
             yield f"{rule} says to {_RULE_ACTIONS[effect]}."
         else:
@@ -289,7 +291,9 @@ def _arrival(row: HistoryRow, copy: Delivery) -> Iterator[str]:
         yield f'The reply was "{copy.reply}".'
 
 
-def _later(event: Event) -> str:
+def _later(event: Event, row: HistoryRow) -> str:
+    if event.outcome is Outcome.RELEASED and row.is_exempt:
+        return f"On {short_time(event.time)}, the postmaster released it."
     return f"On {short_time(event.time)}, {_LATER[event.outcome]}."
 
 
@@ -383,7 +387,7 @@ def _remedy(row: HistoryRow, outcome: Outcome) -> Iterator[str]:
         yield "It stays there until the postmaster releases or discards it."
     elif outcome is Outcome.RECALLED:
         yield "If it is good mail, move it out of Junk, and tell the postmaster."
-    elif row.verdict == UNSCANNED or row.is_exempt:
+    elif row.verdict == UNSCANNED or row.is_exempt or outcome is Outcome.FORWARDED:
         return
     elif row.reason == BY_RULE and not (payloads and outcome is Outcome.JUNK):
         if payloads and outcome.is_delivered:

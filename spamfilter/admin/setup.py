@@ -31,7 +31,6 @@ from spamfilter.config.reference import as_toml
 from spamfilter.errors import Problem
 
 HISTORY_DAYS = 30
-WARNING_TAG = "[Caution]"
 RECIPIENTS_PER_HOUR = 1000  # room for an ordinary mail merge
 BLOCK_LISTS = ("spamhaus", "spamcop", "surbl", "uribl")  # in config/lists/
 _HOLD_VIRUSES = """
@@ -40,6 +39,12 @@ _HOLD_VIRUSES = """
 name = "viruses"
 test = "VIRUS"
 then = "hold"
+"""
+_NO_OWN_MAIL = f"""\
+Through spamd, the filter cannot watch or sign the site's own mail, so leave that to Exim.
+If users send through a Postfix, set milter.listen = "127.0.0.1:{MILTER_PORT}", and give that server
+  smtpd_milters = inet:127.0.0.1:{MILTER_PORT}
+  non_smtpd_milters = inet:127.0.0.1:{MILTER_PORT}
 """
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries config/ and systemd/ inside the package.
@@ -53,6 +58,7 @@ class Position(NamedTuple):
     can_hold: bool = True
 
 
+_MILTER: dict[str, object] = {"milter.listen": f"127.0.0.1:{MILTER_PORT}"}
 POSITIONS = {
     "before-queue": Position(
         {"smtp.position": "before-queue"}, "config/postfix/before-queue.master.cf"
@@ -61,12 +67,12 @@ POSITIONS = {
         {"smtp.position": "after-queue"}, "config/postfix/after-queue.master.cf"
     ),
     "delivery": Position(
-        {"smtp.position": "delivery", "smtp.next_hop": "lmtp://127.0.0.1:10026"},
+        {"smtp.position": "delivery", "smtp.next_hop": "lmtp://127.0.0.1:10026"} | _MILTER,
         "config/postfix/delivery.main.cf",
         can_hold=False,
     ),
     "milter": Position(
-        {"smtp.listen": "off", "milter.listen": f"127.0.0.1:{MILTER_PORT}"},
+        {"smtp.listen": "off", **_MILTER},
         "config/postfix/milter.main.cf",
     ),
     "spamd": Position(
@@ -92,7 +98,6 @@ def write_config(
     settings = POSITIONS[position].settings | {
         "dns.resolver": SYSTEM,
         "history.days": HISTORY_DAYS,
-        "policy.warning_tag": WARNING_TAG,
         "outbound.recipients_per_hour": RECIPIENTS_PER_HOUR,
     }
     if "smtp.position" in settings and (shift := port_shift(_postfix()[0])):
@@ -120,6 +125,7 @@ def instructions(
     flags = ["--config", str(file.absolute())] if file != DEFAULT_FILE else []
     snippet = _shipped(POSITIONS[position].snippet)
     exim = [("In Exim, set spamd_address = 127.0.0.1 10783, and put into the DATA ACL", snippet)]
+    exim.append(("Note", _NO_OWN_MAIL))
     run = (
         f"sievec {JUNK_RULE}\n"
         "systemd-sysusers && systemctl daemon-reload && systemctl enable --now spamfilter\n"

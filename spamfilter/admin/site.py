@@ -22,9 +22,9 @@ def examine_settings(config: Config) -> Iterator[Diagnosis]:
     if not config.site.domains:
         yield ok("site", "mail in your users' names is not checked: see site.domains")
         return
-    if not config.policy.warning_tag:
-        text = "most mail programs will show no warning on doubtful mail: set policy.warning_tag"
-        yield warning("upgrade", text)
+    if config.policy.warning_tag and config.smtp.position != "delivery":
+        advice = "remove it, and install the junk.sieve and junk.conf that init prints"
+        yield warning("upgrade", f"policy.warning_tag breaks DKIM on forwarded mail: {advice}")
     if not (config.dns.resolver or config.model.trusted_servers):
         advice = "set dns.resolver or model.trusted_servers"
         yield warning("upgrade", f"no sender is authenticated, so replies earn nothing: {advice}")

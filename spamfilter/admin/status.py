@@ -10,6 +10,7 @@ from spamfilter.config import Config
 from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.live_accuracy import WINDOW_DAYS, live_accuracy
+from spamfilter.ledger.rules import Stop, StoredRules
 from spamfilter.ledger.state import DAEMON_LOCK, Health, is_locked, read_health
 from spamfilter.ledger.trainer import current_model
 from spamfilter.scan.flow import MailFlow
@@ -30,6 +31,7 @@ class Status(Struct):
     live: dict[str, float | None]
     fault: str
     unreadable: dict[str, str]
+    stopped: list[Stop]
 
 
 def in_words(missing: dict[str, int]) -> str:
@@ -44,6 +46,7 @@ def read_status(config: Config) -> Status:
     with Ledger.open(config) as ledger:
         name, position, counts = ledger.name, ledger.position(), ledger.counts()
         live = live_accuracy(ledger, time.time())
+        stopped = StoredRules(ledger.database).stops()
     missing_ham = ham_missing_to_reject(file.model)
     rejecting = "waiting" if missing_ham else "on"
     return Status(
@@ -60,4 +63,5 @@ def read_status(config: Config) -> Status:
         live={"days": WINDOW_DAYS, **live._asdict(), **live.ratios},
         fault=health.fault,
         unreadable=health.unreadable,
+        stopped=stopped,
     )

@@ -33,7 +33,7 @@ from spamfilter.mail.sender import Result
 Field = tuple[bytes, bytes]  # the name, and all that follows the colon, as they were sent
 Key = rsa.RSAPublicKey | ed25519.Ed25519PublicKey  # RFC 6376, section 3.6.1, and RFC 8463
 
-_FIELD = re.compile(rb"([^:]*+):(.*+\n?(?>[ \t].*+\n?)*+)")
+FIELD = re.compile(rb"([^:]*+):(.*+\n?(?>[ \t].*+\n?)*+)")
 _VALUE_OF_B = re.compile(rb"((?:\A|;)\s*+b\s*+=)[^;]*+")
 # dkimpy's patterns take quadratic time over white space. No signer indents this far.
 _LONG_SPACE = re.compile(rb"(?<!\s)\s{80}")
@@ -71,7 +71,7 @@ class SignedMessage:
         end = message.header.end
         is_signed = "dkim-signature" in message.header.values or "arc-seal" in message.header.values
         if is_signed and message.is_well_formed and end <= limits.HEADER_BYTES:
-            fields = _FIELD.findall(message.data, 0, end)
+            fields = FIELD.findall(message.data, 0, end)
             for name, value in fields if len(fields) <= limits.HEADER_FIELDS else ():
                 self._fields.setdefault(name.rstrip().lower(), []).append((name, value))
 
@@ -161,7 +161,7 @@ def _is_sound(signature: Signature, required_tags: Sequence[bytes]) -> bool:
 
 
 def _verifies(signature: Signature, record: str, covered: list[Field]) -> bool:
-    tags, key = _read_key(record)
+    tags, key = read_key(record)
     if key is None or not _allows(tags, signature):
         return False
     try:
@@ -188,7 +188,7 @@ def _allows(key: dict[bytes, bytes], signature: Signature) -> bool:
 
 
 @cached_if_short(limits.CACHED_KEYS, limits.KEY_BYTES)
-def _read_key(record: str) -> tuple[dict[bytes, bytes], Key | None]:
+def read_key(record: str) -> tuple[dict[bytes, bytes], Key | None]:
     tags = _tags(record.encode("latin-1"), limits.KEY_BYTES)
     return tags, public_key(tags.get(b"k", b"rsa"), tags[b"p"]) if b"p" in tags else None
 

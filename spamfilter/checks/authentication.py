@@ -71,7 +71,7 @@ def _prepare(servers: Servers) -> Ask | None:
 
     async def ask(mail: Evidence) -> list[Test]:
         """Other checks need the result too, so it goes into the record."""
-        if not mail.envelope.login:
+        if not mail.envelope.submitter:
             asked = mail.envelope, mail.message, mail.authors
             mail.authentication = await authenticate(servers.resolver, *asked)
         return []

@@ -79,7 +79,7 @@ def _as_read(text: str) -> str:
 
 
 def _find(mail: Evidence) -> Iterator[Test]:
-    if not mail.config.site.domains or mail.envelope.login or mail.claims_our_domain:
+    if not mail.config.site.domains or mail.envelope.submitter or mail.claims_our_domain:
         return
     ours = _ours(mail.config.site)
     shown = " ".join(value for name, value in mail.extract.headers if name == "from")

@@ -26,6 +26,8 @@ _MODULES = {
     "held": "hold",
     "release": "hold",
     "discard": "hold",
+    "unlock": "hold",
+    "dkim": "dkim",
     "evaluate": "evaluate",
     "status": "status",
     "reports": "status",

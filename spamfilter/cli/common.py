@@ -69,14 +69,31 @@ def command(name: str, example: str) -> Callable[[Callable[..., Any]], click.Com
 
     def decorate(function: Callable[..., Any]) -> click.Command:
         made = click.command(name, epilog=f"\b\nExample:\n  spamfilter {name} {example}")(function)
-        made.params += [
-            click.Option(["--config"], type=FILE, help="The TOML config."),
-            click.Option(["--state-dir"], metavar="DIR", help="Holds the ledger and the model."),
-            click.Option(["--ledger"], metavar="URL", help="A PostgreSQL ledger."),
-        ]
+        made.params += _shared_options()
         return made
 
     return decorate
+
+
+def command_group(name: str, summary: str, *commands: click.Command) -> click.Group:
+    """The shared options may also stand before the subcommand. The first gives the example."""
+    by_name = {str(each.name).split()[1]: each for each in commands}
+
+    @click.pass_context
+    def pass_down(context: click.Context, /, **flags: Any) -> None:
+        given = {flag: value for flag, value in flags.items() if value is not None}
+        context.default_map = dict.fromkeys(by_name, given)
+
+    details: dict[str, Any] = {"help": summary, "epilog": commands[0].epilog}
+    return click.Group(name, by_name, callback=pass_down, params=_shared_options(), **details)
+
+
+def _shared_options() -> list[click.Parameter]:
+    return [
+        click.Option(["--config"], type=FILE, help="The TOML config."),
+        click.Option(["--state-dir"], metavar="DIR", help="Holds the ledger and the model."),
+        click.Option(["--ledger"], metavar="URL", help="A PostgreSQL ledger."),
+    ]
 
 
 def configured(flags: Mapping[str, Any]) -> Config:

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from spamfilter.admin.accounts import find_stop, held_for, unlock
 from spamfilter.admin.hold import (
     Held,
     discard,
@@ -13,7 +14,7 @@ from spamfilter.admin.hold import (
     tell_history,
 )
 from spamfilter.admin.times import short_time
-from spamfilter.admin.wording import counted
+from spamfilter.admin.wording import counted, printable
 from spamfilter.cli.common import command, complain, json_option, with_state
 from spamfilter.cli.display import cell, print_table
 from spamfilter.config import Config
@@ -53,7 +54,7 @@ def held_command(as_json: bool, **flags: Any) -> None:
 @command("release", "4F2A81C0D3")
 @_ids
 def release_command(ids: tuple[str, ...], **flags: Any) -> None:
-    """Deliver held mail. It keeps its marks, so it is filed into Junk. Needs root."""
+    """Deliver held mail. It keeps its marks, so incoming mail goes into Junk. Needs root."""
     config = with_state(flags)
     for held in find_held(config, ids):
         release(config, held.queued)
@@ -76,3 +77,28 @@ def _report(config: Config, held: Held, is_released: bool) -> None:
         tell_history(config, held, is_released)
     except Problem as problem:  # the queue has changed, so the command has not failed
         complain(f"the history still shows {held.queued.id} as held, since {problem}")
+
+
+@command("unlock", "alice@example.org --discard")
+@click.argument("account")
+@click.option("--release", "releases", is_flag=True, help="It was its owner: send the held mail.")
+@click.option("--discard", "discards", is_flag=True, help="It was a thief: delete the held mail.")
+def unlock_command(account: str, releases: bool, discards: bool, **flags: Any) -> None:
+    """Let a stopped account send again. If it was stolen, change its password first. Needs root."""
+    if releases and discards:
+        raise click.UsageError("give either --release or --discard")
+    config = with_state(flags)
+    waiting = held_for(config, stop := find_stop(config, account))
+    if waiting and not (releases or discards):
+        count = counted(len(waiting), "held message")
+        raise click.UsageError(
+            f"it has {count}: see spamfilter held, and give --release or --discard"
+        )
+    for held in waiting if discards else ():
+        discard(held.queued)
+        _report(config, held, is_released=False)
+    unlock(config, stop, is_innocent=releases)
+    for held in held_for(config, stop) if releases else ():
+        release(config, held.queued)
+        _report(config, held, is_released=True)
+    print("unlocked", printable(stop.account))

@@ -19,7 +19,7 @@ from spamfilter.admin.rules import (
     trial_sentences,
 )
 from spamfilter.admin.times import age_of, exact_time, parse_deadline, short_time
-from spamfilter.cli.common import command, complain, json_option, with_state
+from spamfilter.cli.common import command, command_group, complain, json_option, with_state
 from spamfilter.cli.display import cell, print_table
 from spamfilter.config import Config
 from spamfilter.config.reference import tables
@@ -127,24 +127,16 @@ def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
     return None
 
 
-@command("rules remove", "stolen-alice@example.org")
+@command("rules remove", "parcel-scam")
 @click.argument("name")
 def _remove(name: str, **flags: Any) -> None:
-    """Remove a rule that was added, or one that stops a stolen login."""
+    """Remove a rule that was added. For a stopped account, see unlock."""
     config = with_state(flags)
     with Ledger.open(config) as ledger:
         remove_rule(config, ledger, name)
     print(f"removed {name}")
 
 
-@click.group(
-    "rules",
-    commands={"list": _list, "add": _add, "remove": _remove},
-    params=[param for param in _remove.params if isinstance(param, click.Option)],
-    epilog='\b\nExample:\n  spamfilter rules add --subject "your parcel" --for 2d',
+rules_command = command_group(
+    "rules", "List, add and remove the postmaster's rules.", _add, _list, _remove
 )
-@click.pass_context
-def rules_command(context: click.Context, /, **flags: Any) -> None:
-    """List, add and remove the postmaster's rules."""
-    given = {name: value for name, value in flags.items() if value is not None}
-    context.default_map = dict.fromkeys(("list", "add", "remove"), given)

@@ -73,7 +73,12 @@ def init_command(
     if not names:
         print(f"No DNS block list is on, so more spam passes. See --lists {','.join(BLOCK_LISTS)}.")
     print("For the web console, set console.listen, and run spamfilter console.")
-    print(f"Past {RECIPIENTS_PER_HOUR} recipients in an hour, a login's mail is deferred.")
+    if position != "spamd":
+        print(
+            "The lines below also cover the site's own mail. An account that seems stolen is\n"
+            f"stopped, and past {RECIPIENTS_PER_HOUR} recipients an hour its mail is deferred.\n"
+            "To sign that mail with DKIM, run spamfilter dkim add DOMAIN once the daemon runs."
+        )
     if POSITIONS[position].can_hold:
         print("Once antivirus.clamd is set, its rule holds viruses: see spamfilter held.")
     if not domains:

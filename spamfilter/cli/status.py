@@ -7,11 +7,12 @@ from typing import Any
 import click
 import msgspec
 
+from spamfilter.admin.accounts import stop_in_words
 from spamfilter.admin.flow import diagnose_flow
 from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.times import exact_time
-from spamfilter.admin.wording import counted
+from spamfilter.admin.wording import counted, printable
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state
 from spamfilter.cli.display import print_table
@@ -37,6 +38,8 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     if status.mail:
         level, subject, text = diagnose_flow(status.mail)
         yield subject, text if level == "ok" else f"{level}: {text}"
+    for stop in status.stopped:
+        yield "account", printable(stop_in_words(stop))
     yield "ledger", status.ledger
     yield "learned", ", ".join(f"{count} {label}" for label, count in status.learned.items())
     needs = in_words(status.missing)

@@ -52,7 +52,9 @@ class Rule(Section, frozen=True, omit_defaults=True):
         Condition, about('The envelope sender or its domain. "<>" is a bounce.', "example.com")
     ] = None
     client: Annotated[Condition, about("The client's address or network.", "192.0.2.0/24")] = None
-    login: Annotated[Condition, about("The name that the sender logged in with.", "alice")] = None
+    login: Annotated[
+        Condition, about("The sender's login, or the local user who called sendmail.", "alice")
+    ] = None
     subject: Annotated[Condition, about("A part of the subject.", "your parcel")] = None
     text: Annotated[
         Condition, about("A part of the text, or a phone number.", "+1 202 555 0143")
@@ -91,8 +93,8 @@ class Rule(Section, frozen=True, omit_defaults=True):
 
     @property
     def stops_login(self) -> bool:
-        """Whether it defers all mail of the logins that it names."""
-        is_of_logins = self.then == "defer" and list(self.conditions) == ["login"]
+        """Whether it holds or defers all mail of the accounts that it names."""
+        is_of_logins = self.then in ("hold", "defer") and list(self.conditions) == ["login"]
         return is_of_logins and "*" not in "".join(self.conditions["login"])
 
     def rests_on(self, *keys: str) -> bool:

@@ -192,7 +192,7 @@ class Milter(Section, frozen=True):
 
     listen: Annotated[str, about('HOST:PORT, unix:PATH or "off".')] = OFF
     scan_authenticated: Annotated[
-        bool, about("Judge the mail of users who logged in as incoming mail, on every listener.")
+        bool, about("Judge the site's own mail as incoming mail, on every listener.")
     ] = False
 
 
@@ -222,7 +222,8 @@ class Policy(Section, frozen=True):
     warning_tag: Annotated[
         str,
         about(
-            "Put in front of the subject of mail that has a warning. Breaks DKIM signatures.",
+            "Put in front of the subject of mail that has a warning, where Sieve cannot do that. "
+            "Breaks DKIM signatures.",
             "[Caution]",
         ),
     ] = ""
@@ -249,11 +250,13 @@ class Policy(Section, frozen=True):
 
 
 class Outbound(Section, frozen=True):
-    """Mail from users who logged in."""
+    """The mail of accounts: logins, and local users who call sendmail."""
 
     recipients_per_hour: Annotated[
         Positive | None,
-        about("Past so many recipients in an hour, a login's mail is deferred. Unset: never.", 500),
+        about(
+            "Past so many recipients in an hour, an account's mail is deferred. Unset: never.", 500
+        ),
     ] = None
 
 

@@ -53,7 +53,8 @@ class _Checkup:
 
     def refresh(self, config: Config, status: Status | None, mail: Diagnosis | None) -> None:
         """Runs again if the diagnoses are old, or may contradict the status shown beside them."""
-        state = status and (status.missing, status.fault, status.unreadable), mail and mail.level
+        shown = status and (status.missing, status.fault, status.unreadable, status.stopped)
+        state = shown, mail and mail.level
         if not self.is_running and (
             state != self._state or time.time() > self.time + _FRESH_SECONDS
         ):

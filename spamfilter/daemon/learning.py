@@ -12,7 +12,7 @@ from spamfilter.classifier.reports import CLASSES
 from spamfilter.config import Config
 from spamfilter.daemon.children import HAS_MODEL, Beat, is_told_to_stop
 from spamfilter.daemon.sharing import keep_sharing
-from spamfilter.daemon.upkeep import keep_tidy
+from spamfilter.daemon.upkeep import keep_keys_current, keep_tidy
 from spamfilter.errors import Problem
 from spamfilter.feedback.sources import all_sources
 from spamfilter.feedback.watcher import Watcher
@@ -62,7 +62,7 @@ class _Learning:
     def run(self) -> None:
         for watcher in self._watchers:
             watcher.start()
-        for chore in (keep_sharing, keep_tidy):
+        for chore in (keep_sharing, keep_tidy, keep_keys_current):
             threading.Thread(target=chore, args=(self._config,), daemon=True).start()
         self._publish()
         while True:

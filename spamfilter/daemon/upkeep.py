@@ -1,4 +1,4 @@
-"""Erases from this host's state what has expired, or was forgotten on another host."""
+"""Chores on this host's state: erasing what has expired or was forgotten, and changing keys."""
 
 import time
 from contextlib import closing
@@ -13,6 +13,7 @@ from spamfilter.ledger.backup import damaged_files
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.retention import apply_retention, seconds_between_runs, trusted_time
+from spamfilter.ledger.state import KEY_FOLDER
 from spamfilter.ledger.submissions import Journal
 from spamfilter.logs import RetriedFault, log
 
@@ -43,6 +44,22 @@ def keep_tidy(config: Config) -> None:
                 if must_wipe:
                     must_wipe = False  # too dear to repeat; the next scrub can finish it
                     ledger.database.wipe()
+            fault.clear()
+        except Exception as error:
+            fault.note(error)
+        time.sleep(_POLL_SECONDS)
+
+
+def keep_keys_current(config: Config) -> None:
+    """In a thread. Lets a new DKIM key take over once DNS shows it."""
+    folder, fault = Path(config.state_dir, KEY_FOLDER), RetriedFault("a new DKIM key waits")
+    while True:
+        try:
+            if any(folder.glob("*.waiting")):
+                from spamfilter.auth.keys import promote_published  # slow to load
+
+                for key in promote_published(folder, config.dns):
+                    log.info("new DKIM key signs", name=key.name)
             fault.clear()
         except Exception as error:
             fault.note(error)

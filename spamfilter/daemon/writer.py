@@ -19,13 +19,14 @@ from spamfilter.classifier.reports import Report
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.history.table import History
+from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.ledger.retention import trusted_time
 from spamfilter.ledger.rules import StoredRules
 from spamfilter.ledger.submissions import Event, Journal, Submission
 from spamfilter.logs import RetriedFault, log
+from spamfilter.policy.accounts import stolen_rule
 from spamfilter.policy.conditions import login_name
-from spamfilter.policy.logins import stolen_rule
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.correspondents import SentMail
 from spamfilter.scan.outbox import CHANNEL_BYTES, WAITING_ROWS, Kind
@@ -91,12 +92,15 @@ def _store(config: Config, ledger: Ledger, kind: Kind, items: list[bytes]) -> No
     rules, state_dir = StoredRules(ledger.database), Path(config.state_dir)
     match kind:
         case Kind.STOLEN_LOGIN:
-            for login in {decode(item, type=str) for item in items}:
-                if rules.add(rule := stolen_rule(login), login_name(login)):
+            found = (decode(item, type=tuple[str, str, float]) for item in reversed(items))
+            is_forgotten = Forgotten.load(ledger.database).is_user
+            stops = {login: reason for login, reason, at in found if not is_forgotten(login, at)}
+            for login, reason in stops.items():
+                if rules.add(rule := stolen_rule(login), login_name(login), reason):
                     metrics.STOLEN_LOGINS.add()
-                    log.warning("login stopped", login=login, rule=rule.name)
+                    log.warning("login stopped", login=login, rule=rule.name, cause=reason)
                 rules.copy_to(state_dir)
-                Journal(state_dir).append([Submission.now(id_of(login), 0, Event.STOPPED)])
+                Journal(state_dir).append([Submission.now(id_of(login), Event.STOPPED)])
         case Kind.SENT:
             submit(ledger, [decode(item, type=SentMail) for item in items])
         case Kind.LABEL:

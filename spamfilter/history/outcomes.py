@@ -5,7 +5,7 @@ Nothing looks into a mailbox, so a move that taught the filter nothing is not kn
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from enum import StrEnum
 from itertools import chain
 from typing import NamedTuple
@@ -28,7 +28,8 @@ class Outcome(StrEnum):
 
     INBOX = "inbox"
     WARNED = "inbox with a warning"
-    SENT = "sent"  # by a login, to wherever
+    SENT = "sent"  # the site's own mail, to wherever
+    FORWARDED = "forwarded"  # to another site, which files it as it likes
     JUNK = "Junk"
     HELD = "held"
     DEFERRED = "deferred"
@@ -47,6 +48,9 @@ class Outcome(StrEnum):
         return self not in (self.HELD, self.DISCARDED, self.DEFERRED, self.REFUSED, self.REJECTED)
 
 
+_FILED = (Outcome.INBOX, Outcome.WARNED, Outcome.JUNK)
+
+
 class Event(NamedTuple):
     time: float
     outcome: Outcome
@@ -63,9 +67,17 @@ class Delivery(NamedTuple):
         return self.events[-1].outcome
 
 
-def deliveries(ledger: Ledger, entries: Sequence[HistoryEntry]) -> dict[int, list[Delivery]]:
-    """For each row's id, one for each of its recipients."""
+def deliveries(
+    ledger: Ledger,
+    entries: Sequence[HistoryEntry],
+    forwarded: Callable[[set[str]], set[str]] = lambda _: set(),
+) -> dict[int, list[Delivery]]:
+    """For each row's id, one for each of its recipients. `forwarded` picks among addresses."""
     by_row = {entry.id: as_recorded(entry.row) for entry in entries}
+    filed = [each for each in chain(*by_row.values()) if each.outcome in _FILED]
+    elsewhere = forwarded({each.recipient for each in filed})
+    for each in (each for each in filed if each.recipient in elsewhere):
+        each.events[0] = each.events[0]._replace(outcome=Outcome.FORWARDED)
     aliases = ledger.stored_about(id_of(each.recipient) for each in chain(*by_row.values()))
     for each in chain(*by_row.values()):
         each.users.update(alias.user for alias in aliases[id_of(each.recipient)] if alias.user)
@@ -111,7 +123,7 @@ def _on_arrival(row: HistoryRow, reply: str) -> Outcome:
         return {"4": Outcome.DEFERRED, "5": Outcome.REFUSED}.get(reply[:1], Outcome(row.action))
     if (row.other_verdict or row.verdict) == SPAM and not row.is_exempt:
         return Outcome.JUNK  # in a trial, the other filter files the mail
-    if row.login:
+    if row.login or row.is_exempt:
         return Outcome.SENT
     return Outcome.WARNED if row.warning and not row.other_verdict else Outcome.INBOX
 

@@ -23,8 +23,9 @@ from spamfilter.learning.influence import Influence
 from spamfilter.learning.quotas import Quotas
 from spamfilter.learning.teacher import Teacher
 from spamfilter.learning.weights import Weights
-from spamfilter.reputation.aliases import Alias, Aliases
+from spamfilter.reputation.aliases import Alias, Aliases, id_of
 from spamfilter.reputation.correspondents import Correspondents, SentMail
+from spamfilter.reputation.networks import Networks
 from spamfilter.reputation.senders import Senders
 
 VERSION = 7
@@ -34,6 +35,7 @@ _TABLE_ENTRIES = {
     "users_words": 1 << 19,
     "counted_days": 1 << 18,
     "correspondents": 1 << 19,
+    "networks": 1 << 17,
     "aliases": 1 << 17,
     "influence": 1 << 17,
     "quotas": 1 << 16,
@@ -74,6 +76,7 @@ class Model:
         self.senders = Senders(
             tables["senders"], tables["users_words"], tables["counted_days"], self.correspondents
         )
+        self.networks = Networks(tables["networks"])
         self.aliases = Aliases(tables["aliases"])
         self.influence = Influence(tables["influence"], arrays["taught"])
         self.weights = Weights(tables["weights"])
@@ -86,6 +89,8 @@ class Model:
         options = self.spec.options
         if isinstance(entry, SentMail):
             self.correspondents.learn_sent(entry)
+            if entry.network:
+                self.networks.learn(id_of(entry.user), entry.network, entry.time)
         elif isinstance(entry, Alias):
             self.aliases.learn(entry)
         elif isinstance(entry, Sample):

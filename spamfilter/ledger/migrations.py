@@ -121,6 +121,8 @@ _TO_FORMAT_5 = (
     # Earlier reports may be labels that our own signs gave: see `own_labels`.
     "ALTER TABLE ledger ADD COLUMN unsorted_below BIGINT NOT NULL DEFAULT 0",
     "UPDATE ledger SET unsorted_below = last_seq + 1 WHERE last_seq > 0",
+    "ALTER TABLE rules ADD COLUMN reason TEXT NOT NULL DEFAULT ''",  # why we stopped an account
+    "DELETE FROM submissions",  # a day's counts, in another layout
 )
 
 

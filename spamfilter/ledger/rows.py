@@ -48,6 +48,7 @@ class _Others(msgspec.Struct):
     features: bytes = b""
     facts: tuple[bytes, ...] = ()
     stray_in: bytes = b""
+    network: bytes = b""
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -20,14 +20,23 @@ from spamfilter.ledger.migrations import new_token
 from spamfilter.ledger.state import open_private
 
 FILE_NAME = "rules.json"
-STOLEN = "stolen-"  # begins the name of a rule that we made for a login
-TABLES = {"rules": "name, added, ends, stolen_login, rule", "rule_hits": "id, hits, last"}
+STOLEN = "stolen-"  # begins the name of a rule that we made for an account
+TABLES = {"rules": "name, added, ends, stolen_login, rule, reason", "rule_hits": "id, hits, last"}
 _NEVER = 1e18  # in the column `ends`
 
 
 class Hits(NamedTuple):
     messages: int = 0
     last: float = 0.0
+
+
+class Stop(msgspec.Struct, frozen=True):
+    """An account that we took for stolen."""
+
+    account: str
+    rule: str
+    time: float
+    reason: str
 
 
 class StoredRules:
@@ -43,11 +52,16 @@ class StoredRules:
         except msgspec.DecodeError:
             raise StateProblem(f"{self._database.name} is damaged; restore a backup") from None
 
+    def stops(self) -> list[Stop]:
+        select = "SELECT stolen_login, name, added, reason FROM rules WHERE stolen_login <> ''"
+        rows = self._database.run(f"{select} ORDER BY added")
+        return [Stop(row[0], row[1], row[2], row[3] or "it was taken for stolen") for row in rows]
+
     def has(self, name: str) -> bool:
         select = "SELECT 1 FROM rules WHERE name = ? AND ends > ?"
         return bool(self._database.run(select, (name, time.time())))
 
-    def add(self, rule: Rule, stolen_login: str = "") -> bool:
+    def add(self, rule: Rule, stolen_login: str = "", reason: str = "") -> bool:
         """False if the name is taken."""
         run, now = self._database.run, time.time()
         with self._database.writing():
@@ -57,7 +71,7 @@ class StoredRules:
             ((newest,),) = run("SELECT MAX(added) FROM rules")
             added = max(now, (newest or 0) + 0.001)  # the clocks of hosts differ
             text = msgspec.json.encode(rule).decode()
-            row = (rule.name, added, min(rule.ends, _NEVER), stolen_login, text)
+            row = (rule.name, added, min(rule.ends, _NEVER), stolen_login, text, reason)
             self._database.insert("rules", TABLES["rules"], [row])
         return True
 
@@ -67,10 +81,11 @@ class StoredRules:
 
     def keep_stops(self, rules: Iterable[Rule]) -> None:
         """Adds those that stop a login, in place of any rule of their name."""
+        reasons = {stop.rule: stop.reason for stop in self.stops()}
         for rule in (rule for rule in rules if rule.stops_login):
             self.remove(rule.name)
             is_ours = rule.name.startswith(STOLEN) and isinstance(rule.login, str)
-            self.add(rule, str(rule.login) if is_ours else "")
+            self.add(rule, str(rule.login) if is_ours else "", reasons.get(rule.name, ""))
 
     def expire(self) -> None:
         self._remove(self._database.run("SELECT name FROM rules WHERE ends <= ?", (time.time(),)))

@@ -15,6 +15,7 @@ from spamfilter.errors import StateProblem
 
 DAEMON_LOCK = "daemon.lock"
 WRITER_LOCK = "model.lock"
+KEY_FOLDER = "dkim"
 HEALTH_FILE = "health.json"
 
 

@@ -1,4 +1,4 @@
-"""What each login has sent lately, for all workers and hosts to see.
+"""What each account has sent lately, for all workers and hosts to see.
 
 A worker appends a short record to the day's journal, and reads what the others have appended. The
 kernel keeps such appends whole and in order, so nobody takes a lock or waits for a database. Hosts
@@ -14,44 +14,40 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.ledger.database import Database
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.state import open_private
 
 DAY = 86400
-MESSAGE_BYTES = 4
 _PREFIX = "logins-"
-_RECORD = struct.Struct("<8s8sdii")  # its size divides a disk block, so a full disk tears none
+_RECORD = struct.Struct("<8s8sdiii8s8s12x")  # its size divides a disk block: a full disk tears none
 
 
 class Event(IntEnum):
-    HAM = 0
-    SPAM = 1
-    UNSURE = 2  # the model was not ready, so the message does not speak for its login
-    STOPPED = 3  # the login has got its rule
-
-    @classmethod
-    def of(cls, verdict: str) -> "Event":
-        return {HAM: cls.HAM, SPAM: cls.SPAM}.get(verdict, cls.UNSURE)
+    SENT = 0
+    SENT_FROM_NEW = 1  # from a network that is new to the account
+    STOPPED = 2  # the account has got its rule
+    VOUCHED_FOR = 3  # the postmaster has released its mail
 
 
 class Submission(NamedTuple):
     id: bytes
-    login: bytes  # `id_of` its name
+    account: bytes  # `id_of` its name
     time: float
-    recipients: int  # negative takes back a message that the next hop deferred
     event: int
+    recipients: int = 0
+    strangers: int = 0  # among those
+    network: bytes = b""  # a keyed hash
+    text: bytes = b""  # likewise
 
     @classmethod
-    def now(cls, login: bytes, recipients: int, event: int, message: bytes = b"") -> "Submission":
-        unique = message + secrets.token_bytes(8 - len(message))
-        return cls(unique, login, time.time(), recipients, event)
+    def now(cls, account: bytes, event: int = Event.SENT) -> "Submission":
+        return cls(secrets.token_bytes(8), account, time.time(), event)
 
-    @property
-    def message(self) -> bytes:
-        """The start of the id, which is the same for all copies of one queued message."""
-        return self.id[:MESSAGE_BYTES]
+    def undone(self) -> "Submission":
+        """The record that takes this one back, for a message that was deferred."""
+        new_id = secrets.token_bytes(8)
+        return self._replace(id=new_id, recipients=-self.recipients, strangers=-self.strangers)
 
 
 def today() -> int:
@@ -87,11 +83,11 @@ class Journal:
         for path in self._state_dir.glob(f"{_PREFIX}*") if forgotten.latest else ():
             with open_private(path) as file:
                 for number, each in enumerate(_read(path, 0)):
-                    if forgotten.has_any([each.login], each.time):
+                    if forgotten.has_any([each.account], each.time):
                         os.pwrite(file.fileno(), bytes(_RECORD.size), number * _RECORD.size)
 
     def _path(self, day: int) -> Path:
-        return self._state_dir / f"{_PREFIX}{day}"
+        return self._state_dir / f"{_PREFIX}{day}.{_RECORD.size}"  # `expire` removes other layouts
 
 
 def _read(path: Path, start: int) -> list[Submission]:
@@ -128,9 +124,9 @@ class Exchange:
                 first = max((last or 0) + 1, time.time_ns() // 1000)
                 forgotten = Forgotten.load(self._database)
                 values = [
-                    (seq, each.login, each.time, _RECORD.pack(*each))
+                    (seq, each.account, each.time, _RECORD.pack(*each))
                     for seq, each in enumerate(new, first)
-                    if not forgotten.has_any([each.login], each.time)
+                    if not forgotten.has_any([each.account], each.time)
                 ]
                 self._database.insert("submissions", "seq, login, time, record", values)
 

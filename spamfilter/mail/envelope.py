@@ -1,8 +1,10 @@
 """What the mail server knows of a message apart from its text."""
 
 import ipaddress
+import pwd
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -32,6 +34,9 @@ _WITH_LOGIN = re.compile(r"\S+ (?:\([^()]*\) )?with (?:UTF8)?(?:E?S|L)MTPS?A\s",
 _HIDDEN_SESSION = re.compile(r"by \S+ \([^(),]*\) id \w+[;\s]")
 # Postfix's own, on mail that an alias or a .forward file has sent on. It has a tab before "id".
 _FORWARDED = re.compile(r"by \S+ \([^(),]*\)\tid ")
+_PICKED_UP = re.compile(r"by \S+ \([^(),]*, from userid (\d{1,10})\)")  # from local `sendmail`
+# Webmail names its user's browser in a field of its own.
+_OF_WEBMAIL = re.compile(r"(?:(?!\sby ).)*\sby \S+\s+(?:\([^()]*\)\s+)?with HTTP", re.S)
 _FROM_THIS_HOST = re.compile(r"from localhost\s+by [^\[\]]*$")  # as a content filter writes it
 _READ_CHARACTERS = 4000  # Postfix takes a HELO name of 2,000
 # By IP version. A large sender uses many addresses, and a small one a few that lie side by side.
@@ -58,6 +63,16 @@ def read_received(value: str) -> Received:
     return Received(has_login=bool(_HIDDEN_SESSION.match(value)))
 
 
+def browser_of(message: Message) -> str:
+    """The address of a webmail user, if the webmail names it. Any other client can write this."""
+    for name, value in message.header.fields:
+        if name == "x-originating-ip" or (name == "received" and _OF_WEBMAIL.match(value)):
+            return next(
+                filter(ip_of, re.findall(r"[0-9A-Fa-f:.]{3,45}", value.replace("IPv6:", ""))), ""
+            )
+    return ""
+
+
 def network_of(address: str, prefix_bits: dict[int, int] = WIDE) -> str:
     """Empty if the text is no IP address."""
     if not (client := ip_of(address)):
@@ -77,6 +92,18 @@ class Envelope(NamedTuple):
     is_from_outside: bool = False  # the client is not the site's own, and did not log in
     has_login: bool = False  # also if the server does not say whose, so that `login` is empty
     is_masked: bool = False  # `client` is a port proxy or NAT, and anyone may be behind it
+    local_user: str = ""  # who called `sendmail`
+    is_passed_on: bool = False  # a relay, a host of ours or `sendmail` got it from somewhere else
+
+    @property
+    def account(self) -> str:
+        """Who answers for handing the message in. Empty if it just arrived."""
+        return self.login or self.local_user
+
+    @property
+    def submitter(self) -> str:
+        """The account, unless it has only passed the message on, as a mail fetcher does."""
+        return self.login or ("" if self.is_passed_on else self.local_user)
 
     @property
     def outside_client(self) -> str:
@@ -86,7 +113,8 @@ class Envelope(NamedTuple):
     @property
     def is_from_inside(self) -> bool:
         """If the client is not known, a message is neither from inside nor from outside."""
-        return bool(self.login or self.has_login or (self.client and not self.is_from_outside))
+        is_placed = self.client or self.local_user
+        return bool(self.login or self.has_login or (is_placed and not self.is_from_outside))
 
     def completed_from(self, message: Message, site: Site) -> "Envelope":
         """Fills the gaps from the Received fields of our own server and of the relays before it.
@@ -96,18 +124,45 @@ class Envelope(NamedTuple):
         fields: Iterator[str] = (text for name, text in message.header.fields if name == "received")
         if self.client:
             fields = dropwhile(_FORWARDED.match, fields)
-        top = read_received(next(fields, ""))
+        first = next(fields, "")
+        if local_user := self.local_user or _local_user(first):
+            return self._replace(local_user=local_user)._from_sendmail(fields, site)
+        top = read_received(first)
         client, helo = self.client or top.client, self.helo or top.helo
         hop = Received(client, helo, self.login or top.login, bool(self.login) or top.has_login)
         is_outside = bool(client and not hop.has_login and not is_in(client, site.networks))
-        masked = False
+        masked = is_passed_on = False
         if not hop.login and is_in(hop.client, site.relays):
-            hop, is_outside = _before_relays(fields, site)
+            (hop, is_outside), is_passed_on = _before_relays(fields, site), True
         elif not hop.has_login:
             masked = is_masked(client, site)
+            is_passed_on = bool(client) and not is_outside and _before_relays(fields, site)[1]
         return self._replace(
-            **hop._asdict(), is_from_outside=is_outside or masked, is_masked=masked
+            **hop._asdict(),
+            is_from_outside=is_outside or masked,
+            is_masked=masked,
+            is_passed_on=is_passed_on,
         )
+
+    def _from_sendmail(self, earlier: Iterable[str], site: Site) -> "Envelope":
+        """Sieve's redirect, mail fetchers and `postsuper -r` hand incoming mail to `sendmail`."""
+        hops = [v for v in earlier if _names_a_client(v) and not _OF_WEBMAIL.match(v)]
+        hop, is_outside = _before_relays(hops, site)
+        origin = self._replace(client=hop.client, helo=hop.helo) if is_outside else self
+        return origin._replace(is_from_outside=is_outside, is_passed_on=bool(hops))
+
+
+def _local_user(received: str) -> str:
+    found = _PICKED_UP.match(received)
+    return _name_of(int(found[1])) if found else ""
+
+
+@lru_cache
+def _name_of(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"uid-{uid}"
 
 
 def _before_relays(fields: Iterable[str], site: Site) -> tuple[Received, bool]:

@@ -41,6 +41,7 @@ _STAMPS_TRIED = 5
 _CLIENT = re.compile(r"[0-9a-fA-F:.]{2,45}")
 _DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
 _RESULTS = ("author", "spf", "dkim", "arc", "dmarc")  # of `Authentication`
+_TAG = re.compile(r"\[[ -\\^-~]{1,30}\]")
 _TRIAL = " shadow=1"
 _TEST = re.compile(r"(\w+):(-?\d+\.\d)")
 _CLAIM = re.compile(r"\b(verdict|time|category)=([\w.-]{1,64})")
@@ -135,10 +136,18 @@ def unstamp(message: Message, key: bytes | None) -> tuple[Stamp | None, Message]
     stamp, field, header = verified
     scanned = Message(as_scanned(message, field.span(), stamp.hops))
     # A spamd client may have taken our headers, but not the tagged subject.
-    if not stamp.tag_length or identity(scanned) == stamp.identity:
+    length = stamp.tag_length or _length_of_sieves_tag(message)
+    if not length or identity(scanned) == stamp.identity:
         return stamp, scanned
     header = scanned.strict_header if header is message.strict_header else scanned.header
-    return stamp, Message(without_subject_tag(scanned, header, stamp.tag_length))
+    return stamp, Message(without_subject_tag(scanned, header, length))
+
+
+def _length_of_sieves_tag(message: Message) -> int:
+    """The shipped Sieve rule puts a word in brackets before the subject of mail with a warning."""
+    values = message.header.values
+    tag = _TAG.match(values.get("subject", "")) if "x-spam-warning" in values else None
+    return tag.end() if tag else 0
 
 
 def read_marking(message: Message) -> Marking:

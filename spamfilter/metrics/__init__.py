@@ -24,13 +24,13 @@ UNSCANNED = Counter(
     reason=("no-model", "scan-error", "authenticated"),
 )
 WARNINGS = Counter("warnings_total", "Messages passed on with a warning.")
-LOGIN_SPAM = Counter("login_spam_total", "Messages from users who logged in that scored as spam.")
+LOGIN_SPAM = Counter("login_spam_total", "Messages of accounts that scored as spam.")
 LOGIN_DEFERRALS = Counter(
     "login_deferrals_total",
-    "Messages of logins that were deferred: over the limit, or stolen and as yet without a rule.",
+    "Messages of accounts that had to wait: over the limit, or stolen and as yet without a rule.",
     reason=("limit", "stolen"),
 )
-STOLEN_LOGINS = Counter("stolen_logins_total", "Logins that got a rule for sending spam.")
+STOLEN_LOGINS = Counter("stolen_logins_total", "Accounts that were stopped as stolen.")
 VIRUS_SCANS = Counter(
     "virus_scans_total",
     "Messages for clamd, by its answer.",

@@ -144,8 +144,10 @@ def read_message(mail: Evidence, kind: str) -> Iterable[str]:
             return [f"@{signer}" for signer in mail.sender.signers]
         case "mail_from":
             return [] if envelope.mail_from is None else [envelope.mail_from or BOUNCE]
-        case "client" | "login":
-            return filter(None, [getattr(envelope, kind)])
+        case "client":
+            return filter(None, [envelope.client])
+        case "login":
+            return filter(None, [envelope.account])
         case "subject":
             return [value for name, value in extract.headers if name == "subject"]
         case "text":

@@ -21,6 +21,7 @@ class Abilities(NamedTuple):
     actions: frozenset[Action] = ALL_ACTIONS
     can_split: bool = False
     can_defer_some: bool = False  # of the recipients, after the message, as LMTP can
+    sees_outgoing: bool = True  # mail that leaves the site comes by, and can be signed
 
     def without(self, *actions: Action) -> "Abilities":
         return self._replace(actions=self.actions.difference(actions))

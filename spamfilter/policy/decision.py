@@ -30,7 +30,7 @@ class Row(IntEnum):
 
     OUTAGE = 1  # it needs a server of ours that is down
     PAYLOAD = 2  # it carries a virus or a dangerous file
-    ACCOUNT = 3  # its login is stopped, or over its limit
+    ACCOUNT = 3  # its account is stopped, or over its limit
     RULE = 4
     OWN = 5
     DANGER = 6
@@ -129,11 +129,13 @@ def _with_rule(decision: Decision, rule: Match) -> Decision:
     is_harshest = rule.action >= decision.action
     if rule.action is Action.WARN and not is_harshest:
         return decision
-    if is_harshest and Action.JUNK in _OF_RULE[rule.action]:
+    # A stopped account may be innocent, so its mail waits unmarked.
+    actions = _PASS | {rule.action} if rule.stops_account else _OF_RULE[rule.action]
+    if is_harshest and Action.JUNK in actions:
         decision = decision._replace(verdict=SPAM, score=CERTAIN_POINTS, reason=_reason(rule))
     return decision._replace(
         row=min(decision.row, Row.ACCOUNT if rule.stops_account else Row.RULE),
-        actions=decision.actions | _OF_RULE[rule.action],
+        actions=decision.actions | actions,
         warning=decision.warning or RULE_WARNING * (rule.action is Action.WARN),
         rule=rule,
     )

@@ -186,7 +186,7 @@ def match_of(
     """What a rule whose conditions hold has to say."""
     action = Action[rule.then.upper()] if rule.then else None
     if to_postmaster and action in (Action.HOLD, Action.REJECT) and not _names_postmaster(rule):
-        action = Action.JUNK
+        action = None if rule.stops_login else Action.JUNK  # its owner must be able to ask for help
     return Match(
         rule.name,
         rule.effect,

@@ -22,7 +22,8 @@ from spamfilter.scan.outbox import Kind, Outbox
 from spamfilter.scan.recording import draft_row, record
 from spamfilter.scan.scan import Scan
 from spamfilter.scan.scanner import Scanner
-from spamfilter.scan.witnesses import learns_from_scans, lesson
+from spamfilter.scan.signer import Signer
+from spamfilter.scan.witnesses import lesson
 
 
 class Service:
@@ -36,6 +37,7 @@ class Service:
         self.connections = Connections(config)
         self._heartbeat, self._outbox = heartbeat, outbox
         self._accounts = Accounts(config, outbox)
+        self._signer = Signer(config)
 
     async def scan(self, envelope: Envelope, message: Message, abilities: Abilities) -> list[Scan]:
         """Returns each copy of the message, decided and stamped. May raise a `Refusal`."""
@@ -43,15 +45,17 @@ class Service:
         # working through them is not stuck.
         self._heartbeat()
         scan = await self.scanner.scan(envelope, message, await self._is_report(envelope, message))
-        if scan.envelope.login:
-            can_defer = Action.DEFER in abilities.actions and not scan.is_trial
+        if scan.envelope.account:
             with _only_logged("counting a login failed"):
-                await self._accounts.admit(scan, can_defer)
+                await self._accounts.admit(scan, abilities)
+        if abilities.sees_outgoing:
+            with _only_logged("signing failed"):
+                scan.signatures = await self._signer.signatures(scan)
         copies = stages.decide(scan, abilities)
         for copy in copies:
             with _only_logged("stamping failed"):
                 stages.act(copy, scan.model.key)
-        if scan.model.key and learns_from_scans(self.config):
+        if scan.model.key:
             with _only_logged("lesson failed"):
                 if taught := lesson(copies, scan.model.key):
                     self._outbox.add(
@@ -71,6 +75,7 @@ class Service:
 
     async def refresh(self) -> None:
         """To be called every so often."""
+        await asyncio.to_thread(self._signer.refresh)
         await asyncio.to_thread(self.scanner.refresh)
         with _only_logged("counting a login failed"):
             await self._accounts.catch_up()

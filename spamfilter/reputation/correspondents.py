@@ -22,7 +22,7 @@ from spamfilter.reputation.look_alike_domains import LEAST_LETTERS, appearance, 
 from spamfilter.reputation.names import bare_name, folded_name, is_personal, is_role, name_words
 
 MOST_RECIPIENTS = 50  # of one message; more is a mailing, not a correspondence
-DISTRUST_SECONDS = 86400  # after a login has sent spam
+DISTRUST_SECONDS = 86400  # after an account was suspect
 MESSAGE_ID = re.compile(r"<[^<>\s]{1,250}>")
 ONLY_LOGINS_DAYS = 30  # for which all of a user's sent mail must have come through their login
 _FACT_BYTES = 12
@@ -37,6 +37,7 @@ class SentMail(Origin, frozen=True):
     inferred: ClassVar[bool] = True
     message: bytes  # its identity
     facts: tuple[bytes, ...] = ()
+    network: bytes = b""  # its `network_id`, if the message shows that it is the user's own
 
 
 class Correspondents:
@@ -45,7 +46,7 @@ class Correspondents:
         self._key = key
 
     def learn_sent(self, sent: SentMail) -> None:
-        """A user whose mail was just taken for spam may have been robbed of their password."""
+        """A user whose account was just suspect may have been robbed of their password."""
         user, hour = id_of(sent.user), int(sent.time // 3600) + 1
         if sent.verdict == SPAM:
             self._table.put(b"spam sent by " + user, hour + DISTRUST_SECONDS // 3600 + 1)
@@ -82,6 +83,10 @@ class Correspondents:
         """Whether any user has written to this address, or to this registered domain."""
         return any(self._knows("address" if "@" in name else "domain", n) for n in _spellings(name))
 
+    def is_stranger(self, address: str) -> bool:
+        """Whether no user has written to this address, even in a mailing."""
+        return not (self.is_written_to(address) or self._knows("mailed", address))
+
     def is_own_message(self, message_id: str) -> bool:
         return self._knows("id", message_id)
 
@@ -109,7 +114,9 @@ def sent_mail(
         return None
     named = (address for _, address in getaddresses([fields.get("to", ""), fields.get("cc", "")]))
     addresses = [fold_user(address) for address in list(recipients) or named if "@" in address]
-    facts = _facts(user, fields, addresses if len(addresses) <= MOST_RECIPIENTS else [])
+    is_mailing = len(addresses) > MOST_RECIPIENTS
+    facts = [*_facts(user, fields, [] if is_mailing else addresses)]
+    facts += [("mailed", canonical(address)) for address in addresses if is_mailing]
     hashes = dict.fromkeys(_hashed(key, fact) for fact in facts)
     return SentMail(identity, tuple(hashes), user=fold_user(user))
 

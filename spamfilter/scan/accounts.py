@@ -1,16 +1,25 @@
-"""Counts what each login sends, and adds to a message's cases that its login must wait."""
+"""Counts what each account sends, and adds to a message's cases that its account must wait."""
 
 import asyncio
+import hashlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from spamfilter import metrics
-from spamfilter.classifier.reports import HAM, SPAM, UNSURE
+from spamfilter.classifier.reports import SPAM, fold_user
 from spamfilter.config import Config
+from spamfilter.config.addresses import is_in
 from spamfilter.config.rules import Rule
-from spamfilter.logs import log
-from spamfilter.policy.case import Action
-from spamfilter.policy.logins import OVER_LIMIT, Logins, verdict_on_login
+from spamfilter.ledger.submissions import Event, Submission
+from spamfilter.mail.domains import canonical, is_own_domain
+from spamfilter.mail.envelope import browser_of, network_of
+from spamfilter.policy.accounts import OVER_LIMIT, Standing, Watch, stolen_rule
+from spamfilter.policy.case import Action, Case, Match
+from spamfilter.policy.copies import Abilities
+from spamfilter.policy.decision import decide
 from spamfilter.policy.rules import is_postmaster, match_of
+from spamfilter.reputation.aliases import id_of
+from spamfilter.reputation.networks import network_id
 from spamfilter.scan.outbox import Kind, Outbox
 from spamfilter.scan.scan import Scan
 
@@ -18,61 +27,104 @@ from spamfilter.scan.scan import Scan
 class Accounts:
     def __init__(self, config: Config, outbox: Outbox) -> None:
         self._config, self._outbox = config, outbox
-        self._logins = Logins(config)
+        self._watch = Watch(config)
         self._thread = ThreadPoolExecutor(1)  # the counts are in files, which all workers share
 
     async def catch_up(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._logins.catch_up))
+        await asyncio.wrap_future(self._thread.submit(self._watch.catch_up))
 
-    async def admit(self, scan: Scan, can_defer: bool) -> None:
-        """For a message that a login sent, before the decision."""
-        login, is_stopped = scan.envelope.login, any(r.stops_account for r in scan.cases[0].rules)
-        if is_stopped or _is_trusted(scan):
-            return
-        if (verdict := login_verdict(scan)) == SPAM:  # which usually means a stolen password
-            metrics.LOGIN_SPAM.add()
-            log.warning("spam from a login", login=login, client=scan.envelope.client)
-        counting = self._thread.submit(self._count, scan, verdict, can_defer)
-        if rule := await asyncio.wrap_future(counting):
-            metrics.LOGIN_DEFERRALS.add("limit" if rule is OVER_LIMIT else "stolen")
-            stop = match_of(rule, self._config)._replace(stops_account=True)
-            scan.cases = [case._replace(rules=(stop, *case.rules)) for case in scan.cases]
-            if self._logins.awaits_rule(login):
-                self._outbox.add(Kind.STOLEN_LOGIN, login)
+    async def admit(self, scan: Scan, abilities: Abilities) -> None:
+        """For a message of an account, before the decision."""
+        is_counted_by_milter = not abilities.sees_outgoing and "milter" in self._config.listeners
+        if any(rule.stops_account for rule in scan.cases[0].rules):
+            scan.is_suspect = True
+        elif not (is_counted_by_milter or _is_trusted(scan)):
+            standing = await asyncio.wrap_future(self._thread.submit(count, scan, self._watch))
+            if not scan.is_trial:
+                self._enforce(scan, standing)
+            if _scores_as_spam(scan.cases[0]):
+                metrics.LOGIN_SPAM.add()
+        if Action.HOLD not in abilities.actions:
+            scan.cases = [c._replace(rules=tuple(map(_deferring, c.rules))) for c in scan.cases]
 
     def take_back(self, scan: Scan) -> None:
         """For a copy that was deferred, and so will come again."""
         if scan.submission:
-            self._thread.submit(self._logins.take_back, scan.submission)
+            self._thread.submit(self._watch.take_back, scan.submission)
 
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _count(self, scan: Scan, verdict: str, can_defer: bool) -> Rule | None:
-        """Counts the message, or returns the rule that defers it."""
-        login, queue_id = scan.envelope.login, scan.envelope.queue_id
-        recipients, logins = len(scan.recipients), self._logins
-        if can_defer and (
-            rule := logins.stopping_rule(login, recipients, verdict == SPAM, queue_id)
-        ):
-            return rule
-        scan.submission = logins.count(login, recipients, verdict, queue_id)
-        return None
+    def _enforce(self, scan: Scan, standing: Standing) -> None:
+        account = scan.envelope.account
+        if standing.is_over_limit:
+            self.take_back(scan)
+            scan.submission = None
+        if standing.reason_to_stop:
+            self._outbox.add(Kind.STOLEN_LOGIN, (account, standing.reason_to_stop, time.time()))
+        if standing.is_stopped or standing.is_over_limit:
+            metrics.LOGIN_DEFERRALS.add("stolen" if standing.is_stopped else "limit")
+            rule = stolen_rule(account) if standing.is_stopped else OVER_LIMIT
+            scan.cases = [
+                case._replace(rules=(self._stop(rule, to.address), *case.rules))
+                for to, case in zip(scan.recipients, scan.cases, strict=True)
+            ]
+
+    def _stop(self, rule: Rule, recipient: str) -> Match:
+        match = match_of(rule, self._config, is_postmaster(recipient, self._config))
+        return match._replace(stops_account=True)
 
 
-def login_verdict(scan: Scan) -> str:
-    """Users forward spam to our report addresses and postmasters, to complain of it."""
-    config, feedback = scan.config, scan.config.feedback
-    ours = {each.lower() for each in (feedback.spam_address, feedback.ham_address) if each}
-    is_complaint = all(
-        to.address.lower() in ours or (config.site.domains and is_postmaster(to.address, config))
-        for to in scan.recipients
+def count(scan: Scan, watch: Watch) -> Standing:
+    """Notes the message in the journal, and in `scan` what it shows of its account."""
+    envelope, model, site = scan.envelope, scan.model, scan.config.site
+    homes = (*site.domains, *envelope.login.split("@")[1:])
+    addresses = [canonical(fold_user(address)) for address in envelope.recipients]
+    outside = [a for a in addresses if "@" in a and not is_own_domain(a.rpartition("@")[2], homes)]
+    network = _outside_network(scan)
+    text = scan.extract.text.encode(errors="replace")
+    record = Submission.now(account := id_of(envelope.account))._replace(
+        # Cron's reports and fetched mail stay within the site, and there may be any number of them.
+        recipients=len(addresses if envelope.login else outside),
+        # Without a model, everyone would be a stranger.
+        strangers=sum(map(model.correspondents.is_stranger, outside)) * scan.has_model,
+        network=network_id(model.key, account, network),
+        text=hashlib.blake2b(text, key=model.key, digest_size=8).digest(),
     )
-    return HAM if _is_trusted(scan) else UNSURE if is_complaint else verdict_on_login(scan.cases[0])
+    is_usual = not network or model.networks.is_usual(record.network, record.time)
+    if not is_usual and model.networks.takes_first_on_trust(account, record.time):
+        is_usual = watch.first_network(account) in (b"", record.network)
+    scan.submission = record._replace(event=Event.SENT if is_usual else Event.SENT_FROM_NEW)
+    # A thief tries an account out with a message to its own address.
+    is_to_others = any(address != scan.sender.address for address in addresses)
+    if scan.has_model and (is_usual or (is_to_others and not record.strangers)):
+        scan.own_network = record.network
+    standing = watch.count(scan.submission)
+    scan.is_suspect = standing.is_suspect
+    return standing
+
+
+def _outside_network(scan: Scan) -> str:
+    """From which a login sends. Empty if that is the site's own, or is not known."""
+    client, ours = scan.envelope.client, scan.config.site.networks
+    if is_in(client, ours):
+        client = browser_of(scan.message)
+    return network_of(client) if scan.envelope.login and not is_in(client, ours) else ""
+
+
+def _scores_as_spam(case: Case) -> bool:
+    findings = tuple(each for each in case.findings if not each.test.is_payload)
+    return decide(case._replace(findings=findings, rules=(), is_own=False)).verdict == SPAM
+
+
+def _deferring(rule: Match) -> Match:
+    """Where nothing can be held, a stopped account's mail waits with its sender."""
+    is_hold = rule.stops_account and rule.action is Action.HOLD
+    return rule._replace(action=Action.DEFER, effect="defer") if is_hold else rule
 
 
 def _is_trusted(scan: Scan) -> bool:
-    """Whether a rule that names the login lets in what it sends to all these recipients."""
+    """Whether a rule that names the account lets in what it sends to all these recipients."""
     return all(
         any(rule.action is Action.DELIVER and rule.names_login for rule in case.rules)
         for case in scan.cases

@@ -12,10 +12,12 @@ import msgspec
 from spamfilter import metrics
 from spamfilter.history.row import DraftRow
 from spamfilter.logs import log, where
+from spamfilter.reputation.correspondents import SentMail
 from spamfilter.shared_memory import HeldCell
 
 CHANNEL_BYTES = 1 << 20  # asked for; the kernel's default allows 416 KiB
 _FULL = 32  # items, or recipients of rows, that fill a datagram
+_FACTS_PER_ITEM = 300
 _GATHER_SECONDS = 0.1  # waking the other process costs more than making a row
 
 # Rows in a process's memory. The supervisor counts as lost what an ended process still had.
@@ -25,7 +27,7 @@ WAITING_ROWS = HeldCell()
 class Kind(IntEnum):
     """In the order in which they are stored."""
 
-    STOLEN_LOGIN = 0  # its name
+    STOLEN_LOGIN = 0  # its name, the reason and the time
     SENT = 1  # a `SentMail`
     LABEL = 2  # a `Report`
     HITS = 3  # the names of the rules that had a say on one message
@@ -45,6 +47,12 @@ def open_channel() -> tuple[socket.socket, socket.socket]:
     return ends
 
 
+def _room_for(item: object) -> int:
+    if isinstance(item, DraftRow):
+        return max(len(item.row.recipients), 1)
+    return 1 + len(item.facts) // _FACTS_PER_ITEM if isinstance(item, SentMail) else 1
+
+
 class Outbox:
     def __init__(self, channel: socket.socket) -> None:
         self._channel = channel
@@ -55,7 +63,7 @@ class Outbox:
         if not self._items:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.flush)
         self._items.append((kind, item))
-        self._filled += max(len(item.row.recipients), 1) if isinstance(item, DraftRow) else 1
+        self._filled += _room_for(item)
         WAITING_ROWS.add(kind is Kind.ROW)
         if self._filled >= _FULL or kind is Kind.LABEL:  # which holds a message's text
             self.flush()

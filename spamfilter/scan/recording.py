@@ -28,7 +28,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
         (MARKED if decision.verdict == SPAM else PASSED).add(1)
     _count(scan, fate)
     occasional = {
-        "login": envelope.login,
+        "login": envelope.submitter,
         "category": scan.category,
         "missing": decision.missing,
         "tests": decision.test_names,
@@ -92,7 +92,7 @@ def draft_row(scan: Scan, fate: str = "", replies: Sequence[str] = ()) -> DraftR
         scan.identity,
         storable(envelope.client),
         storable(envelope.helo),
-        storable(envelope.login),
+        storable(envelope.submitter),
         envelope.mail_from and storable(envelope.mail_from),
         [storable(recipient) for recipient in envelope.recipients if recipient],
         storable(envelope.queue_id),

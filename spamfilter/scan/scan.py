@@ -1,6 +1,6 @@
 """The record that goes down the stages of a scan, and the marks that it puts on the message."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from spamfilter.mail import stamp
 from spamfilter.policy.case import Action, Case
 from spamfilter.policy.copies import ALL_ACTIONS
 from spamfilter.policy.decision import Decision
+from spamfilter.policy.direction import is_written_here
 from spamfilter.policy.rules import RuleSet
 
 _MOST_STARS = 50
@@ -44,7 +45,11 @@ class Scan(Evidence):
     stamp: str = ""  # the value of X-Spam-Stamp
     passes: int = 1  # through this filter in quick succession
     seconds: float = 0.0  # that the scan took, without the wait for servers
-    submission: Submission | None = None  # as it was counted for its login
+    signatures: Sequence[str] = ()  # the values of DKIM-Signature fields
+    # Of the mail of an account
+    submission: Submission | None = None  # as it was counted
+    own_network: bytes = b""  # its `network_id`, if the message shows that it is the owner's
+    is_suspect: bool = False  # the account may be stolen
 
     def note_fault(self, error: Exception) -> None:
         log.error("scan failed", fault=where(error))
@@ -66,6 +71,8 @@ class Scan(Evidence):
 
     @property
     def subject_tag(self) -> str:
+        if is_written_here(self.envelope, self.config.site):
+            return ""  # it would break the signatures
         policy = self.config.policy
         tags = {Action.DELIVER: "", Action.WARN: policy.warning_tag}
         tag = tags.get(self.decision.action, policy.subject_tag)
@@ -78,7 +85,8 @@ class Scan(Evidence):
         """From the top down."""
         # The stamp is last, so that all of ours is above it when the message comes back.
         last = [(stamp.STAMP, self.stamp)] if self.stamp else []
-        return last if self.is_trial else self._verdict_headers() + last
+        first = [("DKIM-Signature", value) for value in self.signatures]
+        return first + ([] if self.is_trial else self._verdict_headers()) + last
 
     def marked_message(self) -> Iterator[bytes]:
         """The message as it is passed on, in blocks."""

@@ -170,11 +170,14 @@ def _as_copy(scan: Scan, planned: Copy) -> Scan:
 
 
 def _narrowed(scan: Scan) -> Scan:
+    share = len(scan.places) / len(scan.recipients)
     for name in ("recipients", "found", "cases", "decisions"):
         setattr(scan, name, [getattr(scan, name)[place] for place in scan.places])
     scan.envelope = scan.envelope._replace(recipients=tuple(r.address for r in scan.recipients))
-    if scan.submission:  # a deferral takes only this copy's share off the login's count
-        scan.submission = scan.submission._replace(recipients=len(scan.places))
+    if whole := scan.submission:  # a deferral takes only this copy's share off the account's count
+        scan.submission = whole._replace(
+            recipients=round(whole.recipients * share), strangers=round(whole.strangers * share)
+        )
     return scan
 
 

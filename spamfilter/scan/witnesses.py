@@ -1,5 +1,6 @@
 """What a scan shows that is worth learning, so that the model gets ready with no user's help."""
 
+import hashlib
 import time
 
 from msgspec.structs import replace
@@ -9,14 +10,13 @@ from spamfilter.classifier.reports import CHECK, HAM, SPAM, Report
 from spamfilter.config import Config
 from spamfilter.learning.lessons import witnessed
 from spamfilter.policy.case import Action
-from spamfilter.reputation.correspondents import SentMail, sent_mail
-from spamfilter.scan.accounts import login_verdict
+from spamfilter.reputation.correspondents import MOST_RECIPIENTS, SentMail, sent_mail
 from spamfilter.scan.scan import Scan
 from spamfilter.scan.stages import weight_of
 
 
-def learns_from_scans(config: Config) -> bool:
-    """A config with none of these stores nothing of scanned mail."""
+def _learns_from_scans(config: Config) -> bool:
+    """A config with none of these stores nothing of incoming mail."""
     return bool(config.site.domains or config.dns.resolver or config.feedback.traps)
 
 
@@ -28,14 +28,28 @@ def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:
     recipients = tuple(address for copy in copies for address in copy.envelope.recipients)
     envelope = scan.envelope._replace(recipients=recipients)
     if envelope.login:
-        sent = sent_mail(scan.identity, scan.extract, envelope.login, key, recipients)
-        return sent and replace(sent, source=CHECK, time=time.time(), verdict=login_verdict(scan))
+        return _sent(scan, recipients, key)
     # Without a model, nothing knows the senders that a witness would spare.
-    if not scan.has_model or not (label := _inferred_label(scan)):
+    if not (scan.has_model and _learns_from_scans(scan.config)) or not (
+        label := _inferred_label(scan)
+    ):
         return None
     report = witnessed(scan.identity, label, scan.extract, envelope)
     # What the model would not take is not stored, and leaves the day's room to other senders.
     return report if scan.model.teacher.has_quota_for(report, scan.sender) else None
+
+
+def _sent(scan: Scan, recipients: tuple[str, ...], key: bytes) -> SentMail | None:
+    identity = scan.identity
+    if len(recipients) >= MOST_RECIPIENTS:  # a queue hands a mailing over in parts of this size
+        part = recipients[0].encode(errors="replace")
+        identity = hashlib.blake2b(identity + part, digest_size=len(identity)).digest()
+    if not (sent := sent_mail(identity, scan.extract, scan.envelope.login, key, recipients)):
+        return None
+    sent = replace(sent, source=CHECK, time=time.time())
+    if scan.is_suspect or scan.virus:
+        return replace(sent, verdict=SPAM, facts=())
+    return replace(sent, verdict=HAM, network=scan.own_network)
 
 
 def _inferred_label(scan: Scan) -> str | None:

@@ -108,7 +108,7 @@ def test_an_allowed_senders_text_is_never_learned_as_spam():
 
 @pytest.mark.parametrize(
     ("text", "gathered", "is_trusted"),
-    [(ham, (), True), (spam, (), False), (ham, (VIRUS._replace(virus="Test"),), False)],
+    [(ham, (), True), (spam, (), True), (ham, (VIRUS._replace(virus="Test"),), False)],
 )
 def test_a_script_alone_does_not_cost_a_login_its_correspondents(text, gathered, is_trusted):
     mail_filter, envelope = Filter(), Envelope(login=ALICE, recipients=(SUPPLIER,))
@@ -119,7 +119,7 @@ def test_a_script_alone_does_not_cost_a_login_its_correspondents(text, gathered,
     assert mail_filter.model.correspondents.is_written_to(SUPPLIER) == is_trusted
 
 
-def test_a_script_alone_raises_no_alert_for_a_stolen_password(trained, scratch):
+def test_a_script_alone_does_not_count_as_spam_from_a_login(trained, scratch):
     trained.start({"milter.listen": f"unix:{scratch}/milter", "site.domains": ["example.org"]})
     client = MilterClient(scratch / "milter")
     for text, alerts in ((ham, 0), (spam, 1)):

@@ -19,7 +19,6 @@ OUTSIDE = Envelope(recipients=(ALICE,), is_from_outside=True)
 EMPTY = Filter(0)
 PROSE = "We have put together a few things that you may like to read this week. " * 3
 ODD = "Garden Offers <hello@velmora.example>"
-OWN = "www.velmora.example"
 NAMED = "Velmora Garden <hello@velmora.example>"
 PERSON = "Pat Smith <pat.smith@gmail.com>"
 STORY = (
@@ -138,10 +137,6 @@ CASES = {
             odd("Садовый центр <a@velmora.example>"),
             odd("山田商店 <a@velmora.example>"),
         ],
-    ),
-    "LONE_LINKS": (
-        [mail(ODD, page(more=PICTURE).replace("track.", "t.").replace("t.example", OWN))],
-        [odd(), mail(NAMED, page(more=PICTURE).replace("track.", "t.").replace("t.example", OWN))],
     ),
     "BAD_FROM": (
         [mail("Offers <a@velmora.example> <>"), mail("Offers"), mail("a@b.example, c@d.example")],

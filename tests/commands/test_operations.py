@@ -42,12 +42,14 @@ def test_init_writes_a_config_once_and_prints_the_rest(scratch, position):
     output = spamfilter(*arguments).stdout
     assert (ROOT / POSITIONS[position].snippet).read_text() in output
     assert f"serve --config {scratch}/etc/my.toml" in output
-    assert list(load(scratch / "etc/my.toml").listeners) == [
-        position if position in ("milter", "spamd") else "smtp"
-    ]
+    assert list(load(scratch / "etc/my.toml").listeners) == {
+        "milter": ["milter"],
+        "spamd": ["spamd"],
+        "delivery": ["smtp", "milter"],
+    }.get(position, ["smtp"])
     assert load(scratch / "etc/my.toml").dns.resolver == "system"
     assert load(scratch / "etc/my.toml").history.days == 30
-    assert load(scratch / "etc/my.toml").policy.warning_tag == "[Caution]"
+    assert load(scratch / "etc/my.toml").policy.warning_tag == ""
     assert "turns on DNS queries" in output
     assert "keeps a history of 30 days" in output
     (scratch / "etc/my.toml").write_text("# mine")

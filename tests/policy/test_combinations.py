@@ -15,7 +15,6 @@ from spamfilter.policy.case import Action
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.rules import RuleSet
 from spamfilter.scan import stages
-from spamfilter.scan.accounts import login_verdict
 from spamfilter.scan.stages import act, decide
 from tests.support.carrying import carrying
 from tests.support.filter import Filter
@@ -87,17 +86,16 @@ def test_a_deferred_copy_takes_only_its_own_recipients_off_a_logins_count(worker
     assert [actions(send(*to))[BOB] for to in ((BOB, CAROL), (BOB,))] == ["DEFER", "DELIVER"]
 
 
-def test_reports_and_test_messages_do_not_speak_against_a_login(scan):
-    settings = {"feedback.spam_address": "spam@example.org", "site.domains": ["example.org"]}
+def test_a_stopped_account_is_held_unmarked_or_else_deferred_and_can_ask_for_help(worker):
+    service = worker({"rules": [{"login": "eve", "then": "hold"}]})
 
-    def verdict(content, *to):
-        return login_verdict(scan(content, to, login="eve", settings=settings))
+    def sent(to, *abilities):
+        (copy,) = service.copies(ham(1), Envelope(login="eve", recipients=(to,)), *abilities)
+        return copy.decision.action.name, copy.decision.verdict
 
-    assert verdict(spam(1), "Spam@example.org") == verdict(spam(1), POSTMASTER) == "unsure"
-    assert verdict(spam(1), "spam@example.org", BOB) == "spam"
-    assert verdict(spam(1), "postmaster@example.com") == "spam"
-    string = next(line for line in gtube().splitlines() if b"GTUBE-STANDARD" in line)
-    assert [verdict(mail(1) + string + b"\r\n", BOB) for mail in (ham, spam)] == ["unsure", "spam"]
+    assert sent(BOB) == ("HOLD", "unscanned")
+    assert sent(BOB, LMTP) == ("DEFER", "unscanned")
+    assert sent(POSTMASTER) == ("DELIVER", "unscanned")
 
 
 def test_a_file_that_clamd_did_not_see_is_held_only_by_a_rule_that_says_so(scan):
@@ -166,17 +164,6 @@ def test_the_longest_stamp_fits_on_a_line(rule, is_trial):
     line = f"{stamp.STAMP}: {stamp.sign(longest, message, KEY)}"
     assert len(line) <= 998
     assert stamp.read_stamp(Message(line.encode() + b"\r\n" + message.data), KEY)
-
-
-@pytest.mark.parametrize(("is_one_message", "reached"), [(True, 150), (False, 49)])
-def test_the_queues_copies_of_one_false_positive_count_as_one(worker, is_one_message, reached):
-    service = worker()
-    for number in range(200):
-        queue_id = "4A2B" if is_one_message else f"4A2B{number}"
-        envelope = Envelope(login="eve", recipients=(BOB,), queue_id=queue_id)
-        if actions(service.copies(spam(1), envelope)) == {BOB: "DEFER"}:
-            break
-    assert number == reached
 
 
 def test_a_virus_that_is_rejected_for_some_recipients_only_is_held(scan):

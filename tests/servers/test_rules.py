@@ -15,7 +15,7 @@ from tests.support.system import ROOT, eventually
 ALICE, BOB = "alice@example.org", "bob@example.org"
 RECIPES = (ROOT / "docs/rules.md").read_text().partition("## Recipes")[2].partition("\n## ")[0]
 SETTINGS = tomllib.loads("".join(re.findall(r"```toml\n(.*?)```", RECIPES, re.S)))
-BLOCKING, UNBLOCKING = re.findall(r"```sh\n(.*?)```", RECIPES, re.S)
+(BLOCKING,) = re.findall(r"```sh\n(.*?)```", RECIPES, re.S)
 STRANGER = "ADDR=198.51.100.9"
 
 
@@ -93,14 +93,6 @@ def test_the_recipes(start, dovecot, trained, position):
     assert verdict(deliver(form)) == "spam"
 
     outsiders = [f"user{n}@example.net" for n in range(500)]
-    codes = [send(spam(n), outsiders[:20], login=ALICE) for n in range(100, 106)]
-    assert codes == [250] * 2 + [451] * 4
-    eventually(lambda: f"stolen-{ALICE}" in hits())
-    assert send(ham(95), login=ALICE) == 451
-    row = trained.history("--from", ALICE, count=7)[0]
-    assert (row["verdict"], row["score"] >= 5) == ("spam", True)
-    run(UNBLOCKING)
-    eventually(lambda: send(ham(95), outsiders[:1], login=ALICE) == 250)
 
     assert [send(ham(n), outsiders, login=BOB) for n in range(96, 99)] == [250, 250, 451]
     assert "outbound.recipients_per_hour" in trained.history("--from", BOB, count=3)[-1]["why"]
@@ -113,5 +105,5 @@ def test_the_recipes(start, dovecot, trained, position):
     assert (hits()["parcel"], hits()["contact-form"]) == (1, 1)
     trained.history("--from", "news@example.org", count=3)
     (summary,) = trained.objects("summary")
-    assert summary["outbound"]["spam"] == 2
+    assert summary["outbound"]["spam"] == 0
     assert summary["domains"]["sales.example.org"]["messages"] == 1

@@ -22,7 +22,10 @@ class MilterClient:
         self._is_modern = bool(options)
         self.socket.sendall(negotiation(options))
         assert self.read()[0] == b"O"
-        self.tell(packet(b"C", data=b"mail.example\x004\x00\x19192.0.2.1\0"))
+        self.connect_from("192.0.2.1")
+
+    def connect_from(self, address):
+        self.tell(packet(b"C", data=b"mail.example\x004\x00\x19%b\0" % address.encode()))
         self.tell(packet(b"H", b"helo.example"))
 
     def read(self):
@@ -34,27 +37,28 @@ class MilterClient:
         if not self._is_modern:
             assert self.read()[0] == b"c"
 
-    def recipient(self):
-        self.socket.sendall(packet(b"R", b"<alice@example.org>"))
+    def recipient(self, address="alice@example.org"):
+        self.socket.sendall(packet(b"R", f"<{address}>".encode()))
         return self.read()
 
-    def begin(self, content, login=b""):
+    def begin(self, content, login=b"", recipients=("alice@example.org",)):
         head, _, body = content.partition(b"\r\n\r\n")
         self.socket.sendall(packet(b"D", b"{auth_authen}", login, data=b"M"))
         self.tell(packet(b"M", b"<a@example.com>"))
-        assert self.recipient() == (b"c", b"")
+        for address in recipients:
+            assert self.recipient(address) == (b"c", b"")
         for line in head.split(b"\r\n"):
             self.tell(packet(b"L", *line.split(b":" if self._is_modern else b": ", 1)))
         self.tell(packet(b"N"))
         for start in range(0, len(body), 65535):
             self.tell(packet(b"B", data=body[start : start + 65535]))
 
-    def send(self, content, login=b""):
+    def send(self, content, login=b"", recipients=("alice@example.org",)):
         """The answers to the end of the message."""
-        self.begin(content, login)
+        self.begin(content, login, recipients)
         self.socket.sendall(packet(b"E"))
         answers = [self.read()]
-        while answers[-1][0] in (b"i", b"m"):
+        while answers[-1][0] in (b"i", b"m", b"q"):
             answers.append(self.read())
         return answers
 

@@ -127,7 +127,10 @@ class Postfix(Server):
         }
         settings |= dict(line.split(" = ") for line in main.splitlines() if line[:1].isalpha())
         (self.config / "main.cf").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
-        (self.config / "master.cf").write_text(master + textwrap.dedent(self._SERVICES))
+        services = textwrap.dedent(self._SERVICES)
+        if "\npickup " in master:
+            services = services.replace("\npickup ", "\n# pickup ")
+        (self.config / "master.cf").write_text(master + services)
         for name in ("main.cf", "master.cf"):
             os.utime(self.config / name, (1e9, 1e9))  # Postfix waits for fresh files to settle
         queues = "active bounce corrupt defer deferred flush hold incoming private public trace"

@@ -69,10 +69,12 @@ def fitted_junk_rule(snippet: str, settings: str) -> str:
 
 
 def fitted_junk_conf(snippet: str, settings: str) -> str:
-    """In 2.3, a second sieve_after would replace the site's own."""
+    """In 2.3, a second sieve_after or list of extensions would replace the site's own."""
     scripts = dict(re.findall(r"^\s*(sieve_after\d*) = (.+)", settings, re.M))
     names = ("sieve_after", *(f"sieve_after{n}" for n in range(2, len(scripts) + 2)))
     free = next(name for name in names if scripts.get(name, JUNK_RULE) == JUNK_RULE)
+    extensions = [*_value("  sieve_global_extensions", settings).split(), "+editheader"]
+    snippet = snippet.replace("+editheader", " ".join(dict.fromkeys(extensions)))
     return snippet.replace("sieve_after", free)
 
 
@@ -87,6 +89,9 @@ def examine_dovecot(config: Config) -> Iterator[Diagnosis]:
         return
     if config.listeners and not is_embedded and not config.policy.shadow:
         yield _junk_rule(settings)
+        if config.site.domains and not config.policy.warning_tag and "editheader" not in settings:
+            advice = "install the junk.sieve and junk.conf that init prints"
+            yield warning("upgrade", f"most mail programs will show no warnings: {advice}")
     if config.feedback.spool and not re.search(_PLUGIN.format("imap_sieve"), settings, re.M):
         yield failed(_SUBJECT, "imap_sieve is off: install imapsieve.conf, and reload")
     if "report-from-junk.sieve" in settings:

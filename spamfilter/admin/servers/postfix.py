@@ -24,6 +24,7 @@ _COLUMNS = 8
 _NO_INTERFACES = ("-o", "mynetworks=127.0.0.1")
 _ANY_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _SUBJECT = "postfix"
+_SUBMISSION_PORTS = ("submission", "submissions", "smtps", "587", "465")
 _FILTERS = {"content_filter": "after-queue", "smtpd_proxy_filter": "before-queue"}
 _TRANSPORTS = ("virtual_transport", "mailbox_transport", "local_transport", "relay_transport")
 # Of the client that takes mail to the filter: each setting's right value, and what another does.
@@ -51,7 +52,7 @@ class Service(NamedTuple):
     @property
     def port(self) -> int:
         """0 unless it listens on a TCP port that is given by number, or as smtp."""
-        port = self.name.rpartition(":")[2].replace("smtp", "25")
+        port = self.name.rpartition(":")[2].replace("smtps", "465").replace("smtp", "25")
         return int(port) if self.columns[1] == "inet" and port.isdecimal() else 0
 
     def __str__(self) -> str:
@@ -75,6 +76,22 @@ class Postfix(NamedTuple):
         return [service for service in on_25 + passed if service.command == "smtpd"]
 
     @property
+    def submission(self) -> list[Service]:
+        """The other smtpd entries at which users log in."""
+        others = [s for s in self.services if s.command == "smtpd" and s not in self.incoming]
+        return [
+            each
+            for each in others
+            if each.name.rpartition(":")[2] in _SUBMISSION_PORTS
+            or each.options.get("smtpd_sasl_auth_enable") == "yes"
+        ]
+
+    @property
+    def pickups(self) -> list[Service]:
+        """The entries that take mail from local `sendmail`."""
+        return list({s.name: s for s in self.services if s.command == "pickup"}.values())
+
+    @property
     def is_running(self) -> bool:
         try:
             pid = Path(self.value("queue_directory"), "pid/master.pid").read_text()
@@ -94,15 +111,18 @@ class PostfixProblem(Problem):
     exit_code = os.EX_UNAVAILABLE
 
 
-def run_postfix(name: str, *arguments: str, seconds: float | None = None) -> bytes:
-    """The output of one of Postfix's programs."""
+def run_postfix(
+    name: str, *arguments: str, seconds: float | None = None, lines: bytes = b""
+) -> bytes:
+    """The output of one of Postfix's programs, which gets `lines` as its input."""
     if not (program := _program(name)):
         raise PostfixProblem(f"{name} is not installed: run this where Postfix is")
     try:
-        done = subprocess.run([program, *arguments], capture_output=True, timeout=seconds)
+        command = [program, *arguments]
+        done = subprocess.run(command, input=lines, capture_output=True, timeout=seconds)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise PostfixProblem(f"{name} fails ({error})") from None
-    if done.returncode:
+    if done.returncode and (done.stderr or not lines):  # postmap also fails if it finds nothing
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise PostfixProblem(f"{name} fails ({cause})")
     return done.stdout
@@ -194,8 +214,30 @@ def examine_postfix(config: Config) -> Iterator[Diagnosis]:
             yield ok(_SUBJECT, f"{name} uses the filter ({position})")
             yield from _side_effects(postfix, entry, position, config)
             yield from _what_the_filter_is_told(postfix, entry, position, config)
+    if any(position for _, position in used):
+        yield from _own_mail(postfix, config)
     if any(position in _FILTERS.values() for _, position in used):
         yield from _loop(postfix, config)
+
+
+def _own_mail(postfix: Postfix, config: Config) -> Iterator[Diagnosis]:
+    for entry in (*postfix.submission, *postfix.pickups):
+        name = f"its {' '.join(entry.columns[:2])} entry"
+        if (position := _position(postfix, entry, config)) in ("", "delivery"):
+            whose = "local sendmail's" if entry.command == "pickup" else "users'"
+            effect = f"so {whose} mail is neither watched nor signed"
+            advice = "add the lines that init prints, and reload"
+            yield failed(_SUBJECT, f"{name} does not use the filter, {effect}: {advice}")
+        else:
+            yield ok(_SUBJECT, f"{name} uses the filter ({position})")
+            if position != "milter":
+                yield from _names_logins(postfix, entry)
+
+
+def signs_elsewhere(postfix: Postfix, config: Config) -> bool:
+    """Whether the site's own mail passes another milter, such as OpenDKIM."""
+    entries = (*postfix.submission, *postfix.pickups)
+    return any(set(_milters(postfix, e)) - {_our_milter(postfix, e, config)} for e in entries)
 
 
 def _position(postfix: Postfix, entry: Service | None, config: Config) -> str:
@@ -205,11 +247,20 @@ def _position(postfix: Postfix, entry: Service | None, config: Config) -> str:
         return ""
     ways = _FILTERS | dict.fromkeys(_TRANSPORTS, "delivery")
     ours = parse_address(config.smtp.listen)
+    if entry and entry.command == "pickup":
+        del ways["smtpd_proxy_filter"]
     return next((way for key, way in ways.items() if leads_to(postfix.value(key, entry), ours)), "")
 
 
+def _milters(postfix: Postfix, entry: Service | None) -> list[str]:
+    if entry and "no_milters" in postfix.value("receive_override_options", entry):
+        return []
+    is_local = entry and entry.command == "pickup"
+    return items(postfix.value("non_smtpd_milters" if is_local else "smtpd_milters", entry))
+
+
 def _our_milter(postfix: Postfix, entry: Service | None, config: Config) -> str:
-    milters = items(postfix.value("smtpd_milters", entry)) if "milter" in config.listeners else []
+    milters = _milters(postfix, entry) if "milter" in config.listeners else []
     return next((m for m in milters if leads_to(m, parse_address(config.milter.listen))), "")
 
 
@@ -240,15 +291,18 @@ def _what_the_filter_is_told(
             if postfix.value(name, transport) != wanted:
                 advice = f"give its {transport.name} entry -o {name}={wanted}"
                 yield warning(_SUBJECT, f"{effect}: {advice}")
-    # At delivery, the mail of every listener comes by.
-    for service in postfix.services if position == "delivery" else filter(None, [entry]):
-        keys = ("sasl_auth_enable", "sasl_authenticated_header", "hide_client_session")
-        has_logins, names, hides = (postfix.value(f"smtpd_{k}", service) == "yes" for k in keys)
-        if service.command == "smtpd" and has_logins and (hides or not names):
-            setting = "hide_client_session=no" if hides else "sasl_authenticated_header=yes"
-            effect = "so its users cannot forward reports, and no limit on a login holds"
-            text = f"{service.name} does not name logins, {effect}: give it -o smtpd_{setting}"
-            yield warning(_SUBJECT, text)
+    if entry:
+        yield from _names_logins(postfix, entry)
+
+
+def _names_logins(postfix: Postfix, entry: Service) -> Iterator[Diagnosis]:
+    keys = ("sasl_auth_enable", "sasl_authenticated_header", "hide_client_session")
+    has_logins, names, hides = (postfix.value(f"smtpd_{key}", entry) == "yes" for key in keys)
+    if entry.command == "smtpd" and has_logins and (hides or not names):
+        setting = "hide_client_session=no" if hides else "sasl_authenticated_header=yes"
+        effect = "so its users' mail is neither watched nor signed"
+        text = f"{entry.name} does not name logins, {effect}: give it -o smtpd_{setting}"
+        yield failed(_SUBJECT, text)
 
 
 def _transport(postfix: Postfix, entry: Service | None, config: Config) -> Service | None:

@@ -25,13 +25,7 @@ _OF_MESSAGE = (
     body.fraud_letter,
 )
 # These are common in good mail, and count only once the others have reached `_SUSPICIOUS` points.
-_MINOR_OF_SENDER = (
-    sender.random_address,
-    sender.odd_name,
-    sender.other_contact,
-    sender.unproven,
-    body.lone_links,
-)
+_MINOR_OF_SENDER = (sender.random_address, sender.odd_name, sender.other_contact, sender.unproven)
 _MINOR_OF_MESSAGE = (header.pushy_subject,)
 _SUSPICIOUS = 2.0
 

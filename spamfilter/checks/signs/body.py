@@ -12,7 +12,6 @@ from spamfilter.checks.signs.lists import (
     SHORTENERS,
     words_of,
 )
-from spamfilter.checks.signs.sender import has_suspect_sender
 from spamfilter.checks.signs.view import READ_CHARACTERS, View
 from spamfilter.mail.domains import is_ip_address, registered_domain
 from spamfilter.mail.links import web_hosts
@@ -24,9 +23,6 @@ CHEAP_LINK = Test("CHEAP_LINK", "One of its few links leads to a cheap, disposab
 TO_IN_LINK = Test("TO_IN_LINK", "A link hands the recipient's address to another site.", 3.0)
 PICTURE_ONLY = Test("PICTURE_ONLY", "It is a remote picture and a link, with few words.", 2.0)
 HIDDEN_TEXT = Test("HIDDEN_TEXT", "It hides much text that is unlike what it shows.", 2.5)
-LONE_LINKS = Test(
-    "LONE_LINKS", "All its links and pictures are on the sender's doubtful domain.", 1.5
-)
 FRAUD_STORY = Test("FRAUD_STORY", "It reads like a letter that promises a stranger a fortune.", 4.0)
 FRAUD_WORDS = Test("FRAUD_WORDS", "It has some phrases of letters that promise a fortune.", 2.0)
 
@@ -98,15 +94,6 @@ def unreadable_body(view: View) -> Test | None:
     # A short invoice or parcel notice has a file, or gives its number.
     is_notice = view.extract.attachments or _REFERENCE.search(f"{view.subject} {text}")
     return PICTURE_ONLY if not is_notice and len(words_of(text)) < _FEW_WORDS else None
-
-
-def lone_links(view: View) -> Test | None:
-    """A real firm's bulk mail also leads to its mailing service, its pictures or a social site."""
-    if not view.calls or view.extract.attachments or not has_suspect_sender(view):
-        return None
-    is_bulk = view.remote_images or len(view.web_links) > 1 or "list-unsubscribe" in view.fields
-    is_lone = all(map(view.is_senders, (*view.link_hosts, *web_hosts(view.remote_images))))
-    return LONE_LINKS if is_bulk and is_lone else None
 
 
 def fraud_letter(view: View) -> Test | None:

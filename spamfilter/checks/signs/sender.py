@@ -101,10 +101,6 @@ def borrowed_name(view: View) -> Test | None:
     return BRAND_NAME if _borrows_brand(view) else HOST_AS_NAME if _names_recipient(view) else None
 
 
-def has_suspect_sender(view: View) -> bool:
-    return bool(borrowed_name(view)) or unfitting_domain(view) not in (None, DISPOSABLE_DOMAIN)
-
-
 def _has_odd_domain(view: View) -> bool:
     if not view.calls or _INSTITUTION.search(view.domain):
         return False

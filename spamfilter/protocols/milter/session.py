@@ -25,6 +25,7 @@ from spamfilter.scan.scan import Scan
 # Postfix takes quadratic time to delete fields, and crashes at about 11,000. Mail that has passed
 # other filters brings a handful of ours.
 MOST_FORGED_FIELDS = 50
+ANY_LOCAL_USER = "sendmail"  # Postfix does not tell a milter who called that command
 _READ_BYTES = 1 << 17
 # Until a message's first field, the server is silent for as long as its own client takes.
 _IDLE_SECONDS = 7200
@@ -183,6 +184,7 @@ class Session:
             mail.mail_from,
             tuple(mail.recipients),
             mail.queue_id,
+            local_user=ANY_LOCAL_USER * self._is_sendmail,
         )
         message = Message(self._client.buffer.content())
         try:
@@ -210,7 +212,8 @@ class Session:
             tagged = b"%b %b" % (tag.encode(), mail.subject.removeprefix(space))
             changes.append(codec.change_header(b"Subject", 1, space + tagged))
         for name, value in reversed(headers):
-            changes.append(codec.insert_header(name.encode(), space + value.encode()))
+            lines = value.replace("\r\n", "\n").encode()
+            changes.append(codec.insert_header(name.encode(), space + lines))
         if scan.decision.action is Action.HOLD:
             changes.append(codec.quarantine("held by spamfilter"))
         return changes

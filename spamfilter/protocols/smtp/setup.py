@@ -20,7 +20,7 @@ FINAL_DOT_SECONDS = 600.0
 def proxy_abilities(config: Config) -> Abilities:
     """What the proxy can carry out in its position."""
     position, protocol = config.smtp.position, parse_next_hop(config.smtp.next_hop).protocol
-    abilities = Abilities(can_split=protocol != "maildir")
+    abilities = Abilities(can_split=protocol != "maildir", sees_outgoing=position != "delivery")
     if position != "before-queue":  # a rejection would mail a bounce to a forged sender
         abilities = abilities.without(Action.REJECT)
     if position == "delivery" or protocol != "smtp":  # no queue follows

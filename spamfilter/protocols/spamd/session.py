@@ -21,7 +21,7 @@ from spamfilter.protocols.spamd.codec import Request, response_head
 from spamfilter.scan.scan import Scan
 
 _READ_BYTES = 1 << 16
-_ABILITIES = Abilities().without(Action.REJECT, Action.HOLD)
+_ABILITIES = Abilities(sees_outgoing=False).without(Action.REJECT, Action.HOLD)
 _NO_USER = "nobody"
 
 
