@@ -2,7 +2,7 @@
 
 A network becomes usual an hour after the account has written from there only to people that the
 site knows, which a thief has no reason to do. While the site is new, no account has such a past. So
-then the first network of each account is usual at once.
+then mail to anyone will do, and the first network of each account is usual at once.
 """
 
 import hashlib
@@ -34,5 +34,7 @@ class Networks:
         return 0 < self._table.get(network) <= time
 
     def takes_first_on_trust(self, account: bytes, time: float) -> bool:
-        is_new_site = time < (self._table.get(_STARTED) or time) + NEW_SITE_DAYS * 86400
-        return is_new_site and not self._table.get(b"has one " + account)
+        return self.is_new_site(time) and not self._table.get(b"has one " + account)
+
+    def is_new_site(self, time: float) -> bool:
+        return time < (self._table.get(_STARTED) or time) + NEW_SITE_DAYS * 86400

@@ -97,7 +97,8 @@ def count(scan: Scan, watch: Watch) -> Standing:
     scan.submission = record._replace(event=Event.SENT if is_usual else Event.SENT_FROM_NEW)
     # A thief tries an account out with a message to its own address.
     is_to_others = any(address != scan.sender.address for address in addresses)
-    if scan.has_model and (is_usual or (is_to_others and not record.strangers)):
+    is_ordinary = not record.strangers or model.networks.is_new_site(record.time)
+    if scan.has_model and (is_usual or (is_to_others and is_ordinary)):
         scan.own_network = record.network
     standing = watch.count(scan.submission)
     scan.is_suspect = standing.is_suspect

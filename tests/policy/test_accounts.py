@@ -68,6 +68,7 @@ def test_a_thief_reaches_under_100_whatever_he_sends(office, batch, body):
 
 
 def test_a_thief_gains_nothing_by_trying_the_account_out(office):
+    office.now += 31 * DAY
     for recipient in (ALICE, "dropbox@gmail.com"):
         office.send(ALICE, THIEF, [recipient])
     office.now += 2 * DAY
@@ -82,6 +83,7 @@ def test_a_mailing_to_500_strangers_goes_out_even_on_the_first_day(office, login
 
 def test_on_holiday_a_mailing_goes_to_people_who_had_the_last_one(office):
     assert office.reached(ALICE, [HOME], strangers(0, 500), 500) == 500
+    office.now += 31 * DAY
     assert office.reached(ALICE, [HOTEL], strangers(20, 500), 500) == 500
 
 
@@ -90,6 +92,12 @@ def test_a_network_is_usual_an_hour_after_mail_from_there_to_a_colleague(office)
     office.send(ALICE, THIEF, [BOB])
     assert office.reached(ALICE, [THIEF], strangers(0, 500), 500) == 0
     office.now += DAY + 2 * HOUR  # and that suspicion has ended
+    assert office.reached(ALICE, [HOTEL], strangers(0, 500), 500) == 500
+
+
+def test_at_a_new_site_mail_to_anyone_makes_a_network_usual(office):
+    office.send(ALICE, HOTEL, strangers(900, 1))
+    office.now += 2 * HOUR
     assert office.reached(ALICE, [HOTEL], strangers(0, 500), 500) == 500
 
 
