@@ -176,11 +176,16 @@ def main():
     ]
     cells = [
         "{:.2f} / {:.1f}".format(
-            *np.mean([simulated(shuffled(stream, seed), seed, only) for seed in SEEDS], axis=0)
+            *np.mean([simulated(shuffled(stream, seed), seed, *how) for seed in SEEDS], axis=0)
         )
-        for only in (False, True)
+        for how in ((False,), (True,), (False, 10))
     ]
-    heads = "ham marked / spam missed", "users correct and keep", "only correct"
+    heads = (
+        "ham marked / spam missed",
+        "users correct and keep",
+        "only correct",
+        "with 10 in 100 reviewed",
+    )
     print_table(heads, [(f"all {len(stream):,} in one stream", *cells)])
 
 

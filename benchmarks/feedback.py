@@ -42,8 +42,8 @@ def error_rates(outcomes):
     return 100 * np.mean(marked["ham"]), 100 - 100 * np.mean(marked["spam"])
 
 
-def simulated(messages, seed, only_corrections):
-    behaviour = Behaviour(LABELLED, seed=seed, only_corrections=only_corrections)
+def simulated(messages, seed, only_corrections, reviewed=0):
+    behaviour = Behaviour(LABELLED, seed=seed, only_corrections=only_corrections, reviewed=reviewed)
     replay = Replay(messages, ModelSpec(), Config())
     return error_rates(Simulation(messages, behaviour).run(replay, range(len(messages))))
 
@@ -59,12 +59,16 @@ def main():
         "lists with good-bulk": lambda seed: mixed_in(lists, bulk, seed),
     }
 
-    def cell(stream, only_corrections):
-        rates = [simulated(stream(seed), seed, only_corrections) for seed in SEEDS]
+    def cell(stream, habits):
+        rates = [simulated(stream(seed), seed, *habits) for seed in SEEDS]
         return "{:.2f} / {:.1f}".format(*np.mean(rates, axis=0))
 
-    users = {"correct and keep": False, "only correct": True}
-    rows = ((name, *(cell(s, only) for s in streams.values())) for name, only in users.items())
+    users = {
+        "correct and keep": (False,),
+        "only correct": (True,),
+        "correct and keep, and the postmaster reviews 10 in 100": (False, 10),
+    }
+    rows = ((name, *(cell(s, how) for s in streams.values())) for name, how in users.items())
     print_table(("users", *streams), rows)
 
 

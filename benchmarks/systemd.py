@@ -4,6 +4,7 @@ Needs root, and Debian's debootstrap and systemd-container. The machine has Debi
 Dovecot, and shares our network, which has only loopback. What it writes is dropped at the end.
 """
 
+import json
 import re
 import smtplib
 import subprocess
@@ -17,7 +18,7 @@ import psutil
 from benchmarks.common import sandbox
 from benchmarks.debian import ENVIRONMENT, OFFLINE_PIP, SPAM_IN_A_PDF, mail_host, show, wheels
 from tests.support.dns import DnsServer
-from tests.support.mail import gtube, ham, header
+from tests.support.mail import gtube, ham, header, phish
 from tests.support.system import ROOT, eventually, run
 
 CONFIG = "/etc/spamfilter/spamfilter.toml"
@@ -148,6 +149,38 @@ def console(machine):
     show("its health checks read Postfix's and Dovecot's config from the sandbox", is_seen, checks)
 
 
+def assistant(machine):
+    """Asks as the console does, with the daemon's user."""
+
+    def ask(action, id=""):
+        code = (
+            "from spamfilter.admin.assistant import *; from spamfilter.config import load;"
+            f"print(ask(load(None), Request({action!r}, {id!r})))"
+        )
+        return machine.run(
+            "runuser", "-u", "spamfilter", "--", "/opt/spamfilter/bin/python", "-c", code
+        )
+
+    machine.sh("spamfilter rules add --subject later --then hold")
+    machine.sh("sleep 3; printf 'Subject: later\\n\\nHello\\n' | sendmail alice@example.org")
+    queue_id = eventually(lambda: re.search(r"id='(\w+)'", ask("list")), 60)[1]
+    show(
+        "the assistant releases held mail",
+        "is released" in (said := ask("release", queue_id)),
+        said,
+    )
+    inbox = machine.file("/home/alice/Maildir/new")
+    eventually(lambda: any(b"X-Held-Flag" in file.read_bytes() for file in inbox.iterdir()), 60)
+    delivered(machine, phish(1))
+    row = machine.sh("sleep 2; spamfilter history --json --limit 1")
+    machine.sh(
+        "echo 'mail_location = maildir:~/Maildir' >> /etc/dovecot/local.conf; doveadm reload"
+    )
+    said = ask("recall", str(json.loads(row)["id"]))
+    show("it recalls a message", "1 copy moved to Junk" in said, said)
+    show("and puts it back", "1 copy moved back" in (said := ask("undo", "1")), said)
+
+
 def reload(machine):
     supervisor = machine.unit("MainPID")
     configure(machine, '#subject_tag = "[SPAM]"')
@@ -209,7 +242,7 @@ def main():
             print(machine.run("systemctl", "--version").splitlines()[0])
             try:
                 install(machine)
-                for step in (start, console, reload, watchdog, mailboxes, stop):
+                for step in (start, console, assistant, reload, watchdog, mailboxes, stop):
                     step(machine)
             except BaseException:
                 print(machine.run("journalctl", "--lines=80"), file=sys.stderr)

@@ -99,7 +99,7 @@ def main():
             client.send_message(made)
     print(f"Sent {len(mail)} new ones. See them at http://127.0.0.1:9826/messages")
     print("Five copies of a phish that it has never seen are meant to get through.")
-    print('Search for "parcel", open one, and teach it as spam.')
+    print("Find it at http://127.0.0.1:9826/review, and teach it as spam.")
 
 
 if __name__ == "__main__":

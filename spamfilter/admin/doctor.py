@@ -73,8 +73,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     except Problem as problem:
         yield failed("dovecot", str(problem))
     yield from examine_dns(config.dns)
-    if config.antivirus.clamd:
-        yield asyncio.run(_antivirus(parse_address(config.antivirus.clamd)))
+    yield from examine_antivirus(config)
     if is_usable:
         yield from examine_signing(config)
         yield from _model(config)
@@ -227,6 +226,11 @@ def _connect(address: Address) -> socket.socket:
     probe.settimeout(_SECONDS)
     probe.connect(address.path)
     return probe
+
+
+def examine_antivirus(config: Config) -> Iterator[Diagnosis]:
+    if config.antivirus.clamd:
+        yield asyncio.run(_antivirus(parse_address(config.antivirus.clamd)))
 
 
 async def _antivirus(address: Address) -> Diagnosis:

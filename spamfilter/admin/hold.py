@@ -1,7 +1,7 @@
 """The mail that we put into Postfix's hold queue: listing, releasing and discarding it.
 
 Its signed stamp says that a message is ours, and names the rule. The commands go by the queue
-alone, and only tell the history afterwards. Each change is one rename or unlink by postsuper.
+alone, and only tell the history afterwards. A message leaves it by one rename or unlink.
 """
 
 import json
@@ -15,16 +15,14 @@ from typing import NamedTuple
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.servers.postfix import (
-    Postfix,
     PostfixProblem,
-    leads_to,
     read_postfix,
     run_postfix,
     ways_back,
 )
-from spamfilter.admin.times import parse_moment
+from spamfilter.admin.servers.queue_file import prepare_release
 from spamfilter.admin.wording import counted
-from spamfilter.config import Config, parse_address
+from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.history.held import note_hold_end
 from spamfilter.ledger.ledger import Ledger
@@ -103,16 +101,12 @@ def find_held(config: Config, ids: tuple[str, ...]) -> list[Held]:
     return list(ours.values())
 
 
-def release(config: Config, queued: Queued) -> None:
-    """The message goes on from behind the filter, so it is not scanned or held again."""
-    postfix = read_postfix()
-    if postfix and _needs_a_new_life(postfix, queued) and not _filters_local_mail(postfix, config):
-        how, wake_up = "-r", ["postkick", "public", "pickup", "W"]
-    else:
-        how, wake_up = "-H", ["postqueue", "-i", queued.id]
-    run_postfix("postsuper", how, queued.id, "hold")
+def release(queued: Queued) -> None:
+    """The message goes on from behind the filter, to the inbox, and is not scanned again."""
+    prepare_release(queued.id)
+    run_postfix("postsuper", "-H", queued.id, "hold")
     with suppress(PostfixProblem):  # Postfix also finds it by itself, a little later
-        run_postfix(*wake_up)
+        run_postfix("postqueue", "-i", queued.id)
 
 
 def discard(queued: Queued) -> None:
@@ -126,21 +120,6 @@ def tell_history(config: Config, held: Held, is_released: bool) -> None:
         if not note() and config.history.days and wait > 0:  # a script can be ahead of the row
             time.sleep(wait)
             note()
-
-
-def _needs_a_new_life(postfix: Postfix, queued: Queued) -> bool:
-    """Postfix bounces mail that is past its lifetime at the first delay, unless it is requeued."""
-    lifetime = postfix.value("maximal_queue_lifetime")
-    expires_before = parse_moment(f"{lifetime}d" if lifetime.isdecimal() else lifetime)
-    return queued.time < (expires_before + time.time()) / 2
-
-
-def _filters_local_mail(postfix: Postfix, config: Config) -> bool:
-    """Requeued mail skips the milters, but gets the content filter of local mail."""
-    pickups = (service for service in postfix.services if service.command == "pickup")
-    filters = (postfix.value("content_filter", pickup) for pickup in pickups)
-    has_proxy = "smtp" in config.listeners
-    return has_proxy and any(leads_to(f, parse_address(config.smtp.listen)) for f in filters)
 
 
 def examine_hold(config: Config) -> Iterator[Diagnosis]:

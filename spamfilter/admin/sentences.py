@@ -100,7 +100,7 @@ _ON_ARRIVAL = {
     Outcome.REJECTED: "rejected as spam, so it reached no mailbox",
 }
 _LATER = {
-    Outcome.RELEASED: "the postmaster released it, marked as spam, for the Junk folder",
+    Outcome.RELEASED: "the postmaster released it",
     Outcome.DISCARDED: "the postmaster discarded it, so it reached no mailbox",
     # A mail client's buttons and a user's own rules leave the same traces as a move.
     Outcome.MOVED_TO_JUNK: "you, or a rule of yours, moved it into Junk or marked it as junk",
@@ -166,11 +166,11 @@ def _story(
     row: HistoryRow, copy: Delivery, ledger: Ledger | None, retry: Delivery | None
 ) -> Iterator[str]:
     yield from _arrival(row, copy)
-    yield from (_later(event, row) for event in copy.events[1:])
+    yield from map(_later, copy.events[1:])
     if retry:
         (time, outcome), *since = retry.events
         yield f"It came again on {short_time(time)} and was {_ON_ARRIVAL[outcome]}."
-        yield from (_later(event, row) for event in since)
+        yield from map(_later, since)
     failures = [test.description for test in _known(row) if test.defers]
     if failures and _is_deferred_by_us(row):
         yield from failures
@@ -291,9 +291,7 @@ def _arrival(row: HistoryRow, copy: Delivery) -> Iterator[str]:
         yield f'The reply was "{copy.reply}".'
 
 
-def _later(event: Event, row: HistoryRow) -> str:
-    if event.outcome is Outcome.RELEASED and row.is_exempt:
-        return f"On {short_time(event.time)}, the postmaster released it."
+def _later(event: Event) -> str:
     return f"On {short_time(event.time)}, {_LATER[event.outcome]}."
 
 
@@ -402,7 +400,7 @@ def _remedy(row: HistoryRow, outcome: Outcome) -> Iterator[str]:
         yield "The sender must then send it again."
     elif outcome in (Outcome.MOVED_TO_JUNK, Outcome.RESCUED):
         yield "If your move was a mistake, move it back."
-    elif outcome in (Outcome.JUNK, Outcome.RELEASED):
+    elif outcome is Outcome.JUNK:
         covered = "this sender's mail" if row.is_authenticated else "such mail from this sender"
         yield (
             f"If it is good mail, move it out of Junk, and the filter will let {covered} through."

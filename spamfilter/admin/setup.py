@@ -29,6 +29,7 @@ from spamfilter.config import DEFAULT_FILE
 from spamfilter.config.dns import SYSTEM
 from spamfilter.config.reference import as_toml
 from spamfilter.errors import Problem
+from spamfilter.mail.domains import canonical
 
 HISTORY_DAYS = 30
 RECIPIENTS_PER_HOUR = 1000  # room for an ordinary mail merge
@@ -49,7 +50,7 @@ If users send through a Postfix, set milter.listen = "127.0.0.1:{MILTER_PORT}", 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries config/ and systemd/ inside the package.
 _SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
-_UNIT_COMMAND = "/opt/spamfilter/bin/spamfilter serve"
+_UNIT_PROGRAM = "/opt/spamfilter/bin/spamfilter"
 
 
 class Position(NamedTuple):
@@ -98,6 +99,7 @@ def write_config(
     settings = POSITIONS[position].settings | {
         "dns.resolver": SYSTEM,
         "history.days": HISTORY_DAYS,
+        "notices.to": f"postmaster@{canonical(domains[0].lower()) if domains else 'localhost'}",
         "outbound.recipients_per_hour": RECIPIENTS_PER_HOUR,
     }
     if "smtp.position" in settings and (shift := port_shift(_postfix()[0])):
@@ -129,6 +131,7 @@ def instructions(
     run = (
         f"sievec {JUNK_RULE}\n"
         "systemd-sysusers && systemctl daemon-reload && systemctl enable --now spamfilter\n"
+        "systemctl enable --now spamfilter-assist  # as root, for the console's buttons\n"
         f"systemctl reload {'exim4' if position == 'spamd' else 'postfix'} dovecot\n"
         f"{shlex.join([*program, 'doctor', *flags])}\n"
     )
@@ -136,6 +139,10 @@ def instructions(
     return [
         ("Save as /etc/sysusers.d/spamfilter.conf", _shipped("systemd/spamfilter.sysusers")),
         ("Save as /etc/systemd/system/spamfilter.service", _unit(program, flags, state_dir)),
+        (
+            "Save as /etc/systemd/system/spamfilter-assist.service",
+            _running("spamfilter-assist.service", program, "assist", flags),
+        ),
         *(exim if position == "spamd" else complaints + postfix_steps(postfix, position, snippet)),
         *_dovecot_steps(position, dovecot or installed_version(), settings),
         ("Then run", run),
@@ -175,10 +182,15 @@ def _feedback_step(file: Path, program: str, flags: str, settings: str) -> Step:
     )
 
 
+def _running(name: str, program: list[str], command: str, flags: list[str]) -> str:
+    """The shipped unit, with this installation's command line."""
+    arguments = (word.replace("$", "$$") for word in (*program[1:], command, *flags))
+    line = " ".join(map(_for_systemd, (program[0], *arguments)))
+    return _shipped(f"systemd/{name}").replace(f"{_UNIT_PROGRAM} {command}", line)
+
+
 def _unit(program: list[str], flags: list[str], state_dir: str | None) -> str:
-    arguments = (word.replace("$", "$$") for word in (*program[1:], "serve", *flags))
-    command = " ".join(map(_for_systemd, (program[0], *arguments)))
-    unit = _shipped("systemd/spamfilter.service").replace(_UNIT_COMMAND, command)
+    unit = _running("spamfilter.service", program, "serve", flags)
     if state_dir:
         line, path = "StateDirectory=spamfilter\n", _for_systemd(str(Path(state_dir).absolute()))
         unit = unit.replace(line, f"{line}ReadWritePaths={path}\n")

@@ -16,8 +16,6 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
-from spamfilter.auth.dkim import read_key
-from spamfilter.auth.resolver import Queries, Resolver
 from spamfilter.config.dns import Dns
 from spamfilter.errors import StateProblem
 
@@ -89,6 +87,9 @@ def are_published(keys: Sequence[Key], dns: Dns) -> list[bool | None]:
     """For each key, whether DNS shows it. None if that cannot be told."""
 
     async def ask_all() -> list[bool | None]:
+        from spamfilter.auth.dkim import read_key  # these are slow to load
+        from spamfilter.auth.resolver import Queries, Resolver
+
         queries = Queries(Resolver(dns))
         answers = await asyncio.gather(*(queries.lookup(key.name, "TXT") for key in keys))
         return [

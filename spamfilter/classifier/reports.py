@@ -38,7 +38,7 @@ class ScannedMail(Origin, frozen=True, kw_only=True):
     authentication: Authentication = UNCHECKED
     recipients: tuple[bytes, ...] = ()  # as far as known: see `aliases.recipient_ids`
     client: str = ""  # its IP address; behind a relay, the extract does not show it
-    features: bytes = b""  # in place of the extract, once its text has expired
+    features: bytes = b""  # in place of the text, where that has expired or was never kept
 
 
 class Report(ScannedMail, frozen=True):

@@ -16,7 +16,7 @@ from spamfilter.config.settings import LearnerName
 from spamfilter.errors import ConfigProblem, InputProblem
 from spamfilter.evaluation.measures import Measures, measure
 from spamfilter.evaluation.replay import Prediction, Replay, held_out, in_folds, in_order
-from spamfilter.evaluation.users import USERS, Behaviour, Simulation
+from spamfilter.evaluation.users import REVIEW_EVERY, USERS, Behaviour, Simulation
 from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.live_accuracy import LiveAccuracy
 from spamfilter.mailboxes.messages import SKIP_TEXTS
@@ -33,6 +33,13 @@ _FILTERING_TITLES = ("1-ROCA", "ham marked", "spam missed", "spam missed at 0.1%
 @click.option("--holdout", type=_SHARE, metavar="SHARE", help="Score only this share at the end.")
 @click.option("--simulate-users", is_flag=True, help="After --skip (1000), learn only from users.")
 @click.option("--only-corrections", is_flag=True, help="Simulated users keep no mail.")
+@click.option(
+    "--review",
+    type=click.IntRange(0, REVIEW_EVERY),
+    default=0,
+    metavar="N",
+    help="A postmaster labels so many in each hundred.",
+)
 @click.option("--wrong-reports", type=_SHARE, default=0, metavar="SHARE", help="Of simulated ones.")
 @click.option(
     "--contrary-users",
@@ -97,7 +104,7 @@ def _check_flags(flags: dict[str, Any]) -> None:
     methods = (flags["folds"], flags["holdout"] is not None, flags["simulate_users"])
     if sum(map(bool, methods)) > 1 or (flags["skip"] and any(methods[:2])):
         raise click.UsageError("--folds and --holdout go with no other method, nor with --skip.")
-    for name in ("only_corrections", "wrong_reports", "contrary_users"):
+    for name in ("only_corrections", "wrong_reports", "contrary_users", "review"):
         if flags[name] and not flags["simulate_users"]:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --simulate-users.")
 
@@ -127,6 +134,7 @@ def _simulation(corpus: Corpus, flags: dict[str, Any]) -> Simulation | None:
         flags["contrary_users"],
         flags["seed"],
         flags["only_corrections"],
+        reviewed=flags["review"],
     )
     return Simulation(corpus.messages, behaviour)
 

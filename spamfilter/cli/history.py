@@ -1,6 +1,7 @@
-"""`history` and `summary`."""
+"""`history`, `review` and `summary`."""
 
 import json
+import sys
 import time
 from typing import Any
 
@@ -11,6 +12,7 @@ from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.nothing_found import nothing_found
 from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
 from spamfilter.admin.times import exact_time, short_time
+from spamfilter.classifier.reports import CLASSES
 from spamfilter.cli.common import (
     command,
     complain,
@@ -19,9 +21,10 @@ from spamfilter.cli.common import (
     until_option,
     with_state,
 )
-from spamfilter.cli.display import cell, print_table
+from spamfilter.cli.display import cell, print_table, update_model
 from spamfilter.history.counts import FINAL_ACTIONS, Counts
 from spamfilter.history.entries import IS_OFF, HistoryEntry, find
+from spamfilter.history.review import KEPT_MESSAGES, SKIP, answer, take_back, to_review
 from spamfilter.history.search import Query
 from spamfilter.history.summary import (
     TRIAL_CAVEAT,
@@ -33,8 +36,10 @@ from spamfilter.history.summary import (
     summarise,
 )
 from spamfilter.ledger.ledger import Ledger
+from spamfilter.ledger.trainer import current_model
 
 _HEADS = ("id", "time", "verdict", "score", "from", "to", "subject", "outcome", "reports")
+_ROW = click.IntRange(1, 10**15)
 
 
 @command("history", "--to alice@example.org --from bank.example --since 2d")
@@ -73,6 +78,34 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
         print_table(_HEADS, rows, "#  #")
     if count == limit:
         complain(f"showing the newest {limit}; --limit shows more")
+
+
+@command("review", "--limit 5")
+@click.option("--limit", type=click.IntRange(1, KEPT_MESSAGES), default=20, help="By default 20.")
+@click.option("--spam", type=_ROW, multiple=True, metavar="ID", help="Label this row as spam.")
+@click.option("--ham", type=_ROW, multiple=True, metavar="ID", help="Label it as good mail.")
+@click.option("--skip", type=_ROW, multiple=True, metavar="ID", help="Take it off the list.")
+@click.option("--undo", type=_ROW, multiple=True, metavar="ID", help="Take an answer back.")
+@json_option
+def review_command(limit: int, undo: tuple[int, ...], as_json: bool, **flags: Any) -> None:
+    """List the recent messages that are most worth a label, or label some."""
+    config = with_state(flags)
+    answers = [(number, label) for label in (*CLASSES, SKIP) for number in flags[label]]
+    with Ledger.open(config) as ledger:
+        for number in undo:
+            take_back(ledger, number)
+        for number, label in answers:
+            answer(ledger, number, label)
+        if undo or answers:
+            update_model(config, ledger)
+            return
+        entries = to_review(ledger, current_model(config).model.classifier, limit)
+        if as_json:
+            sys.stdout.writelines(json.dumps(as_object(each, ledger)) + "\n" for each in entries)
+        elif entries:
+            print_table(_HEADS, [_cells(each, ledger) for each in entries], "#  #")
+    if not entries:
+        complain("no message waits for a label" if config.history.days else IS_OFF)
 
 
 def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from spamfilter.admin.accounts import find_stop, held_for, unlock
+from spamfilter.admin.assistant import serve_requests
 from spamfilter.admin.hold import (
     Held,
     discard,
@@ -15,7 +16,7 @@ from spamfilter.admin.hold import (
 )
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted, printable
-from spamfilter.cli.common import command, complain, json_option, with_state
+from spamfilter.cli.common import command, complain, configured, json_option, with_state
 from spamfilter.cli.display import cell, print_table
 from spamfilter.config import Config
 from spamfilter.errors import Problem
@@ -54,10 +55,10 @@ def held_command(as_json: bool, **flags: Any) -> None:
 @command("release", "4F2A81C0D3")
 @_ids
 def release_command(ids: tuple[str, ...], **flags: Any) -> None:
-    """Deliver held mail. It keeps its marks, so incoming mail goes into Junk. Needs root."""
+    """Deliver held mail to the inbox. Needs root."""
     config = with_state(flags)
     for held in find_held(config, ids):
-        release(config, held.queued)
+        release(held.queued)
         _report(config, held, is_released=True)
 
 
@@ -99,6 +100,12 @@ def unlock_command(account: str, releases: bool, discards: bool, **flags: Any) -
         _report(config, held, is_released=False)
     unlock(config, stop, is_innocent=releases)
     for held in held_for(config, stop) if releases else ():
-        release(config, held.queued)
+        release(held.queued)
         _report(config, held, is_released=True)
     print("unlocked", printable(stop.account))
+
+
+@command("assist", "--config /etc/spamfilter/spamfilter.toml")
+def assist_command(**flags: Any) -> None:
+    """Carry out the console's Release, Discard, Recall and Undo, until stopped. Needs root."""
+    serve_requests(lambda: configured(flags))

@@ -34,7 +34,13 @@ def serve_command(**flags: Any) -> None:
 
         run_console(config, repeated_flags(flags, config), wait)
 
-    Supervisor(lambda: configured(flags), console).run()
+    def notify(config: Config) -> None:
+        if config.notices.to or config.notices.digest:
+            from spamfilter.notices.schedule import keep_notifying  # slow to load
+
+            keep_notifying(config)
+
+    Supervisor(lambda: configured(flags), console, notify).run()
 
 
 @command("console", "--config /etc/spamfilter/spamfilter.toml")

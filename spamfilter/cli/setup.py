@@ -72,6 +72,7 @@ def init_command(
         print(*(line[2:] for line in block_list(name).splitlines()[:2]), sep="\n")
     if not names:
         print(f"No DNS block list is on, so more spam passes. See --lists {','.join(BLOCK_LISTS)}.")
+    print("Faults are mailed to postmaster@. For a digest of users' Junk, set notices.digest.")
     print("For the web console, set console.listen, and run spamfilter console.")
     if position != "spamd":
         print(

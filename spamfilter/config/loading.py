@@ -109,6 +109,7 @@ def _faults(config: Config) -> Iterator[tuple[str, str]]:
     for account in config.feedback.imap:
         if bool(account.password_file) == bool(account.token_file):
             yield "feedback.imap", f"expected either password_file or token_file for {account.user}"
+    yield from _notice_faults(config)
     yield from dns_faults(config.dns)
     yield from console_faults(config.console)
     yield from _policy_faults(config)
@@ -136,6 +137,7 @@ def _texts_to_parse(config: Config) -> Iterator[tuple[str, Callable[[str], objec
     if config.antivirus.clamd:
         yield "antivirus.clamd", parse_address, config.antivirus.clamd
     yield "smtp.next_hop", parse_next_hop, config.smtp.next_hop
+    yield "notices.server", parse_next_hop, config.notices.server
     for network in config.allowed_clients:
         yield "allowed_clients", ipaddress.ip_network, network
 
@@ -153,6 +155,16 @@ def _address_faults(config: Config) -> Iterator[tuple[str, str]]:
             yield key, f"expected an address, got {address!r}"
     if spam and spam.lower() == ham.lower():
         yield "feedback.ham_address", "expected another address than feedback.spam_address"
+
+
+def _notice_faults(config: Config) -> Iterator[tuple[str, str]]:
+    to, server = config.notices.to, config.notices.server
+    if to and not re.fullmatch(r"[\w.+=-]+@[\w.-]+", to, re.ASCII):
+        yield "notices.to", f"expected one address, in ASCII, got {to!r}"
+    if not server.startswith("smtp://") or server.startswith("smtp://unix:"):
+        yield "notices.server", "expected smtp://HOST:PORT"
+    if config.notices.digest and not config.history.days:
+        yield "notices.digest", "needs history.days"
 
 
 def _policy_faults(config: Config) -> Iterator[tuple[str, str]]:

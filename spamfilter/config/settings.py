@@ -260,6 +260,22 @@ class Outbound(Section, frozen=True):
     ] = None
 
 
+class Notices(Section, frozen=True):
+    """Mail that the filter writes."""
+
+    to: Annotated[
+        str,
+        about(
+            "Who is told of stopped accounts, old held mail and faults.", "postmaster@example.org"
+        ),
+    ] = ""
+    server: Annotated[str, about("Takes that mail, as smtp://HOST:PORT.")] = "smtp://127.0.0.1:25"
+    digest: Annotated[
+        Literal["daily", "weekly"] | None,
+        about("Mail each user a list of their Junk and held mail. Needs the history.", "daily"),
+    ] = None
+
+
 class Antivirus(Section, frozen=True):
     """The virus scanner."""
 
@@ -362,6 +378,7 @@ class Config(Section, frozen=True):
     retention: Retention = Retention()
     history: HistoryOptions = HistoryOptions()
     console: ConsoleOptions = ConsoleOptions()
+    notices: Notices = Notices()
     categories: Annotated[
         dict[str, Strings],
         about(

@@ -3,12 +3,23 @@
 from flask import Flask, render_template
 from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 
+from spamfilter.admin.assistant import is_assisted
 from spamfilter.admin.sentences import LABEL_WORDS, reporter
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import brief, counted, printable
 from spamfilter.checks import describe
 from spamfilter.config import Config
-from spamfilter.console import campaign, held, messages, overview, reports, rules, search, trying
+from spamfilter.console import (
+    campaign,
+    held,
+    messages,
+    overview,
+    reports,
+    review,
+    rules,
+    search,
+    trying,
+)
 from spamfilter.console.guard import guard
 from spamfilter.console.request_state import close_ledger
 from spamfilter.errors import InputProblem, Problem
@@ -38,9 +49,13 @@ def create_app(config: Config, flags: str) -> Flask:
         "label": lambda name: LABEL_WORDS.get(name, name),
         "number": "{:,}".format,
     }
-    app.jinja_env.globals |= {"settings": config, "flags": flags}
+    app.jinja_env.globals |= {
+        "settings": config,
+        "flags": flags,
+        "is_assisted": lambda: is_assisted(config),
+    }
     app.register_blueprint(guard)
-    for module in (overview, search, messages, campaign, held, reports, rules, trying):
+    for module in (overview, search, messages, campaign, review, held, reports, rules, trying):
         app.register_blueprint(module.pages)
     app.teardown_request(close_ledger)
     app.register_error_handler(Exception, lambda error: _failure(error, config, flags))

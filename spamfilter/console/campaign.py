@@ -35,6 +35,7 @@ def campaign_of(row_id: int) -> str:
         messages=len({each.row.message for each in entries}),
         times=[each.row.time for each in entries],
         copies=len(copies),
+        recalls=sorted({each.recall for each in entries if each.recall}),
         people=people(copies),
         moved=left.pop("", 0),
         left=left.most_common(),

@@ -14,8 +14,9 @@ from spamfilter.config.addresses import is_in
 from spamfilter.console.passes import LINK, SECONDS, SESSION, Passes
 from spamfilter.console.request_state import config
 
+_POLICY = "Content-Security-Policy"
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; img-src 'self'; "
+    _POLICY: "default-src 'none'; style-src 'self'; img-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",  # with "no-referrer", browsers hide a form's Origin
@@ -23,6 +24,7 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+WITH_OUR_SCRIPT = {_POLICY: f"{HEADERS[_POLICY]}; script-src 'self'"}
 _ASKED = "asked"  # the cookie that keeps the address which was asked for before signing in
 # Browsers read a second slash, or a backslash, as the start of another host's name.
 _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]{0,2000}")
@@ -51,7 +53,8 @@ def admit() -> Response | None:
 
 @guard.after_app_request
 def add_headers(response: Response) -> Response:
-    response.headers.update(HEADERS)
+    for name, value in HEADERS.items():
+        response.headers[name] = response.headers.get(name, value) if name == _POLICY else value
     return response
 
 

@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from spamfilter import metrics
@@ -25,6 +26,8 @@ from spamfilter.logs import RetriedFault, log
 from spamfilter.scan.recording import MARKED, PASSED
 from spamfilter.shared_memory import Cell
 
+Chore = Callable[[Config], None]  # runs in a thread of its own
+
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 1.0
 SEAL_AFTER_SECONDS = 30  # without learning
@@ -37,14 +40,14 @@ _NICENESS = 10  # mail comes first
 _STORED = (Cell(), Cell())
 
 
-def run_learning(config: Config, beat: Beat) -> None:
+def run_learning(config: Config, beat: Beat, notify: Chore) -> None:
     os.nice(_NICENESS)
     while not (lock := try_lock(Path(config.state_dir, WRITER_LOCK))):
         beat()
         if is_told_to_stop(POLL_SECONDS):
             return
     with lock:
-        _Learning(config, beat).run()
+        _Learning(config, beat).run(notify)
 
 
 class _Learning:
@@ -59,10 +62,10 @@ class _Learning:
         self._settings = setting_digests(config)
         self._health: Health | None = None
 
-    def run(self) -> None:
+    def run(self, notify: Chore) -> None:
         for watcher in self._watchers:
             watcher.start()
-        for chore in (keep_sharing, keep_tidy, keep_keys_current):
+        for chore in (keep_sharing, keep_tidy, keep_keys_current, notify):
             threading.Thread(target=chore, args=(self._config,), daemon=True).start()
         self._publish()
         while True:

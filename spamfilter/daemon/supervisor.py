@@ -26,7 +26,7 @@ from spamfilter.daemon.children import (
     beat_and_wait,
     spawn,
 )
-from spamfilter.daemon.learning import run_learning
+from spamfilter.daemon.learning import Chore, run_learning
 from spamfilter.daemon.memory import prepare_for_forks
 from spamfilter.daemon.monitor import run_monitor
 from spamfilter.daemon.worker import BACKLOG, run_worker
@@ -53,9 +53,12 @@ _WORKER_ROWS = range(1 + len(_FIXED_ROWS), shared_memory.ROWS)
 
 class Supervisor:
     def __init__(
-        self, load_config: Callable[[], Config], run_console: Callable[[Config, Wait], None]
+        self,
+        load_config: Callable[[], Config],
+        run_console: Callable[[Config, Wait], None],
+        notify: Chore,
     ) -> None:
-        self._run_console = run_console
+        self._run_console, self._notify = run_console, notify
         self._load_config = load_config
         self._config = config = load_config()
         refuse_unknown_tests(config)
@@ -131,7 +134,7 @@ class Supervisor:
             for listener in self._listeners.values():
                 listener.close()
             if role == "learning":
-                return run_learning(self._config, beat)
+                return run_learning(self._config, beat, self._notify)
             if role == "writer":
                 return run_writer(self._config, self._channel, partial(beat_and_wait, beat))
             if role == "console":

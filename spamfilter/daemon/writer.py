@@ -18,6 +18,7 @@ from spamfilter import metrics
 from spamfilter.classifier.reports import Report
 from spamfilter.config import Config
 from spamfilter.errors import Problem
+from spamfilter.history import review
 from spamfilter.history.table import History
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger, submit
@@ -68,8 +69,10 @@ def _follow(
         if wait(0 if is_behind else _WRITE_SECONDS):
             inbox.close()
         is_behind = False
+        # Features need their rows, so they are taken first and stored last.
+        taken = {kind: inbox.oldest(kind, _ITEMS_PER_WRITE) for kind in reversed(Kind)}
         for kind in Kind:
-            if items := inbox.oldest(kind, _ITEMS_PER_WRITE):
+            if (items := taken[kind]) and not (kind is Kind.FEATURES and is_behind):
                 try:
                     _store(config, ledger, kind, items)
                 except (Problem, OSError):
@@ -83,6 +86,7 @@ def _follow(
             return
         if time.monotonic() >= next_trim:
             now = trusted_time(ledger, time.time())
+            review.trim(ledger, now)
             has_more = bool(config.history.days) and history.trim(now) | history.refresh()
             next_trim = time.monotonic() + (0 if has_more else _TRIM_SECONDS)
             fault.clear()
@@ -110,6 +114,8 @@ def _store(config: Config, ledger: Ledger, kind: Kind, items: list[bytes]) -> No
         case Kind.ROW:
             History(ledger).add(items)
             metrics.HISTORY_ROWS.add("stored", amount=len(items))
+        case Kind.FEATURES:
+            review.keep(ledger, [decode(item, type=tuple[bytes, bytes]) for item in items])
 
 
 class _Inbox:

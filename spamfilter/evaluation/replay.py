@@ -5,12 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from spamfilter.checks.base import Test
-from spamfilter.classifier.features import Example
+from spamfilter.classifier.features import Example, Features, packed, unpacked
+from spamfilter.classifier.likeness import Fingerprint, Vocabulary
 from spamfilter.classifier.reports import Report, Sample
 from spamfilter.config import Config
 from spamfilter.learning.model import Model, ModelSpec
+from spamfilter.learning.review import Candidate
 from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
 from spamfilter.parallel import parallel_map
 from spamfilter.policy.rules import RuleSet
@@ -45,6 +50,7 @@ class Replay:
         self._config = config
         self._model = Model(spec)
         self._rules = RuleSet(config)
+        self.classifier = self._model.classifier
 
     def learn(self, position: int, report: Report | Sample | None = None) -> None:
         message = self._messages[position]
@@ -54,6 +60,18 @@ class Replay:
             )
         else:
             self._model.learn(report or message.report, message.example)
+
+    def learn_features(self, report: Report, features: Features) -> None:
+        """With only as much of the message as the review keeps."""
+        fields = [field for field in report.extract.headers if field[0] in ("from", "subject")]
+        self._model.learn(replace(report, extract=Extract(fields), features=packed(features)))
+
+    def candidate(self, prediction: Prediction) -> Candidate:
+        _, report, example = self._messages[prediction.position]
+        fingerprint = Fingerprint.of(report.extract, example, Vocabulary.of(example), ())
+        margin = sum(points for _, points in prediction.tests) - self._config.policy.spam_score
+        kept = unpacked(packed(example.features))
+        return Candidate(prediction.position, kept, fingerprint, margin)
 
     def judge(self, position: int, recipients: Sequence[str] = ()) -> Prediction:
         path, report, example = self._messages[position]

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from spamfilter.classifier.reports import HAM, SPAM, Sample
+from spamfilter.classifier.reports import CONSOLE, HAM, SPAM, Sample
 from spamfilter.evaluation.replay import LabelledMessage, Prediction, Replay
 from spamfilter.feedback.folders import Folder, Role
 from spamfilter.feedback.meaning import SEEN, Change, DeliveryState, Label, MailboxEvent, interpret
+from spamfilter.learning.review import most_telling
 from spamfilter.ledger.live_accuracy import LiveAccuracy
 
 USERS = 20
@@ -23,6 +24,7 @@ HAM_KEPT = 0.5  # share of the ham that reached the inbox
 SPAM_KEPT = 0.1  # share of the missed spam that was not corrected
 KEEPING_DELAY = 200
 ANSWERING_DELAY = 20
+REVIEW_EVERY = 100
 SECONDS_PER_MESSAGE = 864  # a hundred messages a day
 
 THUNDERBIRD_USERS = 5  # whose client sets NonJunk on all that reaches the inbox
@@ -51,6 +53,7 @@ class Behaviour(NamedTuple):
     only_corrections: bool = False  # nobody is seen to read or keep mail
     corrected: float = 0.5  # share of the mistakes
     answered: float = 0.0  # share of the ham that reached the inbox; it is among the kept
+    reviewed: int = 0  # of each hundred messages, by a postmaster who makes no mistake
 
 
 class Simulation:
@@ -60,6 +63,7 @@ class Simulation:
         self._chance = random.Random(behaviour.seed)
         self._corrections: list[tuple[str, str]] = []  # the verdict, and the stated label
         self._verdicts: list[str] = []
+        self._stated: set[int] = set()  # the positions of the messages that users have labelled
 
     def live_accuracy(self) -> LiveAccuracy:
         """What the daemon would make of the run, knowing only its verdicts and the reports."""
@@ -70,25 +74,50 @@ class Simulation:
         """Yields the predictions after the labelled start, except for contrary users' mail."""
         behaviour = self._behaviour
         due: defaultdict[int, list[tuple[Prediction, str, Label]]] = defaultdict(list)
+        recent: list[Prediction] = []
         for position in order[: behaviour.labelled]:
             replay.learn(position)
         for step, position in enumerate(order[behaviour.labelled :]):
             for prediction, user, label in due.pop(step, []):
                 self._teach(replay, prediction, user, label, step * SECONDS_PER_MESSAGE)
+            if len(recent) == REVIEW_EVERY:
+                self._review(replay, recent, step * SECONDS_PER_MESSAGE)
+                recent = []
             # The same draws for every message, so that runs with one seed can be compared.
             number, *draws = self._chance.randrange(USERS), *(self._chance.random() for _ in "123")
             prediction = replay.judge(position, [f"user{number}"])
             self._verdicts.append(prediction.verdict)
+            recent += [prediction] * bool(behaviour.reviewed)
             if number >= behaviour.contrary_users:
                 yield prediction
             for recipient, delay, label in self._reactions(prediction, number, *draws):
                 due[step + delay].append((prediction, f"user{recipient}", label))
+
+    def _review(self, replay: Replay, recent: list[Prediction], time: int) -> None:
+        """As in the console, each label is learned from the features, and changes the list."""
+        by_position = {each.position: each for each in recent}
+        candidates = [replay.candidate(each) for each in recent]
+        settled = [each.fingerprint for each in candidates if each.id in self._stated]
+        for _ in range(self._behaviour.reviewed):
+            if (
+                position := next(most_telling(candidates, settled, replay.classifier), None)
+            ) is None:
+                return
+            chosen, prediction = (
+                next(c for c in candidates if c.id == position),
+                by_position[position],
+            )
+            settled.append(chosen.fingerprint)
+            given = {"time": time, "verdict": prediction.verdict, "tests": prediction.tests}
+            report = replace(self._messages[position].report, source=CONSOLE, **given)
+            replay.learn_features(report, chosen.features)
 
     def _teach(
         self, replay: Replay, prediction: Prediction, user: str, label: Label, time: int
     ) -> None:
         if not label.inferred:
             self._corrections.append((prediction.verdict, label.name))
+            self._stated.add(prediction.position)
         origin: dict[str, Any] = {
             "user": user,
             "source": "simulation",

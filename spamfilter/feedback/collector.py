@@ -85,8 +85,9 @@ class Collector:
 
     def teach(self, mail: ReturnedMail, label: str, as_of: float | None) -> None:
         """A label for everyone. See `Report.as_of`."""
-        self._entries.append(replace(mail.report(label, self.source), as_of=as_of))
-        self._commit_if_full()
+        if not mail.is_notice:
+            self._entries.append(replace(mail.report(label, self.source), as_of=as_of))
+            self._commit_if_full()
 
     def observe(
         self,
@@ -97,6 +98,8 @@ class Collector:
         as_of: float | None = None,
     ) -> MailboxEvent:
         """Reports what an event means. Returns it with our marking and any recall filled in."""
+        if mail.is_notice:
+            return event
         if event.folder.role is Role.SENT and event.change is Change.ARRIVED:
             self._note_sent(user, mail)
         key, event = (mailbox, mail.delivery), self._with_marking_and_recall(event, mail, user)
@@ -143,6 +146,8 @@ class Collector:
 
     def review(self, mailbox: str, user: str, mail: ReturnedMail, event: MailboxEvent) -> None:
         """Gives a message's labels again."""
+        if mail.is_notice:
+            return
         if event.folder.role is Role.SENT:
             self._note_sent(user, mail)
         state, changed_at = self.sync_state.delivery_state(mailbox, mail.delivery)
@@ -249,7 +254,7 @@ class Collector:
             self._entries.append(replace(sent, source=self.source, time=time.time()))
 
     def _sample(self, user: str, mail: ReturnedMail, is_in_junk: bool) -> None:
-        if not mail.stamp or mail.stamp.verdict not in CLASSES:
+        if not mail.stamp or mail.stamp.verdict not in CLASSES or mail.stamp.held_by:
             return
         # In a trial, silence confirms our verdict only where the other filter gave the same.
         is_confirmed = not mail.stamp.is_trial or is_in_junk == (mail.stamp.verdict == SPAM)

@@ -31,6 +31,7 @@ class ReturnedMail:
     def __init__(self, content: bytes, stamp_key: bytes | None) -> None:
         self.content, self._key = content, stamp_key
         stored = Message(to_crlf(content))
+        self.is_notice = stamp.is_notice(stored, stamp_key)  # of ours, which teaches nothing
         self.marking = stamp.read_marking(stored)
         self.stamp, self._message = stamp.unstamp(stored, stamp_key)
         # Dovecot leaves out Delivered-To when it is handed a message for several mailboxes.

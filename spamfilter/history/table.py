@@ -147,6 +147,7 @@ class History:
             with self._database.writing():
                 for number, row in self.rows(batch).items():
                     self.rewrite(number, _remainder(row, forgotten))
+                    self._database.run("DELETE FROM review WHERE message = ?", (row.message,))
                     count += 1
         recalls.forget(self.ledger, forgotten)
         return count
@@ -164,7 +165,7 @@ class History:
 
     def _delete(self, ids: Sequence[int]) -> None:
         for batch in batches(ids):
-            for table in ("history", "history_rows"):
+            for table in ("history", "history_rows", "review"):
                 self._database.run(f"DELETE FROM {table} WHERE id IN ({marks(batch)})", batch)
 
 

@@ -123,6 +123,12 @@ _TO_FORMAT_5 = (
     "UPDATE ledger SET unsorted_below = last_seq + 1 WHERE last_seq > 0",
     "ALTER TABLE rules ADD COLUMN reason TEXT NOT NULL DEFAULT ''",  # why we stopped an account
     "DELETE FROM submissions",  # a day's counts, in another layout
+    # The features of some of the history's rows: see `history.review`.
+    "CREATE TABLE review (id BIGINT PRIMARY KEY, message BLOB NOT NULL UNIQUE,"
+    " time DOUBLE PRECISION NOT NULL, features BLOB NOT NULL, is_skipped BIGINT NOT NULL)",
+    # When each notice or digest was sent, and when its cause was last seen: see `notices.sent`.
+    "CREATE TABLE notices (id BLOB PRIMARY KEY, sent DOUBLE PRECISION NOT NULL,"
+    " seen DOUBLE PRECISION NOT NULL)",
 )
 
 

@@ -97,7 +97,8 @@ def apply_retention(ledger: Ledger, config: Config, system_time: float) -> int:
 
 def _with_text(ledger: Ledger, entries: list[StoredEntry]) -> list[StoredEntry]:
     by_seq = {entry.seq: entry for entry in entries if entry.label not in OBSERVATIONS}
-    return [by_seq[seq] for seq, report in _reports(ledger, by_seq) if not report.features]
+    stored = _reports(ledger, by_seq)
+    return [by_seq[seq] for seq, each in stored if each.extract.headers or not each.features]
 
 
 def _reports(ledger: Ledger, seqs: Iterable[int]) -> Iterator[tuple[int, Report]]:

@@ -22,6 +22,7 @@ from urllib.parse import quote, unquote
 from spamfilter.mail.message import CHANGED_IN_DELIVERY, Fields, Header, Message, lasting_bytes
 from spamfilter.mail.sender import UNCHECKED, Authentication
 
+NOTICE = "X-Spam-Notice"
 _HEADING_FIELDS = ("message-id", "date", "from", "to")
 _STAMP_FIELD = re.compile(rb"^X-Spam-Stamp:((?:.*+\n)(?>[ \t].*+\n)*+)", re.I | re.M)
 _STAMP = re.compile(
@@ -120,6 +121,18 @@ def _listed(items: list[str], characters: int) -> str:
     return text
 
 
+def notice_signature(message: Message, key: bytes) -> str:
+    """The value of `NOTICE`, by which we know a short message as one that we wrote."""
+    return hashlib.blake2b(b"notice" + identity(message), key=key, digest_size=16).hexdigest()
+
+
+def is_notice(message: Message, key: bytes | None) -> bool:
+    claim = message.header.values.get(NOTICE.lower(), "").strip().encode(errors="replace")
+    return bool(
+        claim and key and hmac.compare_digest(claim, notice_signature(message, key).encode())
+    )
+
+
 def read_stamp(message: Message, key: bytes) -> Stamp | None:
     """Our stamp, if one verifies."""
     verified = _verified(message, key)
@@ -157,6 +170,8 @@ def read_marking(message: Message) -> Marking:
     is_trial = bool(stamps) and all(_TRIAL in value for value in stamps)
     # In a trial the status is not removed, so it is the other filter's, or the sender's.
     statuses = [] if is_trial else [value for name, value in fields if name == "x-spam-status"]
+    if "x-held-flag" in message.header.values and "x-spam-flag" not in message.header.values:
+        return Marking()  # it was released into the inbox
     claims: dict[str, str] = {}
     for item, claim in _CLAIM.findall(" ".join(stamps + statuses)):
         if item not in claims or (item, claim) == ("verdict", "spam"):

@@ -24,7 +24,9 @@ UNSCANNED = Counter(
     reason=("no-model", "scan-error", "authenticated"),
 )
 WARNINGS = Counter("warnings_total", "Messages passed on with a warning.")
-LOGIN_SPAM = Counter("login_spam_total", "Messages of accounts that scored as spam.")
+LOGIN_SPAM = Counter(
+    "login_spam_total", "Messages of accounts that scored as spam, or had a virus."
+)
 LOGIN_DEFERRALS = Counter(
     "login_deferrals_total",
     "Messages of accounts that had to wait: over the limit, or stolen and as yet without a rule.",

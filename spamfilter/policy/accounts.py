@@ -18,6 +18,7 @@ from spamfilter.ledger.rules import STOLEN
 from spamfilter.ledger.submissions import DAY, Event, Journal, Submission
 from spamfilter.policy.conditions import login_name
 from spamfilter.reputation.aliases import id_of
+from spamfilter.reputation.networks import SETTLING_SECONDS
 
 # Both are counted over the last day.
 STRANGERS_FROM_NEW_NETWORKS = 80
@@ -65,7 +66,7 @@ class Activity:
     """Of one account."""
 
     def __init__(self) -> None:
-        self.first_network = b""
+        self.networks: dict[bytes, float] = {}  # when each was first seen, in that order
         self._stopped = self._vouched_for = 0.0
         self._start_anew()
 
@@ -77,7 +78,7 @@ class Activity:
         elif record.event == Event.VOUCHED_FOR:
             self._vouched_for = record.time
         elif record.time > self._stopped + _HANDOVER_SECONDS:
-            self.first_network = self.first_network or record.network
+            self.networks.setdefault(record.network, record.time)
             self._recipients.add(record.time, record.recipients)
             self._by_text.add(record.time, record.strangers, record.text)
             self._from_new.add(
@@ -118,10 +119,12 @@ class Watch:
         for record in self._journal.read_new():
             self._activity[record.account].add(record)
 
-    def first_network(self, account: bytes) -> bytes:
-        """Of the last day or two. Empty if the account has sent nothing."""
+    def seems_usual(self, submission: Submission) -> bool:
+        """For an account with no past: whether its network is the first, or has settled."""
         self.catch_up()
-        return self._activity[account].first_network
+        seen, network = self._activity[submission.account].networks, submission.network
+        has_settled = seen.get(network, submission.time) <= submission.time - SETTLING_SECONDS
+        return has_settled or next(iter(seen), network) == network
 
     def count(self, submission: Submission) -> Standing:
         """It is appended first and judged in the journal's order, so no two workers race."""

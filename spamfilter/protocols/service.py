@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from spamfilter.classifier.features import packed
 from spamfilter.classifier.reports import Report
 from spamfilter.config import Config
 from spamfilter.errors import Problem
@@ -12,7 +13,8 @@ from spamfilter.history.row import hold_id
 from spamfilter.logs import log, where
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
-from spamfilter.policy.case import Action
+from spamfilter.mail.stamp import is_notice
+from spamfilter.policy.case import Action, Case
 from spamfilter.policy.copies import Abilities
 from spamfilter.protocols.admission import Connections, Refusal
 from spamfilter.scan import stages
@@ -22,8 +24,9 @@ from spamfilter.scan.outbox import Kind, Outbox
 from spamfilter.scan.recording import draft_row, record
 from spamfilter.scan.scan import Scan
 from spamfilter.scan.scanner import Scanner
+from spamfilter.scan.shortlist import Shortlist
 from spamfilter.scan.signer import Signer
-from spamfilter.scan.witnesses import lesson
+from spamfilter.scan.witnesses import learns_from_scans, lesson
 
 
 class Service:
@@ -38,6 +41,7 @@ class Service:
         self._heartbeat, self._outbox = heartbeat, outbox
         self._accounts = Accounts(config, outbox)
         self._signer = Signer(config)
+        self._shortlist = Shortlist()
 
     async def scan(self, envelope: Envelope, message: Message, abilities: Abilities) -> list[Scan]:
         """Returns each copy of the message, decided and stamped. May raise a `Refusal`."""
@@ -45,7 +49,10 @@ class Service:
         # working through them is not stuck.
         self._heartbeat()
         scan = await self.scanner.scan(envelope, message, await self._is_report(envelope, message))
-        if scan.envelope.account:
+        if is_notice(message, scan.model.key):  # the spam that it quotes must not count
+            scan.is_own, scan.found = True, [() for _ in scan.cases]
+            scan.cases = [Case(is_own=True) for _ in scan.cases]
+        elif scan.envelope.account:
             with _only_logged("counting a login failed"):
                 await self._accounts.admit(scan, abilities)
         if abilities.sees_outgoing:
@@ -55,7 +62,7 @@ class Service:
         for copy in copies:
             with _only_logged("stamping failed"):
                 stages.act(copy, scan.model.key)
-        if scan.model.key:
+        if scan.model.key and learns_from_scans(self.config):
             with _only_logged("lesson failed"):
                 if taught := lesson(copies, scan.model.key):
                     self._outbox.add(
@@ -102,6 +109,8 @@ class Service:
         if self.config.history.days:
             with _only_logged("history failed"):
                 self._outbox.add(Kind.ROW, draft_row(scan, fate, replies))
+                if fate != "deferred" and self._shortlist.takes(scan):
+                    self._outbox.add(Kind.FEATURES, (scan.identity, packed(scan.example.features)))
 
     async def stop(self) -> None:
         """Waits for the messages under way, and hands over what they leave to be stored."""

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from spamfilter import metrics
+from spamfilter.checks.antivirus import VIRUS
 from spamfilter.classifier.reports import SPAM, fold_user
 from spamfilter.config import Config
 from spamfilter.config.addresses import is_in
@@ -93,7 +94,7 @@ def count(scan: Scan, watch: Watch) -> Standing:
     )
     is_usual = not network or model.networks.is_usual(record.network, record.time)
     if not is_usual and model.networks.takes_first_on_trust(account, record.time):
-        is_usual = watch.first_network(account) in (b"", record.network)
+        is_usual = watch.seems_usual(record)
     scan.submission = record._replace(event=Event.SENT if is_usual else Event.SENT_FROM_NEW)
     # A thief tries an account out with a message to its own address.
     is_to_others = any(address != scan.sender.address for address in addresses)
@@ -114,7 +115,9 @@ def _outside_network(scan: Scan) -> str:
 
 
 def _scores_as_spam(case: Case) -> bool:
-    findings = tuple(each for each in case.findings if not each.test.is_payload)
+    findings = tuple(
+        each for each in case.findings if each.name == VIRUS.name or not each.test.is_payload
+    )
     return decide(case._replace(findings=findings, rules=(), is_own=False)).verdict == SPAM
 
 

@@ -32,6 +32,7 @@ class Kind(IntEnum):
     LABEL = 2  # a `Report`
     HITS = 3  # the names of the rules that had a say on one message
     ROW = 4  # a `DraftRow`, which arrives as its `HistoryRow`
+    FEATURES = 5  # a row's identity, and its packed features for the review
 
     def count_as_lost(self, count: int) -> None:
         if self is Kind.ROW:
@@ -65,7 +66,7 @@ class Outbox:
         self._items.append((kind, item))
         self._filled += _room_for(item)
         WAITING_ROWS.add(kind is Kind.ROW)
-        if self._filled >= _FULL or kind is Kind.LABEL:  # which holds a message's text
+        if self._filled >= _FULL or kind in (Kind.LABEL, Kind.FEATURES):  # which are large
             self.flush()
 
     def flush(self) -> None:

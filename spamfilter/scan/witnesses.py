@@ -15,8 +15,8 @@ from spamfilter.scan.scan import Scan
 from spamfilter.scan.stages import weight_of
 
 
-def _learns_from_scans(config: Config) -> bool:
-    """A config with none of these stores nothing of incoming mail."""
+def learns_from_scans(config: Config) -> bool:
+    """A config with none of these stores nothing of scanned mail."""
     return bool(config.site.domains or config.dns.resolver or config.feedback.traps)
 
 
@@ -30,9 +30,7 @@ def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:
     if envelope.login:
         return _sent(scan, recipients, key)
     # Without a model, nothing knows the senders that a witness would spare.
-    if not (scan.has_model and _learns_from_scans(scan.config)) or not (
-        label := _inferred_label(scan)
-    ):
+    if not scan.has_model or not (label := _inferred_label(scan)):
         return None
     report = witnessed(scan.identity, label, scan.extract, envelope)
     # What the model would not take is not stored, and leaves the day's room to other senders.

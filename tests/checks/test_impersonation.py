@@ -252,7 +252,7 @@ def test_writing_to_a_look_alike_never_junks_the_real_company(office):
         ("mailto:x@evil.example", "jane@example.org", WARNED),
         ("https://www.example.org/a", "example.org", GOOD),
         ("https://barker.example/", "example.org", GOOD),
-        ("https://news.example/settings", "alice@example.org", GOOD),
+        ("https://news.example/", "alice@example.org", GOOD),
         ("https://example.org.uk/", "example.org.uk", GOOD),
         ("https://reviews.example/example.org", "reviews.example/example.org", GOOD),
     ],

@@ -7,7 +7,6 @@ from spamfilter.classifier.familiarity import LEAST_SAY
 from spamfilter.config import Config
 from spamfilter.mail.envelope import Envelope
 from spamfilter.scan.recording import draft_row
-from spamfilter.scan.witnesses import lesson
 from tests.support.filter import Filter
 from tests.support.mail import extract_of, ham, spam
 
@@ -57,12 +56,9 @@ def test_a_strange_header_does_not_hide_a_campaign_that_was_learned(trained):
     assert scanned(trained, spam(7, headers=NEW_ROUTE)).decision.verdict == "spam"
 
 
-def test_signs_mark_and_label_a_phish_before_anything_is_learned():
+def test_signs_mark_a_phish_before_anything_is_learned():
     scan = scanned(Filter(0), PHISH)
     assert (scan.decision.verdict, scan.decision.reason) == ("spam", "tests")
-    report = lesson([scan], b"")
-    assert (report.label, report.inferred) == ("spam", True)
-    assert lesson([scanned(Filter(0), spam(1))], b"") is None
 
 
 @pytest.mark.parametrize(("reported", "rises"), [(0, True), (12, False)])

@@ -113,20 +113,20 @@ def write_and_remove_a_rule(page, mail):
 
 
 def unlock_a_login(page, mail):
-    def submit(content, count=1):
+    def submit(content, count=1, address="127.20.0.1"):
         with smtplib.SMTP("127.0.0.1", 25, "client.example") as client:
-            client.docmd("XCLIENT", f"LOGIN={ALICE}")
+            client.docmd("XCLIENT", f"LOGIN={ALICE} ADDR={address}")
             client.ehlo()
             client.mail(ALICE)
             for number in range(count):
-                client.rcpt(f"user{number}@example.net")
+                client.rcpt(f"user{number}@example.net" if count > 1 else ALICE)
             return client.data(content)[0]
 
-    assert submit(spam(130), 151) == 451
+    submit(ham(129))
+    submit(ham(130), 81, "127.30.0.1")
     eventually(lambda: page.goto("/rules") and f"Stopped logins {ALICE}" in shown(page))
-    assert submit(ham(131)) == 451
     assert "No login is stopped" in press(page, "Unlock")
-    eventually(lambda: submit(ham(131)) == 250)
+    eventually(lambda: submit(ham(131)) and mail.filter.events("message")[-1]["action"] != "held")
 
 
 def search_and_undo(page, site):

@@ -102,7 +102,9 @@ def test_each_test_is_listed_with_the_setting_that_it_lacks():
     assert {name: state.needs for name, state in tests.items() if state.needs} == {
         **dict.fromkeys(("ALLOW_LIST", "ALLOW_UNPROVEN", "ALLOW_OVERRULED"), "policy.allow"),
         **dict.fromkeys(("LINK_LISTED", "LINK_LISTED_GONE"), "dns.lists"),
-        **dict.fromkeys(("PASSWORD_PAGE", "WEB_SHORTCUT"), "policy.dangerous_attachments"),
+        **dict.fromkeys(
+            ("PASSWORD_PAGE", "SIGN_IN_PAGE", "WEB_SHORTCUT"), "policy.dangerous_attachments"
+        ),
         **{test: "antivirus.clamd" for test in TESTS if test.startswith("VIRUS")},
         "TRAP": "feedback.traps",
         "FORGED_NAME": "site.people",

@@ -122,7 +122,7 @@ def test_an_account_whose_mail_was_released_is_left_alone_for_a_day(office, tmp_
     Journal(tmp_path).append([Submission.now(id_of(ALICE), Event.VOUCHED_FOR)])
     assert office.reached(ALICE, [HOTEL], strangers(0, 500), 100) == 500
     office.now += DAY + 2 * HOUR
-    assert office.reached(ALICE, [HOTEL], strangers(1000, 500), 100) == 0
+    assert office.reached(ALICE, [THIEF], strangers(1000, 500), 100) == 0
 
 
 def stealing(milter, count):

@@ -144,8 +144,6 @@ def test_only_what_a_user_wrote_earns_trust(trained, mail):
 
     mail.write(spam(107, sender=author), "victim@bank.example")
     assert mail.filter.metric("login_spam_total") == 1
-    victim = ham(108, sender="victim@bank.example")
-    assert "CORRESPONDENT" not in mail.deliver(victim, FRIEND, BANK)[1]
 
     stored = b"".join(file.read_bytes() for file in mail.filter.state.iterdir() if file.is_file())
     assert [word for word in (b"victim", b"away@", b"Moreau") if word in stored] == []

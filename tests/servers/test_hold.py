@@ -89,7 +89,7 @@ def test_a_program_is_kept_from_the_user_and_not_lost(
 
     trained.run("discard", second["id"])
     trained.run("release", first["id"])
-    (released,) = eventually(lambda: dovecot.messages("Junk"))
+    (released,) = eventually(lambda: dovecot.messages()[1:])
     assert (header(released, "Subject"), b"setup.exe" in released) == ("tool 1", True)
     assert [each.id for each in hold.hold_queue()] == [other]
     ended = {
@@ -134,7 +134,7 @@ def test_a_kill_during_a_hold_or_a_release_loses_nothing(
     command = [*COMMAND, "release", "--config", trained.config, held[0]["id"], held[1]["id"]]
     path = {"PATH": f"{killer.parent}:{os.environ['PATH']}"}
     assert subprocess.run(command, env=os.environ | path).returncode == -signal.SIGKILL
-    (released,) = eventually(lambda: postfix.flush() or dovecot.messages("Junk"))
+    (released,) = eventually(lambda: postfix.flush() or dovecot.messages())
     assert header(released, "Subject") == held[0]["subject"]
     assert len(hold.hold_queue()) == len(held) - 1
 
@@ -156,19 +156,35 @@ def test_held_mail_is_listed_however_it_is_written(holding, trained, position):
     assert "\x1b" not in trained.run("held").stdout
 
 
-def test_each_recipient_has_their_own_verdict_and_old_mail_a_new_life(holding, trained, dovecot):
+def test_each_recipient_has_their_own_verdict(holding, trained, dovecot):
     rules = [{"to": ALICE, "then": "hold"}, {"to": "bob@example.org", "then": "junk"}]
     aliases = f"virtual_alias_maps = inline:{{robert@example.org={BOB}}}\n"
-    postfix = holding("after-queue", {"rules": rules}, f"{aliases}maximal_queue_lifetime = 0\n")
+    holding("after-queue", {"rules": rules}, aliases)
     assert send(ham(1), ALICE, BOB, "robert@example.org")
     (held,) = queued(1)
     assert held.recipients == [ALICE]
     assert verdict(eventually(lambda: dovecot.messages("Junk", BOB))[0]) == "spam"
     assert verdict(eventually(lambda: dovecot.messages("INBOX", BOB))[0]) == "ham"
-    trained.run("release", held.id)
-    eventually(lambda: dovecot.messages("Junk"))
-    assert f"orig_id={held.id}" in postfix.log_file.read_text()
     assert len(trained.events("message")) == 3
+
+
+@pytest.mark.parametrize("position", ["milter", "after-queue"])
+def test_old_mail_gets_a_new_life_and_always_bcc_one_copy(holding, trained, dovecot, position):
+    postfix = holding(position, main=f"always_bcc = {BOB}\n")
+    assert send(carrying(ham(1, body="X-Spam-Flag: YES"), b"text", "setup.exe"))
+    (held,) = queued(1)
+    (file,) = (postfix.directory / "queue/hold").rglob(held.id)
+    with file.open("r+b") as queue_file:
+        queue_file.seek(file.read_bytes().index(b"create_time="))
+        queue_file.write(b"create_time=1000000000")
+    dovecot.stop()
+    trained.run("release", held.id)
+    eventually(lambda: "status=deferred" in postfix.log_file.read_text())
+    dovecot.start()
+    (released,) = eventually(lambda: postfix.flush() or dovecot.messages())
+    eventually(lambda: not postfix.queued())
+    assert released.count(b"X-Spam-Flag") == 1  # in its text
+    assert len(dovecot.messages(user=BOB)) == 1
 
 
 def test_init_holds_viruses_where_the_position_can(site, scratch):

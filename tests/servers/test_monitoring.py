@@ -144,7 +144,12 @@ def test_each_alert_fires_and_rests(need, scratch):
             "0+2x1500",
             "0x1400 0+100x100",
         ),
-        "SpamfilterLoginSendsSpam": ({}, "spamfilter_login_spam_total{}", "2x1500", "0x1450 1x50"),
+        "SpamfilterAccountStopped": (
+            {},
+            "spamfilter_stolen_logins_total{}",
+            "2x1500",
+            "0x1450 1x50",
+        ),
         "SpamfilterDnsFailing": (
             {'spamfilter_dns_queries_total{outcome="answered"}': "0+10x1500"},
             'spamfilter_dns_queries_total{outcome="failed"}',

@@ -147,7 +147,10 @@ def test_sieve_tags_a_warning_once_and_the_tag_is_not_learned(
     for number, subject in enumerate(subjects):
         trained.send(ham(number + 90, subject=subject))
     stored = dovecot.messages()
-    shown = [message_from_bytes(each, policy=policy.default)["Subject"] for each in stored]
+    shown = [
+        " ".join(message_from_bytes(each, policy=policy.default)["Subject"].split())
+        for each in stored
+    ]
     assert shown == ["[Caution] Grüße ${1} *", subjects[1], f"[Caution] {subjects[2]}"]
     trained.run("train", "--spam", "-", stdin=stored[0])
     report = trained.reports()[-1]

@@ -77,7 +77,8 @@ def test_pasted_lines_keep_postscreen_and_opendkim(
     assert f"ok      postfix: its smtpd pass entry uses the filter ({position})" in output
     assert "warning postfix" not in output
     assert "ok      dovecot:" in output
-    assert run("postconf", "-xh", "non_smtpd_milters").strip() == "inet:127.0.0.1:8891"
+    local = run("postconf", "-xh", "non_smtpd_milters")
+    assert (local.count("8891"), local.count("10027")) == (1, position == "milter")
     again = init(scratch / "again.toml", "--position", position)
     paste(postfix, {title: text for title, text in again.items() if "main.cf" in title})
     assert run("postconf", "-h", "smtpd_milters").count("10027") == (position == "milter")

@@ -182,6 +182,7 @@ def test_doctor_names_the_steps_that_an_older_site_needs(need, site, scratch, mo
     old = "sieve_before = SIEVE/junk.sieve\n imapsieve_mailbox2_before = /report-from-junk.sieve"
     dovecot = Dovecot(scratch / "dovecot", extra=f"plugin {{\n{old}\n}}")
     settings = {"site.domains": ["example.org"], "feedback.dovecot_config": dovecot.config}
+    settings["policy.warning_tag"] = "[Caution]"
     config = load(site.configure(SETTINGS["after-queue"] | settings).config)
     text = said([*examine_postfix(config), *examine_dovecot(config), *examine_settings(config)])
     for step in ("-o smtp_line_length_limit=0", "hook of 0.1.0", "as sieve_after", "warning_tag"):

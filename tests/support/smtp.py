@@ -96,7 +96,7 @@ class _Conversation(socketserver.StreamRequestHandler):
             self._answer(command, "220 Go ahead")
             self.connection = hop.tls.wrap_socket(self.connection, server_side=True)
             self.rfile = self.connection.makefile("rb")
-        elif command != "DATA":
+        elif command.upper() != "DATA":
             self._answer(command, "250 2.0.0 Fine")
         elif self._answer(command, "354 Go ahead").startswith("354"):
             lines = []

@@ -28,17 +28,27 @@ _PLAIN = re.compile(r"[\w.+=-]+@[\w.-]+", re.ASCII)
 
 
 def forwarded(addresses: set[str]) -> set[str]:
-    """Those whose mail goes only to other sites. None if the maps cannot be read."""
+    """Those whose mail goes only to other sites."""
+    return {address for address, outside in _outside(addresses).items() if all(outside)}
+
+
+def leading_outside(addresses: set[str]) -> set[str]:
+    """Those whose mail goes to another site, whether or not a copy stays here."""
+    return {address for address, outside in _outside(addresses).items() if any(outside)}
+
+
+def _outside(addresses: set[str]) -> dict[str, list[bool]]:
+    """For each alias, whether each target is elsewhere. Empty if the maps cannot be read."""
     try:
         postfix = _postfix(time.monotonic() // _FRESH_SECONDS) if addresses else None
         if not postfix or not (maps := items(postfix.value("virtual_alias_maps"))):
-            return set()
+            return {}
         targets = _expanded({a for a in addresses if _PLAIN.fullmatch(a)}, maps)
-        domains = {target.partition("@")[2] for each in targets.values() for target in each}
-        own = _own(domains, postfix) | {""}
+        domains = {a: [target.partition("@")[2] for target in each] for a, each in targets.items()}
+        own = _own(set().union(*domains.values()), postfix) | {""}
     except PostfixProblem:
-        return set()
-    return {a for a, each in targets.items() if own.isdisjoint(t.partition("@")[2] for t in each)}
+        return {}
+    return {address: [domain not in own for domain in each] for address, each in domains.items()}
 
 
 @lru_cache(1)
@@ -57,7 +67,7 @@ def _expanded(addresses: set[str], maps: list[str]) -> dict[str, set[str]]:
             address: {t for old in each for t in items(found.get(old, old).lower())}
             for address, each in targets.items()
         }
-    return {address: each for address, each in targets.items() if address.lower() not in each}
+    return {address: each for address, each in targets.items() if each != {address.lower()}}
 
 
 def _own(domains: set[str], postfix: Postfix) -> set[str]:

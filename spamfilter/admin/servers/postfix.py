@@ -17,7 +17,7 @@ from spamfilter.errors import Problem
 
 _SECONDS = 10
 _SEARCH_PATH = "/usr/sbin:/usr/local/sbin"  # an ordinary user's PATH lacks these
-_ITEM = re.compile(r"\{[^{}]*\}|[^\s,]+")
+_ITEM = re.compile(r"(?:\{(?:[^{}]|\{[^{}]*\})*\}|[^\s,])+")
 _ARGUMENT = re.compile(r"\{[^{}]*\}|\S+")
 _COLUMNS = 8
 # For the default of mynetworks, postconf lists the interfaces, which the service's sandbox forbids.

@@ -1,0 +1,1 @@
+"""Mail that the filter writes: notices to the postmaster, and digests to users."""
