@@ -38,6 +38,7 @@ _PICKED_UP = re.compile(r"by \S+ \([^(),]*, from userid (\d{1,10})\)")  # from l
 # Webmail names its user's browser in a field of its own.
 _OF_WEBMAIL = re.compile(r"(?:(?!\sby ).)*\sby \S+\s+(?:\([^()]*\)\s+)?with HTTP", re.S)
 _FROM_THIS_HOST = re.compile(r"from localhost\s+by [^\[\]]*$")  # as a content filter writes it
+_THIS_HOST = ("", "127.0.0.1", "::1")  # as the client of mail from `sendmail`
 _READ_CHARACTERS = 4000  # Postfix takes a HELO name of 2,000
 # By IP version. A large sender uses many addresses, and a small one a few that lie side by side.
 WIDE, NARROW = {4: 16, 6: 32}, {4: 24, 6: 48}
@@ -125,7 +126,8 @@ class Envelope(NamedTuple):
         if self.client:
             fields = dropwhile(_FORWARDED.match, fields)
         first = next(fields, "")
-        if local_user := self.local_user or _local_user(first):
+        may_be_local = self.client in _THIS_HOST
+        if local_user := self.local_user or (_local_user(first) if may_be_local else ""):
             return self._replace(local_user=local_user)._from_sendmail(fields, site)
         top = read_received(first)
         client, helo = self.client or top.client, self.helo or top.helo

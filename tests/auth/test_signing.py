@@ -78,6 +78,7 @@ def test_signatures_verify_and_no_field_can_be_added(signing):
         (LOGIN._replace(login=""), ALICE, "", False),
         (Envelope(), ALICE, PICKED_UP + FROM_OUTSIDE, False),
         (LOGIN._replace(login=""), ALICE, FROM_OUTSIDE + PICKED_UP, False),
+        (LOGIN._replace(login=""), ALICE, PICKED_UP, False),
         (HOST, ALICE, "", False),
     ],
 )
