@@ -43,6 +43,8 @@ def test_the_readmes_commands_work(need, scratch):
                 urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
             )
             assert b"Overview" in browser.open(link).read()
+            review = f"{link.partition('/sign-in')[0]}/review"
+            eventually(lambda: b"is waiting" in browser.open(review).read())
         finally:
             os.killpg(make.pid, signal.SIGINT)
         hints = [line.strip() for line in make.stdout if line.startswith("  ")]

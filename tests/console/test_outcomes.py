@@ -64,7 +64,8 @@ def test_the_pages_follow_each_copy(need, trained, console, scratch, running, mo
         assert "until the postmaster releases" in press(page, "Wait <b>", "link")
         for command in commands:
             trained.run(*command[1:])
-        eventually(lambda: len(dovecot.messages("Junk")) == 2)
+        eventually(lambda: any(b"X-Held-Flag" in each for each in dovecot.messages()))
+        assert len(dovecot.messages("Junk")) == 1
         page.reload()
         assert "the postmaster released it" in story(page, ALICE)
         assert "no mail that is held" in press(page, "Held", "link")

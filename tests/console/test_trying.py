@@ -80,7 +80,7 @@ def try_what_people_give(page, site):
 def the_menu_fits_a_small_phone(page):
     page.set_viewport_size({"width": 320, "height": 640})
     boxes = [link.bounding_box() for link in page.locator("header nav a").all()]
-    assert len(boxes) == 6 and all(0 <= box["x"] <= 320 - box["width"] for box in boxes)
+    assert len(boxes) == 7 and all(0 <= box["x"] <= 320 - box["width"] for box in boxes)
     page.set_viewport_size(DESKTOP)
 
 
