@@ -86,7 +86,8 @@ def _tests_of(
 
 def _missing_settings(config: Config) -> dict[Test, str]:
     """The tests that cannot fire with this config."""
-    policy, site = config.policy, config.site
+    policy, hosted = config.policy, config.hosted
+    people = any(each.people for each in (hosted.unnamed, *hosted.named))
     listed = {entry.lower().lstrip(".") for entry in policy.dangerous_attachments}
     own_domain = {
         authentication.FORGED_DOMAIN,
@@ -104,8 +105,8 @@ def _missing_settings(config: Config) -> dict[Test, str]:
         ("feedback.traps", config.feedback.traps, (senders.TRAP,)),
         (proof, config.can_authenticate, (senders.REPLY, senders.CORRESPONDENT)),
         ("dns.resolver", config.dns.resolver, by_dns),
-        ("site.people", site.people, (impersonation.FORGED_NAME,)),
-        ("site.domains", site.domains, by_domains),
+        ("site.people", people, (impersonation.FORGED_NAME,)),
+        ("site.domains", hosted.domains, by_domains),
         (types, listed, by_type),
         (
             types,

@@ -30,7 +30,7 @@ from spamfilter.config import Config
 from spamfilter.config.loading import is_domain
 from spamfilter.errors import InputProblem, Problem
 from spamfilter.ledger.state import KEY_FOLDER, open_private, sync_directory
-from spamfilter.mail.domains import canonical, canonical_domains, is_own_domain, is_within
+from spamfilter.mail.domains import canonical, is_within
 
 NEW_RSA_BITS = 2048
 KEY_FILE_BYTES = 1 << 16
@@ -45,8 +45,10 @@ def list_keys(config: Config) -> list[Key]:
 
 def add_key(config: Config, domain: str, selector: str, algorithm: str, file: Path | None) -> Key:
     domain, keys = _domain(domain), list_keys(config)
-    if config.site.domains and not is_own_domain(domain, config.site.domains):
-        raise InputProblem(f"{domain} is not in site.domains, so no mail would be signed for it")
+    if config.hosted.domains and not config.hosted.owner_of(domain):
+        raise InputProblem(
+            f"{domain} is not in site.domains or an organisation, so no mail would be signed for it"
+        )
     taken = {key.selector for key in keys if key.domain == domain}
     selector = selector.lower() or _selector_of(file, domain) or _unused_selector(taken)
     if not _SELECTOR.fullmatch(selector):
@@ -150,7 +152,7 @@ def examine_signing(config: Config) -> Iterator[Diagnosis]:
     has_proxy = "smtp" in config.listeners and config.smtp.position != "delivery"
     if keys and not (has_proxy or "milter" in config.listeners):
         yield warning(_SUBJECT, "only the milter can sign in this position: set milter.listen")
-    ours = canonical_domains(config.site.domains)
+    ours = config.hosted.domains
     bare = [domain for domain in ours if not any(is_within(domain, key.domain) for key in keys)]
     try:
         postfix = read_postfix()

@@ -17,6 +17,7 @@ from spamfilter.admin.dkim import examine_signing
 from spamfilter.admin.dns import examine_dns
 from spamfilter.admin.flow import current_flow, diagnose_flow
 from spamfilter.admin.hold import examine_hold
+from spamfilter.admin.rules import examine_lists
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix
@@ -76,7 +77,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     yield from examine_antivirus(config)
     if is_usable:
         yield from examine_signing(config)
-        yield from _model(config)
+        yield from _model(config, is_running)
     # Root can read what the daemon cannot, and a daemon that is not running has said nothing.
     is_other_user = is_usable and state_dir.stat().st_uid != os.geteuid()
     yield from _sources(config, is_proof=is_running or not is_other_user)
@@ -141,10 +142,11 @@ async def _greet(hop: Relay) -> None:
         hop.close()
 
 
-def _model(config: Config) -> Iterator[Diagnosis]:
+def _model(config: Config, is_running: bool) -> Iterator[Diagnosis]:
     try:
         status = read_status(config)
         from_the_state = [*examine_clients(config), *examine_hold(config)]
+        from_the_state += examine_lists(config, is_running)
     except (Problem, OSError) as problem:
         yield failed("ledger", f"{problem} (that holds up no mail, but nothing is learned)")
         return

@@ -43,6 +43,8 @@ def _wanted(query: Query) -> Iterator[str]:
     for column, words in terms(query).items():
         quoted = " and ".join(f'"{word}"' for word in words)
         yield f"has {quoted} in {_PLACES[column]}"
+    if query.organisation:
+        yield f"is to or from {query.organisation.name}"
     if query.verdict:
         yield f"has the verdict {'good' if query.verdict == HAM else query.verdict}"
     if query.since is not None:

@@ -3,12 +3,13 @@
 import secrets
 import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
+from spamfilter.admin.diagnosis import Diagnosis, failed, ok
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
 from spamfilter.checks import named_test
@@ -17,11 +18,13 @@ from spamfilter.config.rules import Rule, rule_faults
 from spamfilter.errors import InputProblem
 from spamfilter.history.rule_trial import RuleTrial
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.rules import Hits, StoredRules
+from spamfilter.ledger.rules import Hits, StoredRules, copied_rules
+from spamfilter.policy.list_files import files_of, last_copy, parse, read
 from spamfilter.policy.rules import list_entry, short_rules, unknown_tests
 from spamfilter.reputation.free_mail import is_free_mail
 
 REFUSED = "the rule is refused: "
+_FOLLOWED_SECONDS = 5  # within which the daemon reads a changed file
 
 
 class ListedRule(NamedTuple):
@@ -62,7 +65,45 @@ def new_rule(config: Config, table: dict[str, Any]) -> Rule:
     faults = rule_faults(rule, config.policy.spam_score, config.can_authenticate)
     if fault := next(faults, "") or next(unknown_tests(rule), ""):
         raise InputProblem(f"{REFUSED}{fault}")
+    for fault in _file_faults(rule, config):
+        raise InputProblem(f"{REFUSED}{fault}")
     return rule
+
+
+def _file_faults(rule: Rule, config: Config) -> Iterator[str]:
+    for part, key, path in files_of([rule], config):
+        try:
+            faults = parse(read(path), part, key, config.policy.spam_score).faults
+        except ValueError as error:
+            yield f"{path} cannot be read: {error}"
+            continue
+        if faults:
+            lines = counted(len(faults), "line")
+            yield f"{path} has {lines} that cannot be used, such as {faults[0]}"
+
+
+def examine_lists(config: Config, is_running: bool) -> Iterator[Diagnosis]:
+    """The files that rules name. Root may read what the daemon cannot, so its copies count too."""
+    for rule in (*copied_rules(Path(config.state_dir)), *config.rules):
+        subject, effect = f"rule {rule.name}", "the entries that could be read stay in force"
+        faults = list(_file_faults(rule, config))
+        yield from (failed(subject, f"{fault}; {effect}") for fault in faults)
+        for _, _, path in () if faults else files_of([rule], config):
+            is_settled = is_running and Path(path).stat().st_ctime < time.time() - _FOLLOWED_SECONDS
+            if is_settled and last_copy(path, config) != read(path):
+                yield failed(subject, f"the daemon has not read {path}: let it, or reload it")
+            else:
+                yield ok(subject, f"{path} can be read")
+
+
+def exception_from(lines: Iterable[str]) -> dict[str, list[str]]:
+    """The table for `unless`, from lines such as from=example.org."""
+    table: dict[str, list[str]] = {}
+    for key, equals, entry in (line.partition("=") for line in lines):
+        if not equals:
+            raise InputProblem(f"{REFUSED}unless: expected CONDITION=TEXT, as in from=example.org")
+        table.setdefault(key.strip().lower().replace("-", "_"), []).append(entry.strip())
+    return table
 
 
 def refuse_taken_name(config: Config, ledger: Ledger, name: str) -> None:
@@ -92,10 +133,12 @@ def remove_rule(config: Config, ledger: Ledger, name: str) -> None:
 
 
 def conditions_in_words(rule: Rule) -> str:
-    return ", ".join(
+    words = ", ".join(
         f"{key} {' or '.join(map(shlex.quote, entries))}"
         for key, entries in rule.conditions.items()
     )
+    exception = rule.exception(0)
+    return f"{words}, unless {conditions_in_words(exception)}" if exception else words
 
 
 def trial_sentences(trial: RuleTrial) -> Iterator[str]:
@@ -114,7 +157,7 @@ def trial_sentences(trial: RuleTrial) -> Iterator[str]:
             "since nothing authenticates the address there."
         )
     for key in trial.unanswered:
-        instead = "only its registered domain was tried" if key == "link" else "it was left out"
+        instead = "at most its registered domain was tried" if key == "link" else "it was left out"
         yield f"The history cannot answer the condition {key}, so {instead}."
     if trial.unread:
         yield (
@@ -133,6 +176,9 @@ def cautions(rule: Rule, config: Config) -> Iterator[str]:
             "It counts only where SPF or DKIM authenticates the From address. "
             "For a sender that has neither, also give the client that their mail comes from."
         )
+    exception = rule.exception(config.policy.spam_score)
+    if exception and exception.needs_authentication(config.policy.spam_score):
+        yield "The exception counts only where SPF or DKIM authenticates the From address."
     for key in ("from", "mail_from"):
         for entry in rule.conditions.get(key, ()):
             local, _, domain = entry.lower().rpartition("@")

@@ -1,25 +1,38 @@
-"""What `doctor` finds in the site's own settings, and in the clients that its history shows."""
+"""The site's own settings: its organisations, and what `doctor` finds in them and its clients."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from difflib import get_close_matches
 from itertools import islice
 
 from spamfilter.admin.diagnosis import Diagnosis, ok, warning
 from spamfilter.config import Config
-from spamfilter.config.settings import Site
+from spamfilter.config.organisations import Organisation
+from spamfilter.errors import InputProblem
 from spamfilter.history.search import Query, search
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.mail.domains import is_own_domain, registered_domain
+from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.masking import is_masked, may_be_mask
 
 _RECENT_ROWS = 1000
 _MASK_DOMAINS = 3  # a host of the site's own greets with one name
 
 
+def organisation_named(name: str | None, config: Config) -> Organisation | None:
+    """None for all mail."""
+    if not name:
+        return None
+    if found := config.hosted.find(name.strip()):
+        return found
+    names = [each.name for each in config.organisations]
+    near = ", ".join(get_close_matches(name, names, cutoff=0)) or "none under [[organisations]]"
+    raise InputProblem(f"there is no organisation named {name}; the config has {near}")
+
+
 def examine_settings(config: Config) -> Iterator[Diagnosis]:
     """Those that `init` writes, and that the config of an earlier version lacks."""
-    if not config.site.domains:
+    if not config.hosted.domains:
         yield ok("site", "mail in your users' names is not checked: see site.domains")
         return
     if config.policy.warning_tag and config.smtp.position != "delivery":
@@ -37,7 +50,7 @@ def examine_clients(config: Config) -> Iterator[Diagnosis]:
     with Ledger.open(config) as ledger:
         for _, row in islice(search(History(ledger), Query()), _RECENT_ROWS):
             if not row.login and may_be_mask(row.client, site):
-                greetings[row.client].add(_foreign_greeting(row.helo, row.mail_from, site))
+                greetings[row.client].add(_foreign_greeting(row.helo, row.mail_from, config))
     for client, domains in greetings.items():
         if len(domains - {""}) >= _MASK_DOMAINS:
             advice = "let the mail server see the real addresses, as docs/deployment.md says"
@@ -48,9 +61,9 @@ def examine_clients(config: Config) -> Iterator[Diagnosis]:
             yield warning("clients", f"a proxy or NAT at {client} hides them, {effect}: {advice}")
 
 
-def _foreign_greeting(helo: str, mail_from: str | None, site: Site) -> str:
+def _foreign_greeting(helo: str, mail_from: str | None, config: Config) -> str:
     """The domain of the HELO name. Empty if it or the sender may be the site's own."""
     names = helo.lower(), (mail_from or "").rpartition("@")[2].lower()
-    is_own = any(is_own_domain(name, site.domains) for name in names)
+    is_own = any(map(config.hosted.owner_of, names))
     is_domain = "." in helo and not helo.startswith("[")
     return registered_domain(names[0]) if is_domain and not is_own else ""

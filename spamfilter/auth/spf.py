@@ -31,6 +31,8 @@ _LIBRARY_SECONDS = 60  # above any dns.seconds, since the message's deadline is 
 
 
 async def check_spf(queries: Queries, envelope: Envelope, message: Message) -> Identity:
+    if envelope.login:  # writing to another organisation, which no record can have allowed
+        return Identity("", "none")
     sender = _recorded_sender(message) if envelope.mail_from is None else envelope.mail_from
     if sender is None or not envelope.outside_client:
         # The sender of local mail is no evidence against it, whichever domain it names.

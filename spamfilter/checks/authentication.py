@@ -71,7 +71,7 @@ def _prepare(servers: Servers) -> Ask | None:
 
     async def ask(mail: Evidence) -> list[Test]:
         """Other checks need the result too, so it goes into the record."""
-        if not mail.envelope.submitter:
+        if not mail.is_from_user:
             asked = mail.envelope, mail.message, mail.authors
             mail.authentication = await authenticate(servers.resolver, *asked)
         return []
@@ -84,7 +84,7 @@ def _find(mail: Evidence) -> Iterator[Test]:
         yield UNREADABLE_FROM
     # A trusted server may have vouched for one From field, with another deep in a long header.
     is_proven = mail.sender.is_authenticated and set(mail.authors.domains) <= {mail.sender.domain}
-    if mail.envelope.is_from_outside and not is_proven and mail.claims_our_domain:
+    if mail.is_from_outside and not is_proven and mail.claims_our_domain:
         yield from _own_domain_unproven(mail)
     for name, by_result in _TESTS_OF.items():
         for test in by_result.get(getattr(mail.authentication, name), ()):

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from spamfilter.classifier.features import Example
 from spamfilter.classifier.learner import Weighing
 from spamfilter.config import Config
+from spamfilter.config.organisations import Organisation
 from spamfilter.learning.model import Model
 from spamfilter.mail.authors import Authors
-from spamfilter.mail.domains import is_own_domain
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
 from spamfilter.mail.message import Message
@@ -71,12 +71,30 @@ class Evidence:
     example: Example = field(init=False)  # the classifier's view of the message
     weighing: Weighing | None = None  # None if the text could not be scored
     points: float = 0.0  # what the classifier gave the message
+    # Check. It runs for each organisation among the recipients, with that one's `model`.
+    organisation: Organisation = field(init=False)
+    is_crossing: bool = False  # a login wrote it to another organisation on this server
+
+    @property
+    def is_from_user(self) -> bool:
+        """Whether an account wrote it, and none of our recipients takes it for an outsider's."""
+        return bool(self.envelope.submitter) and not self.is_crossing
+
+    @property
+    def is_from_outside(self) -> bool:
+        return self.envelope.is_from_outside or self.is_crossing
+
+    @property
+    def is_from_inside(self) -> bool:
+        return self.envelope.is_from_inside and not self.is_crossing
+
+    def is_our_domain(self, domain: str) -> bool:
+        return self.config.hosted.owner_of(domain) is self.organisation
 
     @property
     def claims_our_domain(self) -> bool:
-        ours = self.config.site.domains
-        claimed = (self.sender.domain, *self.authors.domains) if ours else ()
-        return any(is_own_domain(domain, ours) for domain in claimed)
+        claimed = (self.sender.domain, *self.authors.domains) if self.organisation.domains else ()
+        return any(map(self.is_our_domain, claimed))
 
     @property
     def is_ours(self) -> bool:
@@ -86,7 +104,7 @@ class Evidence:
 
     @property
     def has_known_carrier(self) -> bool:
-        may_be_ours = self.claims_our_domain or not self.config.site.domains
+        may_be_ours = self.claims_our_domain or not self.organisation.domains
         return self.record.has_known_carrier(may_be_ours and self.is_ours)
 
     @property
@@ -96,7 +114,7 @@ class Evidence:
 
     @property
     def is_stranger(self) -> bool:
-        return not (self.envelope.is_from_inside or self.is_known)
+        return not (self.is_from_inside or self.is_known)
 
     @property
     def thread_ids(self) -> list[str]:

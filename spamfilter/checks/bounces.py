@@ -25,11 +25,10 @@ _QUOTED_ID = re.compile(rf"message-id:\s*({MESSAGE_ID.pattern})", re.I)
 
 
 def _is_remote_bounce(mail: Evidence) -> bool:
-    envelope = mail.envelope
-    if not is_bounce(mail.fields, mail.sender) or envelope.is_from_inside:
+    if not is_bounce(mail.fields, mail.sender) or mail.is_from_inside:
         return False
     # Our own server's bounce has no client, and may come before the sent message is learned.
-    return envelope.is_from_outside or not mail.claims_our_domain
+    return mail.is_from_outside or not mail.claims_our_domain
 
 
 def _is_postmasters_letter(mail: Evidence) -> bool:
@@ -45,7 +44,7 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     correspondents = mail.model.correspondents
     # Not the owner of an alias: programs send in the name of such addresses.
     sights = {correspondents.sight_of(user) for user in recipient.users[:2]} - {"none"}
-    if not sights or not mail.config.site.domains:
+    if not sights or not mail.organisation.domains:
         return
     start = mail.message.header.body_start
     body = mail.message.data[start : start + READ_BYTES].decode(errors="replace")

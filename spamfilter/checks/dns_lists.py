@@ -33,7 +33,7 @@ def _prepare(servers: Servers) -> Ask | None:
     lists = [BlockList(entry, servers.resolver) for entry in servers.config.dns.lists]
 
     async def ask(mail: Evidence) -> list[Test]:
-        if mail.envelope.submitter:
+        if mail.is_from_user:
             return []
         hits = await lists_that_hold(lists, mail.envelope.outside_client, mail.extract)
         return list(dict.fromkeys(map(list_test, hits)))  # lists that share a test count once

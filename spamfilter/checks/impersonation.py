@@ -2,19 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache
 from typing import NamedTuple
 
 from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Test
 from spamfilter.classifier.words import plain
-from spamfilter.config.settings import Site
+from spamfilter.config.organisations import Organisation
 from spamfilter.mail.decoding import without_invisible
-from spamfilter.mail.domains import (
-    canonical_domains,
-    in_unicode,
-    is_own_domain,
-    registered_domain,
-)
+from spamfilter.mail.domains import in_unicode, registered_domain
 from spamfilter.mail.links import split_url, unwrapped
 from spamfilter.reputation.free_mail import is_free_mail
 from spamfilter.reputation.look_alike_domains import is_near
@@ -56,7 +51,7 @@ _ADDRESS = re.compile(r"(?<![\w.+=%'/-])[\w.+=%'-]++@[\w-]++\.[\w.-]++")
 
 
 class _Ours(NamedTuple):
-    """The site's settings, in the forms that are compared."""
+    """An organisation's settings, in the forms that are compared."""
 
     domains: tuple[str, ...]
     mention: re.Pattern[str]  # of one of the domains, in either spelling
@@ -66,12 +61,12 @@ class _Ours(NamedTuple):
         return bool(self.mention.search(_as_read(text)))
 
 
-@lru_cache(maxsize=4)
-def _ours(site: Site) -> _Ours:
-    domains = canonical_domains(site.domains)
+@cache
+def _ours(organisation: Organisation) -> _Ours:
+    domains = organisation.domains
     spellings = "|".join(re.escape(_as_read(d)) for d in (*domains, *map(in_unicode, domains)))
     mention = re.compile(rf"(?<![^\W_])(?<!-)(?:{spellings})(?![^\W_])")
-    return _Ours(domains, mention, People(site.people))
+    return _Ours(domains, mention, People(organisation.people))
 
 
 def _as_read(text: str) -> str:
@@ -79,9 +74,9 @@ def _as_read(text: str) -> str:
 
 
 def _find(mail: Evidence) -> Iterator[Test]:
-    if not mail.config.site.domains or mail.envelope.submitter or mail.claims_our_domain:
+    if not mail.organisation.domains or mail.is_from_user or mail.claims_our_domain:
         return
-    ours = _ours(mail.config.site)
+    ours = _ours(mail.organisation)
     shown = " ".join(value for name, value in mail.extract.headers if name == "from")
     words = name_words(_ADDRESS.sub(" ", shown))
     is_listed = mail.sender.address in ours.people.addresses
@@ -98,7 +93,7 @@ def _find(mail: Evidence) -> Iterator[Test]:
     domains = {registered_domain(domain) for domain in (mail.sender.domain, *mail.authors.domains)}
     if any(_is_look_alike(mail, domain, ours) for domain in domains if domain):
         yield LOOK_ALIKE_DOMAIN
-    if any(_is_disguised(url, text, ours) for url, text in mail.extract.links if text):
+    if any(_is_disguised(mail, url, text, ours) for url, text in mail.extract.links if text):
         yield DISGUISED_LINK
 
 
@@ -161,11 +156,11 @@ def _is_look_alike(mail: Evidence, domain: str, ours: _Ours) -> bool:
     return is_near_ours or mail.model.correspondents.is_look_alike(domain)
 
 
-def _is_disguised(url: str, text: str, ours: _Ours) -> bool:
+def _is_disguised(mail: Evidence, url: str, text: str, ours: _Ours) -> bool:
     if not ours.is_shown_in(text):
         return False
     scheme, host, _ = split_url(unwrapped(url))
-    if not host or is_own_domain(host, ours.domains):
+    if not host or mail.is_our_domain(host):
         return False
     if scheme == "mailto":
         return True

@@ -65,7 +65,7 @@ def _is_trapped(mail: Evidence) -> bool:
     envelope, traps = mail.envelope, mail.config.feedback.traps
     if not traps or set(map(fold_user, traps)).isdisjoint(map(fold_user, envelope.recipients)):
         return False
-    return not envelope.submitter and not mail.record.has_standing
+    return not mail.is_from_user and not mail.record.has_standing
 
 
 # `policy/rules.py` finds these, since an entry of either list is a short rule.

@@ -13,9 +13,13 @@ def table_of(entries: int) -> np.dtype[np.void]:
 
 
 class HashTable:
-    def __init__(self, table: NDArray[np.uint32]) -> None:
-        """`table` starts as zeros. A bucket holds its keys' check numbers, then their values."""
+    def __init__(self, table: NDArray[np.uint32], scope: str = "") -> None:
+        """`table` starts as zeros. A bucket holds its keys' check numbers, then their values.
+
+        Maps of different scopes share the array, but none of their keys.
+        """
         self._cells = table.data
+        self._seed = xxh3_64_intdigest(scope.encode()) if scope else 0
         self._buckets = len(table) // (2 * _WAYS)
 
     def get(self, key: bytes) -> int:
@@ -45,5 +49,5 @@ class HashTable:
             self.put(b"%b\0%d" % (key, at), int.from_bytes(value[at : at + 4]))
 
     def _locate(self, key: bytes) -> tuple[int, int]:
-        digest = xxh3_64_intdigest(key)
+        digest = xxh3_64_intdigest(key, self._seed)
         return digest % self._buckets * 2 * _WAYS, digest >> 32 | 1

@@ -11,6 +11,7 @@ import msgspec
 from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.nothing_found import nothing_found
 from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
+from spamfilter.admin.site import organisation_named
 from spamfilter.admin.times import exact_time, short_time
 from spamfilter.classifier.reports import CLASSES
 from spamfilter.cli.common import (
@@ -40,6 +41,9 @@ from spamfilter.ledger.trainer import current_model
 
 _HEADS = ("id", "time", "verdict", "score", "from", "to", "subject", "outcome", "reports")
 _ROW = click.IntRange(1, 10**15)
+_organisation_option = click.option(
+    "--organisation", metavar="NAME", help="Only mail to or from this one of [[organisations]]."
+)
 
 
 @command("history", "--to alice@example.org --from bank.example --since 2d")
@@ -57,10 +61,12 @@ _ROW = click.IntRange(1, 10**15)
     "--like", metavar="PATH", help="Near-copies of a message, or of the row with this id."
 )
 @click.option("--limit", type=click.IntRange(1, 10**9), default=100, help="By default 100.")
+@_organisation_option
 @json_option
 def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -> None:
     """Find scanned messages, the newest first. Letter case and accents are ignored."""
     config = with_state(flags)
+    flags["organisation"] = organisation_named(flags["organisation"], config)
     query = Query(**{name: flags[name] for name in Query._fields if flags.get(name) is not None})
     with Ledger.open(config) as ledger:
         if like is not None:
@@ -86,6 +92,7 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
 @click.option("--ham", type=_ROW, multiple=True, metavar="ID", help="Label it as good mail.")
 @click.option("--skip", type=_ROW, multiple=True, metavar="ID", help="Take it off the list.")
 @click.option("--undo", type=_ROW, multiple=True, metavar="ID", help="Take an answer back.")
+@_organisation_option
 @json_option
 def review_command(limit: int, undo: tuple[int, ...], as_json: bool, **flags: Any) -> None:
     """List the recent messages that are most worth a label, or label some."""
@@ -99,7 +106,8 @@ def review_command(limit: int, undo: tuple[int, ...], as_json: bool, **flags: An
         if undo or answers:
             update_model(config, ledger)
             return
-        entries = to_review(ledger, current_model(config).model.classifier, limit)
+        organisation = organisation_named(flags["organisation"], config)
+        entries = to_review(ledger, current_model(config).model.classifier, limit, organisation)
         if as_json:
             sys.stdout.writelines(json.dumps(as_object(each, ledger)) + "\n" for each in entries)
         elif entries:
@@ -156,12 +164,15 @@ def _cells(entry: HistoryEntry, ledger: Ledger) -> list[object]:
 @command("summary", "--since 7d")
 @since_option
 @until_option
+@_organisation_option
 @json_option
 def summary_command(since: float | None, until: float | None, as_json: bool, **flags: Any) -> None:
     """Sum up the history, or a period of it. In a trial, compare the two filters."""
     config = with_state(flags)
+    period = since or 0.0, time.time() if until is None else until
+    organisation = organisation_named(flags["organisation"], config)
     with Ledger.open(config) as ledger:
-        summary = summarise(Counts(ledger, since or 0.0, time.time() if until is None else until))
+        summary = summarise(Counts(ledger, *period, organisation))
     if as_json:
         print(json.dumps(msgspec.to_builtins(summary)))
     elif not summary.totals.is_empty:

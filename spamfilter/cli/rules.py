@@ -12,6 +12,7 @@ from spamfilter.admin.rules import (
     add_rule,
     cautions,
     conditions_in_words,
+    exception_from,
     list_rules,
     new_rule,
     refuse_taken_name,
@@ -60,6 +61,9 @@ def _cells(listed: ListedRule) -> list[object]:
 
 @command("rules add", '--subject "your parcel" --then junk --for 2d --try')
 @click.option("--name", metavar="NAME", help="By default one is made up.")
+@click.option(
+    "--unless", multiple=True, metavar="KEY=TEXT", help="An exception, such as from=example.org."
+)
 @click.option("--then", type=click.Choice(get_args(Then)), help="By default junk.")
 @click.option("--points", type=float, help="In place of --then: add to the score.")
 @click.option("--spam-score", type=float, help="In place of --then: another threshold.")
@@ -71,13 +75,15 @@ def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **f
     """Add a rule, which works on every host within five seconds.
 
     All conditions must match. Repeat a flag to match any of its values. * stands for any text.
+    A value may also be regex:PATTERN or file:PATH.
     """
     config = with_state(flags)
     keys = ("name", *CONDITIONS, "then", "points", "spam_score")
     table = {key: flags[key] for key in keys if flags[key] not in (None, ())}
     if table.keys().isdisjoint(("points", "spam_score")):
         table.setdefault("then", "junk")
-    rule = new_rule(config, table | {"until": _end(span, until)})
+    table |= {"until": _end(span, until), "unless": exception_from(flags["unless"]) or None}
+    rule = new_rule(config, table)
     with Ledger.open(config) as ledger:
         if is_trial:
             return _try(rule, config, ledger, as_json)

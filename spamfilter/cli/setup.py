@@ -84,6 +84,11 @@ def init_command(
         print("Once antivirus.clamd is set, its rule holds viruses: see spamfilter held.")
     if not domains:
         print("Set site.domains, so that mail in the name of your own users is checked.")
+    if len(domains) > 1:
+        print(
+            "These domains count as one company. If they belong to different customers, give each\n"
+            "an [[organisations]] table with its name and domains, in place of site.domains."
+        )
     steps = instructions(file, position, flags["state_dir"], dovecot)
     for number, (title, text) in enumerate(steps, 1):
         print(f"\n#### {number}. {title}:\n\n{text}", end="")

@@ -13,6 +13,7 @@ import msgspec
 from spamfilter.config.addresses import OFF, is_network, parse_address, parse_next_hop
 from spamfilter.config.console import console_faults
 from spamfilter.config.dns import dns_faults
+from spamfilter.config.organisations import organisation_faults
 from spamfilter.config.rules import rule_faults
 from spamfilter.config.settings import CATEGORY_NAME, MAX_CATEGORIES, Config
 from spamfilter.errors import ConfigProblem
@@ -145,6 +146,10 @@ def _texts_to_parse(config: Config) -> Iterator[tuple[str, Callable[[str], objec
 def _address_faults(config: Config) -> Iterator[tuple[str, str]]:
     for domain in filterfalse(is_domain, config.site.domains):
         yield "site.domains", f"expected a domain, got {domain!r}"
+    for each in config.organisations:
+        for domain in filterfalse(is_domain, each.domains):
+            yield f"organisations: {each.name!r}", f"expected a domain, got {domain!r}"
+    yield from organisation_faults(config.hosted)
     spam, ham = config.feedback.spam_address, config.feedback.ham_address
     for key, networks in (("networks", config.site.networks), ("relays", config.site.relays)):
         for network in filterfalse(is_network, networks):

@@ -57,6 +57,8 @@ def _expected(kind: inspect.Type) -> str:
     match kind:
         case inspect.UnionType() if any(isinstance(t, inspect.VarTupleType) for t in kind.types):
             return "a string or a list of strings"
+        case inspect.DictType():
+            return "a table of conditions"
         case inspect.DateTimeType():
             return "a day, or a day and a time"
         case inspect.UnionType():
@@ -91,7 +93,7 @@ def explain_error(message: str) -> tuple[str, str]:
     if not (setting := known.get(path)):
         return path, text
     sample = setting.default if setting.example is None else setting.example
-    return path, f"expected {setting.expected}" + f", as in {json.dumps(sample)}" * bool(sample)
+    return path, f"expected {setting.expected}" + f", as in {_in_toml(sample)}" * bool(sample)
 
 
 def as_toml(values: Mapping[str, object] | None = None) -> str:
@@ -116,7 +118,13 @@ def _toml_lines(values: Mapping[str, object]) -> Iterator[str]:
             elif setting.example is None:
                 yield f"#{setting.key} = {json.dumps(setting.default)}\n"
             else:
-                yield f"#{setting.key} = {json.dumps(setting.example)}  # an example\n"
+                yield f"#{setting.key} = {_in_toml(setting.example)}  # an example\n"
+
+
+def _in_toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_in_toml(item)}" for key, item in value.items()) + " }"
+    return json.dumps(value)
 
 
 def _comment(text: str) -> str:
@@ -144,6 +152,6 @@ def as_markdown() -> str:
             default, meaning = f"`{json.dumps(setting.default)}`", setting.description
             if setting.example is not None:
                 default = "unset"
-                meaning = f"{meaning} Example: `{json.dumps(setting.example)}`".strip()
+                meaning = f"{meaning} Example: `{_in_toml(setting.example)}`".strip()
             lines.append(f"| `{setting.key}` | {setting.expected} | {default} | {meaning} |")
     return "\n".join(lines) + "\n"

@@ -1,5 +1,6 @@
 """Every setting, with its default and the description that the reference is generated from."""
 
+from functools import cached_property
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
@@ -7,6 +8,7 @@ from msgspec import Meta, field
 from spamfilter.config.addresses import OFF
 from spamfilter.config.console import ConsoleOptions
 from spamfilter.config.dns import Dns
+from spamfilter.config.organisations import Organisation, Organisations
 from spamfilter.config.rules import Rule
 from spamfilter.config.section import Points, Positive, Seconds, Section, Strings, about
 
@@ -130,7 +132,7 @@ class Site(Section, frozen=True):
         Strings,
         about(
             "The domains of the local users. Turns on the checks for impersonation, and learning "
-            "from scanned mail.",
+            "from scanned mail. They count as one company: see `[[organisations]]`.",
             ["example.org"],
         ),
     ] = ()
@@ -339,7 +341,7 @@ class Retention(Section, frozen=True):
     ] = 1024
 
 
-class Config(Section, frozen=True):
+class Config(Section, frozen=True, dict=True):
     state_dir: Annotated[str, about("Holds the ledger and the model.")] = "/var/lib/spamfilter"
     ledger: Annotated[
         str,
@@ -364,6 +366,7 @@ class Config(Section, frozen=True):
         ),
     ] = ()
     site: Site = Site()
+    organisations: tuple[Organisation, ...] = ()
     dns: Dns = Dns()
     smtp: Smtp = Smtp()
     milter: Milter = Milter()
@@ -387,6 +390,12 @@ class Config(Section, frozen=True):
             {"Newsletters": ["Newsletters"], "Receipts": ["Receipts", "/srv/teach/receipts"]},
         ),
     ] = field(default_factory=dict)
+
+    @cached_property
+    def hosted(self) -> Organisations:
+        """`site.domains` and `site.people` are the organisation that has no name."""
+        unnamed = Organisation("", self.site.domains, self.site.people)
+        return Organisations(unnamed, self.organisations)
 
     @property
     def can_authenticate(self) -> bool:

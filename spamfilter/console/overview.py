@@ -15,7 +15,7 @@ from spamfilter.admin.flow import SUBJECT, current_flow, diagnose_flow, is_flowi
 from spamfilter.admin.status import Status, read_status
 from spamfilter.config import Config
 from spamfilter.console.charts import charts
-from spamfilter.console.request_state import config, ledger, text
+from spamfilter.console.request_state import config, ledger, organisation, text
 from spamfilter.errors import Problem
 from spamfilter.history.counts import Counts
 from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
@@ -109,7 +109,7 @@ def _figures(period: Period) -> dict[str, Any]:
     zone = time.localtime().tm_gmtoff // 3600  # so that days begin at midnight here
     last = (int(now // 3600) + zone) // step * step - zone
     hours = range(last - (period.steps - 1) * step, last + 1, step)
-    counts = Counts(ledger(), hours.start * 3600, now)
+    counts = Counts(ledger(), hours.start * 3600, now, organisation())
     volume, corrections, status = counts.volume(), counts.corrections(), read_status(config())
     totals, model = Totals.of(volume, corrections), current_model(config()).model
     return {

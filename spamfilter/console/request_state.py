@@ -4,9 +4,12 @@ import re
 
 from flask import abort, current_app, g, request
 
+from spamfilter.admin.site import organisation_named
 from spamfilter.admin.times import parse_moment
 from spamfilter.classifier.reports import CLASSES
 from spamfilter.config import Config
+from spamfilter.config.organisations import Organisation
+from spamfilter.errors import InputProblem
 from spamfilter.ledger.ledger import Ledger
 
 PAGE_ROWS = 50
@@ -47,6 +50,13 @@ def moment(name: str) -> float | None:
         return parse_moment(text(name), is_end=name == "until") if text(name) else None
     except ValueError as error:
         raise ValueError(f"{name.capitalize()} {error}") from None
+
+
+def organisation() -> Organisation | None:
+    try:
+        return organisation_named(text("organisation"), config())
+    except InputProblem as problem:
+        abort(404, f"Nothing is shown: {problem}.")
 
 
 def label() -> str:

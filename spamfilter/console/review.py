@@ -1,11 +1,21 @@
 """The page that asks for the labels which teach most."""
 
+from typing import Any
+
 from flask import Blueprint, make_response, redirect, render_template, url_for
 from werkzeug import Response
 
 from spamfilter.admin.prediction import wait_until_learned
 from spamfilter.console.guard import WITH_OUR_SCRIPT
-from spamfilter.console.request_state import ROW_PATH, config, label, ledger, number, text
+from spamfilter.console.request_state import (
+    ROW_PATH,
+    config,
+    label,
+    ledger,
+    number,
+    organisation,
+    text,
+)
 from spamfilter.history.review import SKIP, answer, take_back, to_review
 from spamfilter.history.table import History
 from spamfilter.ledger.trainer import current_model
@@ -20,7 +30,7 @@ def review() -> Response:
     classifier, last = current_model(config()).model.classifier, number("last")
     page = render_template(
         "review.html",
-        entries=to_review(ledger(), classifier, _SHOWN),
+        entries=to_review(ledger(), classifier, _SHOWN, organisation()),
         missing=classifier.missing,
         answered=History(ledger()).rows([last] if last else []),
     )
@@ -31,11 +41,15 @@ def review() -> Response:
 def answer_for(row_id: int) -> Response:
     answer(ledger(), row_id, given := SKIP if text("label") == SKIP else label())
     wait_until_learned(config(), ledger())
-    return redirect(url_for(".review", last=row_id, label=given), 303)
+    return redirect(_review_url(last=row_id, label=given), 303)
 
 
 @pages.post(f"{ROW_PATH}/review/undo")
 def undo(row_id: int) -> Response:
     take_back(ledger(), row_id)
     wait_until_learned(config(), ledger())
-    return redirect(url_for(".review"), 303)
+    return redirect(_review_url(), 303)
+
+
+def _review_url(**arguments: Any) -> str:
+    return url_for(".review", organisation=text("organisation") or None, **arguments)

@@ -20,9 +20,10 @@ from spamfilter.history.rule_trial import try_rule
 from spamfilter.history.table import History
 
 LONG_TRIAL_SECONDS = 40  # on request; reverse proxies commonly give up after 60
-_FIELDS = ("name", *CONDITIONS, "then", "amount", "until")
+_FIELDS = ("name", *CONDITIONS, "unless", "then", "amount", "until")
 _AMOUNTS = ("points", "spam_score")  # the form offers them as choices of `then`
 _HINTS = {key: hint for key, *_, hint in tables(Rule)[0].settings if key in CONDITIONS}
+_HINTS["unless"] = "An exception, such as from=example.org."
 _SUGGESTIONS = {"allow": suggest_allow, "block": suggest_block}
 Form = dict[str, str]
 Page = tuple[str, int]
@@ -129,6 +130,8 @@ def _rule(form: Form) -> Rule:
     table: dict[str, Any] = {key: form[key] for key in ("name", "then") if key in form}
     for key in form.keys() & CONDITIONS:
         table[key] = [line.strip() for line in form[key].split("\n") if line.strip()]
+    if "unless" in form:
+        table["unless"] = admin.exception_from(filter(str.strip, form["unless"].split("\n")))
     if form.get("then") in _AMOUNTS:
         try:
             table[table.pop("then")] = float(form.get("amount", ""))

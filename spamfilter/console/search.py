@@ -3,12 +3,31 @@
 from flask import Blueprint, render_template, request
 
 from spamfilter.admin.nothing_found import nothing_found
-from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
+from spamfilter.console.request_state import (
+    PAGE_ROWS,
+    config,
+    ledger,
+    moment,
+    number,
+    organisation,
+    text,
+)
 from spamfilter.history.entries import entry, find
 from spamfilter.history.search import Query
 from spamfilter.history.summary import VERDICTS
 
-_FILTERS = ("to", "from", "subject", "id", "since", "until", "verdict", "disagreed", "like")
+_FILTERS = (
+    "to",
+    "from",
+    "subject",
+    "id",
+    "since",
+    "until",
+    "verdict",
+    "disagreed",
+    "like",
+    "organisation",
+)
 
 pages = Blueprint("search", __name__)
 
@@ -50,4 +69,5 @@ def _query() -> Query:
         disagreed="disagreed" in request.args,
         like=None if like is None else entry(ledger(), like).row.fingerprint,
         before=number("before"),
+        organisation=organisation(),
     )

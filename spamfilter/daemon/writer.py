@@ -115,7 +115,7 @@ def _store(config: Config, ledger: Ledger, kind: Kind, items: list[bytes]) -> No
             History(ledger).add(items)
             metrics.HISTORY_ROWS.add("stored", amount=len(items))
         case Kind.FEATURES:
-            review.keep(ledger, [decode(item, type=tuple[bytes, bytes]) for item in items])
+            review.keep(ledger, [decode(item, type=tuple[bytes, float, bytes]) for item in items])
 
 
 class _Inbox:

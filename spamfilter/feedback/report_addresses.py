@@ -12,7 +12,6 @@ from spamfilter.config import Config
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.ledger.ledger import Ledger, submit
 from spamfilter.logs import log
-from spamfilter.mail.domains import canonical_domains
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mail.mime import forwarded_messages
@@ -53,8 +52,7 @@ def _proven_user(config: Config, envelope: Envelope, message: Message, label: st
         return fold_user(envelope.login)
     header, feedback = message.strict_header, config.feedback
     sender = read_sender(header.fields, config.model.trusted_servers)
-    own_domains = canonical_domains(config.site.domains)
-    is_local = sender.is_authenticated and sender.domain in own_domains
+    is_local = sender.is_authenticated and sender.domain in config.hosted.owners
     # A signature covers To but not the envelope, so a stranger could send a user's mail on to us.
     address = feedback.spam_address if label == SPAM else feedback.ham_address
     is_meant = address.lower() in re.split(r"[\s<>,;\"]+", header.values.get("to", "").lower())

@@ -12,7 +12,6 @@ from spamfilter.config import Config
 from spamfilter.mail import stamp
 from spamfilter.mail.budgets import FIELD_CHARACTERS
 from spamfilter.mail.decoding import decode_field
-from spamfilter.mail.domains import is_own_domain
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, extract
 from spamfilter.mail.message import Message, to_crlf
@@ -87,11 +86,10 @@ class ReturnedMail:
             self.extract.headers, config.model.trusted_servers, self.stamp.authentication
         )
         recipient = split_mailbox(self._message.header.values.get("to", ""))[1]
-        own_domains = config.site.domains
-        is_own = is_own_domain(sender.domain, own_domains)
+        is_own = bool(config.hosted.owner_of(sender.domain))
         if envelope.login or (is_own and (sender.is_authenticated or envelope.is_from_inside)):
             return attached
-        may_be_own = is_own if own_domains else recipient.endswith(f"@{sender.domain}")
+        may_be_own = is_own if config.hosted.domains else recipient.endswith(f"@{sender.domain}")
         return [mail for mail in attached if mail.stamp] or ([] if may_be_own else [self])
 
     @cached_property

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from spamfilter.classifier.reports import CLASSES, HAM, SPAM
+from spamfilter.config.organisations import Organisation
+from spamfilter.history.search import belonging_to
 from spamfilter.history.table import DISAGREED
 from spamfilter.ledger.ledger import IN_FORCE, Ledger
 
@@ -50,14 +52,24 @@ class TestHits(NamedTuple):
 class Counts:
     """Over a period of the history, and over the reports made in it or on its messages."""
 
-    def __init__(self, ledger: Ledger, since: float, until: float) -> None:
+    def __init__(
+        self, ledger: Ledger, since: float, until: float, organisation: Organisation | None = None
+    ) -> None:
         self._run = ledger.database.run
         self._since, self._until = since, until
-        self._period = (max(int(since // 3600), 0), int(until // 3600), since, until)
+        self._belongs, self._patterns = belonging_to(organisation)
+        self._rows = f"{_IN_PERIOD} AND {self._belongs}"
+        self._period = (
+            max(int(since // 3600), 0),
+            int(until // 3600),
+            since,
+            until,
+            *self._patterns,
+        )
 
     def volume(self) -> list[Volume]:
         groups = "hour, verdict, other_verdict, action"
-        select = f"SELECT {groups}, COUNT(*) FROM history WHERE {_IN_PERIOD}"
+        select = f"SELECT {groups}, COUNT(*) FROM history WHERE {self._rows}"
         # Two queries, so that each reads only an index.
         rows = self._run(f"{select} GROUP BY {groups}", self._period)
         warned = self._run(f"{select} AND is_warned GROUP BY {groups}", self._period)
@@ -71,14 +83,15 @@ class Counts:
         """
         verdict = "COALESCE(history.verdict, reports.verdict)"
         rows = self._run(
-            f"SELECT MIN(reports.time), MIN(CASE WHEN {_IN_PERIOD} THEN hour END),"
+            f"SELECT MIN(reports.time), MIN(CASE WHEN {self._rows} THEN hour END),"
             f" MIN({verdict}), label, COALESCE(MIN(tests), '')"
             f" FROM reports LEFT JOIN history ON {_IS_ABOUT_ROW} AND {_TOOK_EFFECT}"
             f" WHERE NOT weak AND reports.time >= ? AND label IN {CLASSES} AND {IN_FORCE}"
             f" AND {verdict} <> '' AND ({verdict} = '{SPAM}') <> (label = '{SPAM}')"
+            f" AND {self._belongs}"
             # By the bare column, SQLite would read all reports in order rather than sort a few.
             " GROUP BY reports.message || '', label",
-            (*self._period, self._since),
+            (*self._period, self._since, *self._patterns),
         )
         return [Correction(int(time // 3600), time < self._until, *rest) for time, *rest in rows]
 
@@ -92,7 +105,7 @@ class Counts:
             f" SELECT history.verdict = '{SPAM}' AS is_ours,"
             f" MAX(CASE WHEN weak THEN 1 WHEN label = '{SPAM}' THEN 2 ELSE 3 END) AS word"
             # SQLite reads the tables of a CROSS JOIN in the order given.
-            f" FROM history CROSS JOIN reports WHERE {_IN_PERIOD} AND {_TOOK_EFFECT}"
+            f" FROM history CROSS JOIN reports WHERE {self._rows} AND {_TOOK_EFFECT}"
             f" AND {DISAGREED} AND {_IS_ABOUT_ROW} AND {IN_FORCE}"
             f" AND (label = '{HAM}' OR (label = '{SPAM}' AND NOT weak)) GROUP BY id"
             ") AS words GROUP BY is_ours, word",
@@ -103,7 +116,7 @@ class Counts:
         """From addresses, with their messages and their spam."""
         return self._run(
             f"SELECT address, COUNT(*), COUNT(*) FILTER (WHERE verdict = '{SPAM}') FROM history"
-            f" WHERE {_IN_PERIOD} AND {_TOOK_EFFECT} GROUP BY address ORDER BY 2 DESC, 1 LIMIT ?",
+            f" WHERE {self._rows} AND {_TOOK_EFFECT} GROUP BY address ORDER BY 2 DESC, 1 LIMIT ?",
             (*self._period, count),
         )
 
@@ -111,7 +124,7 @@ class Counts:
         """Whether a login sent them, lines that end in their domains, verdict, action and rows."""
         return self._run(
             "SELECT is_outbound, COALESCE(domains, recipients), verdict, action, COUNT(*)"
-            f" FROM history WHERE {_IN_PERIOD} GROUP BY 1, 2, 3, 4",
+            f" FROM history WHERE {self._rows} GROUP BY 1, 2, 3, 4",
             self._period,
         )
 
@@ -119,7 +132,7 @@ class Counts:
         rows = self._run(
             # With no hour named, this reads the index of tests, which needs no sorting.
             "SELECT tests, verdict, COUNT(*) FROM history WHERE time >= ? AND time < ?"
-            f" AND {_TOOK_EFFECT} AND tests <> '' GROUP BY tests, verdict",
-            (self._since, self._until),
+            f" AND {_TOOK_EFFECT} AND tests <> '' AND {self._belongs} GROUP BY tests, verdict",
+            (self._since, self._until, *self._patterns),
         )
         return [TestHits(*row) for row in rows]

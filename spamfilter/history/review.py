@@ -10,8 +10,10 @@ from itertools import islice
 from spamfilter.classifier.classifier import Classifier
 from spamfilter.classifier.features import unpacked
 from spamfilter.classifier.reports import CLASSES, CONSOLE, EVERYONE, Report
+from spamfilter.config.organisations import Organisation
 from spamfilter.errors import InputProblem
 from spamfilter.history.entries import HistoryEntry, entry, with_reports
+from spamfilter.history.search import belonging_to
 from spamfilter.history.table import History
 from spamfilter.learning.review import Candidate, most_telling
 from spamfilter.ledger.ledger import Ledger, submit
@@ -22,13 +24,13 @@ SKIP = "skip"
 KEPT_MESSAGES, KEPT_DAYS = 1000, 7
 
 
-def keep(ledger: Ledger, messages: Sequence[tuple[bytes, bytes]]) -> None:
-    """Each is an identity with its packed features. One that has no row is not kept."""
+def keep(ledger: Ledger, messages: Sequence[tuple[bytes, float, bytes]]) -> None:
+    """Each is a row's identity and time, with its packed features. The row must exist."""
     with ledger.writing():
         ledger.database.run_many(
             "INSERT INTO review SELECT id, message, time, ?, 0 FROM history WHERE message = ?"
-            " ORDER BY id DESC LIMIT 1 ON CONFLICT DO NOTHING",
-            [(features, message) for message, features in messages],
+            " AND time = ? ON CONFLICT DO NOTHING",
+            [(features, message, at) for message, at, features in messages],
         )
 
 
@@ -40,10 +42,14 @@ def trim(ledger: Ledger, now: float) -> None:
             ledger.database.run(f"DELETE {old}", oldest)
 
 
-def to_review(ledger: Ledger, classifier: Classifier, limit: int) -> list[HistoryEntry]:
+def to_review(
+    ledger: Ledger, classifier: Classifier, limit: int, organisation: Organisation | None = None
+) -> list[HistoryEntry]:
     """The most telling first."""
-    select = "SELECT id, features, is_skipped FROM review ORDER BY id DESC"
-    kept = {number: rest for number, *rest in ledger.database.run(select)}
+    belongs, patterns = belonging_to(organisation)
+    select = "SELECT id, features, is_skipped FROM review JOIN history USING (id)"
+    found = ledger.database.run(f"{select} WHERE {belongs} ORDER BY id DESC", patterns)
+    kept = {number: rest for number, *rest in found}
     entries = {each.id: each for each in with_reports(ledger, History(ledger).rows(kept).items())}
     candidates, settled = [], []
     for number, row, reports, _ in entries.values():

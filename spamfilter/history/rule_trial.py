@@ -17,9 +17,11 @@ from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.domains import registered_domain
 from spamfilter.policy.case import Case
-from spamfilter.policy.conditions import Pattern, Values, all_match
+from spamfilter.policy.conditions import Pattern, Values
 from spamfilter.policy.decision import decide
-from spamfilter.policy.rules import conditions_of, is_postmaster, match_of
+from spamfilter.policy.list_files import ListFiles
+from spamfilter.policy.matching import AnyOf, Exemption, all_hold, conditions_of
+from spamfilter.policy.rules import is_postmaster, match_of
 
 KEPT_NAMED = 100
 
@@ -40,13 +42,20 @@ class RuleTrial(Struct):
 
 def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.inf) -> RuleTrial:
     spam_score = config.policy.spam_score
-    conditions = conditions_of(rule, spam_score)
+    lists = ListFiles.of(config, [rule])
+    conditions = conditions_of(rule, lists, spam_score)
     trial = RuleTrial([key for key in ("text", "header") if conditions.pop(key, None)])
-    if links := conditions.get("link"):
-        domains = list(map(_link_domain, links))
-        if domains != links:
+    if links := conditions.pop("link", None):
+        domains = list(map(_link_domain, links.patterns))
+        if domains != links.patterns or links.regexes:
             trial.unanswered.append("link")
-        conditions["link"] = domains
+        if not links.regexes:
+            conditions["link"] = AnyOf("link", domains)
+    exemption = None
+    if {"text", "header", "link"} & set(rule.unless or ()):
+        trial.unanswered.append("unless")
+    elif exception := rule.exception(spam_score):
+        exemption = Exemption(exception, lists, spam_score)
     needs_authentication = rule.needs_authentication(spam_score)
 
     def matched() -> Iterator[tuple[int, HistoryRow]]:
@@ -54,7 +63,7 @@ def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.i
             if row.action == "deferred":  # it came again
                 continue
             trial.searched += 1
-            if not (cases := list(_matching_cases(row, conditions.values()))):
+            if not (cases := list(_matching_cases(row, conditions.values(), exemption))):
                 continue
             if needs_authentication and not row.is_authenticated:
                 trial.unproven += 1
@@ -68,7 +77,7 @@ def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.i
 
 
 def _matching_cases(
-    row: HistoryRow, conditions: Iterable[list[Pattern]]
+    row: HistoryRow, conditions: Iterable[AnyOf], exemption: Exemption | None
 ) -> Iterator[tuple[str, Case]]:
     """Each recipient for whom the conditions hold, with their case."""
     values = Values(partial(_read_row, row))
@@ -76,7 +85,8 @@ def _matching_cases(
         case = row.case_for(place)
         values.replace("to", filter(None, [recipient]))
         values.replace("test", [finding.name for finding in case.findings])
-        if all_match(conditions, values):
+        is_exempt = exemption and exemption.applies(values, row.is_authenticated)
+        if not is_exempt and all_hold(conditions, values):
             yield recipient, case
 
 

@@ -7,10 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from spamfilter.classifier.likeness import ALIKE, HASHES, Fingerprint, picks_agreeing_at
+from spamfilter.config.organisations import Organisation
 from spamfilter.history.row import ID_DIGITS, TEXT_CHARACTERS, HistoryRow
 from spamfilter.history.table import DISAGREED, History
 from spamfilter.ledger.database import Database, batches
-from spamfilter.mail.folding import search_word
+from spamfilter.mail.domains import in_unicode
+from spamfilter.mail.folding import folded, search_word
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
 _WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
@@ -30,6 +32,7 @@ class Query(NamedTuple):
     disagreed: bool = False  # with the other filter, in a trial
     like: Fingerprint | None = None
     before: int | None = None  # a row's id, for the next page
+    organisation: Organisation | None = None
 
 
 def search(history: History, query: Query) -> Iterator[tuple[int, HistoryRow]]:
@@ -47,9 +50,10 @@ def search(history: History, query: Query) -> Iterator[tuple[int, HistoryRow]]:
 
 def _matching_ids(history: History, query: Query) -> Iterator[list[int]]:
     database, ids = history.ledger.database, history.id_range()
-    conditions, has_text = list(_conditions(query)), bool(terms(query))
-    where = " AND ".join(["id >= ? AND id < ?", *(text for text, _ in conditions)])
-    values = [value for _, value in conditions if value is not None]
+    conditions, has_text = list(_conditions(query)), bool(terms(query) or query.organisation)
+    belongs, patterns = belonging_to(query.organisation)
+    where = " AND ".join(["id >= ? AND id < ?", *(text for text, _ in conditions), belongs])
+    values = [*(value for _, value in conditions if value is not None), *patterns]
     end, stretch = ids.stop if query.before is None else min(query.before, ids.stop), _FIRST_STRETCH
     while end > ids.start:
         while has_text and history.refresh(down_to=end - stretch):
@@ -111,7 +115,24 @@ def _pattern(column: str, word: str) -> str:
     # A whole address must fill its line, so that ann@example.org does not find joann.
     if column in _ADDRESS_COLUMNS and _WHOLE_ADDRESS.fullmatch(word):
         word = f"\n{word}\n"
-    return "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%"
+    return _containing(word)
+
+
+def _containing(text: str) -> str:
+    return "%" + re.sub(r"[!%_]", r"!\g<0>", text) + "%"
+
+
+def belonging_to(organisation: Organisation | None) -> tuple[str, list[str]]:
+    """The SQL for rows of mail to an organisation or from its logins, and its values."""
+    if not organisation:
+        return "TRUE", []
+    domains = [folded(in_unicode(domain)) for domain in organisation.domains]
+    patterns = [_containing(f"{before}{domain}\n") for domain in domains for before in "@."]
+    like = "LIKE own.column1 ESCAPE '!'"
+    return (
+        f"EXISTS (SELECT 1 FROM (VALUES {', '.join(['(?)'] * len(patterns))}) AS own"
+        f" WHERE history.recipients {like} OR (history.is_outbound AND history.senders {like}))"
+    ), patterns
 
 
 def _conditions(query: Query) -> Iterator[tuple[str, object]]:

@@ -5,6 +5,7 @@ model. Change `VERSION` with anything that alters those bytes: stored models are
 their ledgers.
 """
 
+import copy
 from mmap import mmap
 from typing import Any
 
@@ -51,10 +52,11 @@ class ModelSpec(Struct, frozen=True):
     options: ModelOptions = ModelOptions()
     categories: tuple[str, ...] = ()
     version: int = VERSION
+    organisations: str = ""  # a digest of who has which domain
 
     @classmethod
     def of(cls, config: Config) -> "ModelSpec":
-        return cls(config.model, tuple(sorted(config.categories)))
+        return cls(config.model, tuple(sorted(config.categories)), VERSION, config.hosted.digest)
 
     def layout(self) -> np.dtype[Any]:
         tables = [(name, table_of(entries)) for name, entries in _TABLE_ENTRIES.items()]
@@ -69,20 +71,39 @@ class Model:
         """Without a buffer, an empty model in memory. `key` is the ledger's."""
         layout = spec.layout()
         arrays = np.ndarray((), layout, buffer or mmap(-1, layout.itemsize), offset)
-        tables = {name: HashTable(arrays[name]) for name in _TABLE_ENTRIES}
+        self._arrays = arrays
+        self._views: dict[str, Model] = {}
         self.spec, self.key = spec, key
         self.classifier = Classifier(arrays["classifier"], spec.options, spec.categories)
-        self.correspondents = Correspondents(tables["correspondents"], key)
-        self.senders = Senders(
-            tables["senders"], tables["users_words"], tables["counted_days"], self.correspondents
-        )
-        self.networks = Networks(tables["networks"])
-        self.aliases = Aliases(tables["aliases"])
-        self.influence = Influence(tables["influence"], arrays["taught"])
-        self.weights = Weights(tables["weights"])
-        parts = self.classifier, self.senders, self.influence, self.weights
-        self.teacher = Teacher(arrays["teacher"], *parts, Quotas(tables["quotas"]))
+        self.networks = Networks(HashTable(arrays["networks"]))
+        self.aliases = Aliases(HashTable(arrays["aliases"]))
+        self.influence = Influence(HashTable(arrays["influence"]), arrays["taught"])
+        self.weights = Weights(HashTable(arrays["weights"]))
         self._category_named = {name.lower(): name for name in (*spec.categories, NO_CATEGORY)}
+        self._open_scope("")
+
+    def _open_scope(self, organisation: str) -> None:
+        arrays, self._organisation = self._arrays, organisation
+        sent, counts, days = (
+            HashTable(arrays[name], organisation)
+            for name in ("correspondents", "senders", "counted_days")
+        )
+        self.correspondents = Correspondents(sent, self.key)
+        # What a user has said is filed under that user, so it needs no scope.
+        self.senders = Senders(counts, HashTable(arrays["users_words"]), days, self.correspondents)
+        parts = self.classifier, self.senders, self.influence, self.weights
+        self.teacher = Teacher(arrays["teacher"], *parts, Quotas(HashTable(arrays["quotas"])))
+
+    def seen_by(self, organisation: str) -> "Model":
+        """The same model, with that organisation's correspondents and standing of senders."""
+        if organisation == self._organisation:
+            return self
+        if organisation not in self._views:
+            view = copy.copy(self)
+            view._views = {}  # with a cycle, a replaced model's file would stay mapped
+            view._open_scope(organisation)
+            self._views[organisation] = view
+        return self._views[organisation]
 
     def learn(self, entry: Entry, example: Example | None = None) -> float | None:
         """Returns the points that the message had before, if the shared classifier learned it."""

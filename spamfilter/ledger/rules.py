@@ -3,8 +3,6 @@
 Scans read the copy, so the rules also hold while the database is down, even after a restart.
 """
 
-import os
-import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -17,7 +15,7 @@ from spamfilter.config.rules import Rule
 from spamfilter.errors import StateProblem
 from spamfilter.ledger.database import Database
 from spamfilter.ledger.migrations import new_token
-from spamfilter.ledger.state import open_private
+from spamfilter.ledger.state import replace_private
 
 FILE_NAME = "rules.json"
 STOLEN = "stolen-"  # begins the name of a rule that we made for an account
@@ -125,16 +123,7 @@ class StoredRules:
         ((revision,),) = self._database.run("SELECT rules_revision FROM ledger")
         if revision == copied_revision(state_dir):
             return
-        content = f"{revision}\n".encode() + msgspec.json.encode(self.in_force())
-        draft = path.with_suffix(f".{secrets.token_hex(4)}")  # several processes may be at it
-        try:
-            with open_private(draft) as file:
-                if file.write(content) < len(content):
-                    raise StateProblem(f"{path} cannot be written: the disk is full")
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        replace_private(path, f"{revision}\n".encode() + msgspec.json.encode(self.in_force()))
 
 
 def _id(name: str) -> bytes:

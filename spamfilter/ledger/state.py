@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import secrets
 import time
 from pathlib import Path
 from typing import BinaryIO
@@ -61,6 +62,19 @@ def open_private(path: Path, flags: int = 0) -> BinaryIO:
         owner = path.parent.stat()
         os.fchown(descriptor, owner.st_uid, owner.st_gid)
     return os.fdopen(descriptor, "r+b", buffering=0)
+
+
+def replace_private(path: Path, content: bytes) -> None:
+    """A reader sees the old content or the new, also if several processes write."""
+    draft = path.with_suffix(f".{secrets.token_hex(4)}")
+    try:
+        with open_private(draft) as file:
+            if file.write(content) < len(content):
+                raise StateProblem(f"{path} cannot be written: the disk is full")
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def sync_directory(path: Path) -> None:

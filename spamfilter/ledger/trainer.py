@@ -124,10 +124,17 @@ class Trainer:
 
     def _learn_and_count(self, model: Model, entry: Entry) -> None:
         was_ready = not model.classifier.missing
-        points = model.learn(entry)
+        points = self._learn(model, entry)
         if points is not None:
             predicted = SPAM if points >= self.config.policy.spam_score else HAM
             metrics.PREDICTIONS.add(entry.label, predicted if was_ready else UNSURE)
+
+    def _learn_all(self, model: Model, entries: list[Entry], examples: _Examples) -> None:
+        for entry, example in zip(entries, examples, strict=True):
+            self._learn(model, entry, example)
+
+    def _learn(self, model: Model, entry: Entry, example: Example | None = None) -> float | None:
+        return model.seen_by(self.config.hosted.of(entry.user).name).learn(entry, example)
 
     def _save_checkpoint(self, ledger: Ledger) -> None:
         """Copies the model in use, which must be exact, once for every `STRIDE` entries."""
@@ -171,7 +178,7 @@ class Trainer:
         with closing(self._prepared(ledger, steps, spec)) as prepared:
             for count, entries, examples in prepared:
                 self.progress = (done - first, len(plan.order) - first)
-                _learn_all(draft.model, entries, examples)
+                self._learn_all(draft.model, entries, examples)
                 done += count
                 yield True
                 if done in marks:
@@ -182,7 +189,7 @@ class Trainer:
             if not (newer := ledger.after(draft.position.seq, STEP, with_bulk=False)):
                 break
             entries = [entry for _, entry in newer]
-            _learn_all(draft.model, entries, _examples(spec, entries))
+            self._learn_all(draft.model, entries, _examples(spec, entries))
             draft.position = Position(plan.position.revision, newer[-1][0], newer[-1][1].time)
             yield True
         draft.publish()
@@ -213,11 +220,6 @@ def _examples(spec: ModelSpec, entries: list[Entry]) -> _Examples:
     # Stage by stage: that keeps each one's code in the processor's cache.
     options = spec.options
     return [example_of(e, options) if isinstance(e, Report | Sample) else None for e in entries]
-
-
-def _learn_all(model: Model, entries: list[Entry], examples: _Examples) -> None:
-    for entry, example in zip(entries, examples, strict=True):
-        model.learn(entry, example)
 
 
 def bring_up_to_date(config: Config, ledger: Ledger, show: Progress | None = None) -> ModelFile:

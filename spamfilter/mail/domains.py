@@ -33,18 +33,8 @@ def canonical(address: str) -> str:
     return local + at + (domain_name(domain) or domain)
 
 
-@lru_cache(maxsize=4)
-def canonical_domains(configured: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(canonical(domain.lower()) for domain in configured)
-
-
 def is_within(domain: str, parent: str) -> bool:
     return domain == parent or domain.endswith(f".{parent}")
-
-
-def is_own_domain(domain: str, configured: tuple[str, ...]) -> bool:
-    """Whether it is one of `site.domains`, or lies below one."""
-    return any(is_within(domain, own) for own in canonical_domains(configured))
 
 
 def is_aligned(one: str, other: str, is_strict: bool = False) -> bool:

@@ -19,7 +19,7 @@ from spamfilter.history.row import HistoryRow
 from spamfilter.history.search import Query
 from spamfilter.ledger.database import batches
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.mail.domains import canonical, is_own_domain
+from spamfilter.mail.domains import canonical
 from spamfilter.notices.sending import Postbox
 
 LISTED = 10  # of each kind
@@ -77,12 +77,12 @@ def items_by_user(config: Config, ledger: Ledger, since: float) -> dict[str, lis
 
 def _users(copy: Delivery, config: Config) -> Iterator[str]:
     """The one whose mailbox the address is known to lead to, or else the address itself."""
-    address, ours = canonical(fold_user(copy.recipient)), config.site.domains
+    address, hosted = canonical(fold_user(copy.recipient)), config.hosted
     domain = address.rpartition("@")[2]
     if len(copy.users) == 1:
         (user,) = copy.users
         address = user if "@" in user else f"{user}@{domain}"
-    if _PLAIN_ADDRESS.fullmatch(address) and (not ours or is_own_domain(domain, ours)):
+    if _PLAIN_ADDRESS.fullmatch(address) and (not hosted.domains or hosted.owner_of(domain)):
         yield address
 
 

@@ -15,7 +15,7 @@ from email.utils import formatdate, make_msgid
 from spamfilter.config import Config, parse_next_hop
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.logs import log
-from spamfilter.mail.domains import canonical, canonical_domains
+from spamfilter.mail.domains import canonical
 from spamfilter.mail.message import Message
 from spamfilter.mail.stamp import NOTICE, notice_signature
 from spamfilter.reputation.aliases import id_of
@@ -69,7 +69,7 @@ class Postbox:
                 server.quit()
 
     def _written(self, to: str, subject: str, text: str) -> bytes:
-        ours, domain = canonical_domains(self._config.site.domains), to.rpartition("@")[2]
+        ours, domain = self._config.hosted.domains, to.rpartition("@")[2]
         domain = domain if domain in ours or not ours else ours[0]
         mail = EmailMessage(SMTP if to.isascii() else SMTPUTF8)
         mail["From"], mail["To"], mail["Subject"] = (

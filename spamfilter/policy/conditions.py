@@ -3,7 +3,8 @@
 A message gives some *values* of each kind, and an entry of a condition becomes a `Pattern` for one
 kind. Both are written so that one comparison serves them all: literal pieces, in order, with
 anything between them. A value begins and ends with a line break, by which a piece is tied to its
-start or end. Nothing backtracks, so a pattern costs one pass over the value.
+start or end. Nothing backtracks, so a pattern costs one pass over the value. A `regex:` entry is
+no `Pattern`: it sees a value as it was written.
 """
 
 import ipaddress
@@ -22,6 +23,8 @@ from spamfilter.mail.folding import folded
 from spamfilter.mail.links import split_url
 from spamfilter.mail.text import squeezed
 
+_AS_WRITTEN = "written "  # in front of a kind
+_FREE_TEXT = ("subject", "text", "link", "attachment", "header")
 _PHONE_DIGITS = 7  # at least
 _PHONE_NUMBER = re.compile(rf"[ ()+./-]*([0-9][ ()+./-]*){{{_PHONE_DIGITS},}}")
 _DASHES = re.compile(r"[\u2010-\u2015\u2212]")
@@ -91,6 +94,7 @@ class Values(dict[str, list[str]]):
 
     def __init__(self, read: Callable[[str], Iterable[str]]) -> None:
         self._read = read
+        self.settled: dict[object, bool] = {}  # whether a condition holds
 
     def replace(self, kind: str, raw: Iterable[str]) -> None:
         self[kind] = [f"\n{value}\n" for value in _written(kind, raw)]
@@ -99,12 +103,13 @@ class Values(dict[str, list[str]]):
         if kind.startswith("digits "):
             self[kind] = _numbers("".join(self[kind.removeprefix("digits ")]))
         else:
-            self.replace(kind, self._read(kind))
+            self.replace(kind, self._read(kind.removeprefix(_AS_WRITTEN)))
         return self[kind]
 
 
-def all_match(conditions: Iterable[list[Pattern]], values: Values) -> bool:
-    return all(any(p.matches(values[p.kind]) for p in any_of) for any_of in conditions)
+def texts_for_regexes(kind: str, values: Values) -> Iterator[str]:
+    written = f"{_AS_WRITTEN}{kind}" if kind in _FREE_TEXT else kind
+    return (value[1:-1] for value in values[written])
 
 
 def login_name(login: str) -> str:
@@ -129,6 +134,8 @@ def _written(kind: str, raw: Iterable[str]) -> Iterable[str]:
             return raw
         case "text":  # its spaces are tidy already, and it is long
             return [folded(text).replace("\n", " ") for text in raw]
+    if kind.startswith(_AS_WRITTEN):
+        return [" ".join(without_invisible(text).split()) for text in raw]
     return map(_plain, raw)
 
 
@@ -157,6 +164,8 @@ def read_message(mail: Evidence, kind: str) -> Iterable[str]:
         case "attachment":
             inner = (name for file in extract.files for name in (file.name, *file.inner_names))
             return {name.rpartition("/")[2].rstrip(". ") for name in (*extract.attachments, *inner)}
+        case "header":
+            return [f"{name}: {decode_field(value)}" for name, value in mail.message.header.fields]
     wanted = kind.removeprefix("header ")
     return [decode_field(value) for name, value in mail.message.header.fields if name == wanted]
 

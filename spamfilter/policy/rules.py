@@ -4,8 +4,7 @@ The allow and deny entries are short rules, which come after all others.
 """
 
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,58 +16,38 @@ from spamfilter.checks.senders import ALLOW_LIST, ALLOW_OVERRULED, ALLOW_UNPROVE
 from spamfilter.classifier.reports import fold_user
 from spamfilter.config import Config
 from spamfilter.config.addresses import is_network
-from spamfilter.config.rules import Rule
+from spamfilter.config.rules import Rule, is_literal
 from spamfilter.errors import ConfigProblem
-from spamfilter.mail.domains import canonical, is_own_domain
+from spamfilter.mail.domains import canonical
 from spamfilter.policy.case import Action, Match
-from spamfilter.policy.conditions import Pattern, Values, all_match, patterns, read_message
-from spamfilter.policy.index import Index
+from spamfilter.policy.conditions import Values, read_message
+from spamfilter.policy.list_files import ListFiles
+from spamfilter.policy.matching import AnyOf, Exemption, Matcher, conditions_of
 
 _POSTMASTERS = ("postmaster", "abuse")  # RFC 5321, section 4.5.1, and RFC 2142
-_OF_A_RECIPIENT = ("to", "test")  # kinds of values
 Tests = tuple[Test, ...]
-Conditions = list[list[Pattern]]  # one pattern of each list must match
-
-
-class _Matcher:
-    """Each set of conditions is filed under the one that the fewest others share."""
-
-    def __init__(self, sets: Sequence[Conditions]) -> None:
-        self._sets = sets
-        uses = Counter(pattern for each in sets for condition in each for pattern in condition)
-        filed = [
-            (pattern, number)
-            for number, conditions in enumerate(sets)
-            for pattern in min(conditions, key=lambda any_of: max(uses[p] for p in any_of))
-        ]
-        self.by_message = Index(each for each in filed if each[0].kind not in _OF_A_RECIPIENT)
-        self.by_recipient = Index(each for each in filed if each[0].kind in _OF_A_RECIPIENT)
-
-    def matching(self, candidates: Iterable[int], values: Values) -> Iterator[int]:
-        return (n for n in sorted(set(candidates)) if all_match(self._sets[n], values))
-
-
-def conditions_of(rule: Rule, spam_score: float) -> dict[str, list[Pattern]]:
-    compiled = {
-        key: [pattern for entry in entries for pattern in patterns(key, entry)]
-        for key, entries in rule.conditions.items()
-    }
-    if rule.needs_authentication(spam_score):
-        compiled["from"] = [pattern._replace(kind="author") for pattern in compiled["from"]]
-    return compiled
 
 
 class RuleSet:
     """`added` are the rules from the ledger, the newest first."""
 
-    def __init__(self, config: Config, added: Sequence[Rule] = ()) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, added: Sequence[Rule] = (), lists: ListFiles | None = None
+    ) -> None:
+        self._config, spam_score = config, config.policy.spam_score
         self.rules = (*added, *config.rules)
-        conditions = [conditions_of(rule, config.policy.spam_score) for rule in self.rules]
-        self._matcher = _Matcher([list(each.values()) for each in conditions])
-        self._to_matcher = _Matcher([[each["to"]] for each in conditions if "to" in each])
+        lists = lists or ListFiles.of(config, self.rules)
+        conditions = [conditions_of(rule, lists, spam_score) for rule in self.rules]
+        self._matcher = Matcher([each.values() for each in conditions])
+        self._exceptions = {
+            number: Exemption(exception, lists, spam_score)
+            for number, rule in enumerate(self.rules)
+            if (exception := rule.exception(spam_score))
+        }
+        conditions += [each.conditions for each in self._exceptions.values()]
+        self._to_matcher = Matcher([[each["to"]] for each in conditions if "to" in each])
         self._entries = [entry for rule in short_rules(config) for entry in _entries_of(rule)]
-        self._entry_matcher = _Matcher([[entry.patterns] for entry in self._entries])
+        self._entry_matcher = Matcher([[entry.condition] for entry in self._entries])
 
     def for_message(self, mail: Evidence, is_own: bool = False) -> "MessageRules":
         return MessageRules(self, mail, is_own)
@@ -80,8 +59,7 @@ class RuleSet:
     def _applying_to(self, recipient: str) -> tuple[bool, list[int]]:
         policy, values = self._config.policy, Values(lambda _: [recipient])
         can_stop_mail = bool(self.rules or policy.deny or policy.reject_score)
-        candidates = self._to_matcher.by_recipient.candidates(values)
-        numbers = list(self._to_matcher.matching(candidates, values))
+        numbers = list(self._to_matcher.matching(self._to_matcher.candidates(values), values))
         return can_stop_mail and is_postmaster(recipient, self._config), numbers
 
 
@@ -108,7 +86,7 @@ class _Entry(NamedTuple):
     """One way in which a short rule can match."""
 
     rule: Rule
-    patterns: list[Pattern]
+    condition: AnyOf
     closeness: int  # an entry about the sender beats a network or a signer, and the longer wins
     needs_authentication: bool = False
 
@@ -119,14 +97,13 @@ class _Entry(NamedTuple):
 
 def _entries_of(rule: Rule) -> Iterator[_Entry]:
     ((key, (entry,)),) = rule.conditions.items()
-    compiled = patterns(key, entry)
     if key == "client":
-        yield _Entry(rule, compiled, 1)
+        yield _Entry(rule, AnyOf.of(key, [entry]), 1)
     elif rule.then == "deliver":
-        yield _Entry(rule, [p._replace(kind="author") for p in compiled], _closeness(entry), True)
-        yield _Entry(rule, [p._replace(kind="signer") for p in compiled], 1)
+        yield _Entry(rule, AnyOf.of(key, [entry], "author"), _closeness(entry), True)
+        yield _Entry(rule, AnyOf.of(key, [entry], "signer"), 1)
     else:
-        yield _Entry(rule, compiled, _closeness(entry))
+        yield _Entry(rule, AnyOf.of(key, [entry]), _closeness(entry))
 
 
 def _closeness(entry: str) -> int:
@@ -139,10 +116,10 @@ class MessageRules:
     def __init__(self, rules: RuleSet, mail: Evidence, is_own: bool) -> None:
         self._set, self._is_authenticated = rules, mail.sender.is_authenticated
         self._values = Values(partial(read_message, mail))
-        self._candidates = rules._matcher.by_message.candidates(self._values)
+        self._candidates = rules._matcher.candidates(self._values)
         self._entries: list[_Entry] = []
         # The lists are about other people's mail. A site may even deny its own domain.
-        if not is_own and (found := rules._entry_matcher.by_message.candidates(self._values)):
+        if not is_own and (found := rules._entry_matcher.candidates(self._values)):
             numbers = rules._entry_matcher.matching(found, self._values)
             self._entries = [rules._entries[number] for number in numbers]
 
@@ -175,9 +152,15 @@ class MessageRules:
         rules, values, now = self._set, self._values, time.time()
         values.replace("to", filter(None, [recipient]))
         values.replace("test", [test.name for test in tests])
-        candidates = self._candidates + rules._matcher.by_recipient.candidates(values)
-        matching = (rules.rules[number] for number in rules._matcher.matching(candidates, values))
-        return [rule for rule in matching if now < rule.ends]
+        return [
+            rules.rules[number]
+            for number in rules._matcher.matching(self._candidates, values)
+            if now < rules.rules[number].ends and not self._is_exempt(number)
+        ]
+
+    def _is_exempt(self, number: int) -> bool:
+        exception = self._set._exceptions.get(number)
+        return bool(exception and exception.applies(self._values, self._is_authenticated))
 
 
 def match_of(
@@ -204,8 +187,8 @@ def is_postmaster(recipient: str, config: Config) -> bool:
     """Mail to such an address is marked at most, unless a rule names that address."""
     if _local_part(recipient) not in _POSTMASTERS:
         return False
-    domain, ours = canonical(recipient.lower()).partition("@")[2], config.site.domains
-    return not domain or not ours or is_own_domain(domain, ours)
+    domain = recipient.partition("@")[2]
+    return not domain or not config.hosted.domains or bool(config.hosted.owner_of(domain))
 
 
 def _local_part(address: str) -> str:
@@ -218,8 +201,12 @@ def _names_postmaster(rule: Rule) -> bool:
 
 def unknown_tests(rule: Rule) -> Iterator[str]:
     """A complaint for each, since a mistyped name would silently never match."""
-    for name in rule.conditions.get("test", ()):
-        if "*" not in name and not named_test(name.upper()):
+    exempt = (rule.unless or {}).get("test", ())
+    for name in (
+        *rule.conditions.get("test", ()),
+        *([exempt] if isinstance(exempt, str) else exempt),
+    ):
+        if is_literal(name) and not named_test(name.upper()):
             yield f"test: there is no test named {name}"
 
 

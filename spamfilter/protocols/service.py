@@ -108,9 +108,10 @@ class Service:
             note_message(scan.decision, fate, scan.envelope.recipients, replies)
         if self.config.history.days:
             with _only_logged("history failed"):
-                self._outbox.add(Kind.ROW, draft_row(scan, fate, replies))
+                self._outbox.add(Kind.ROW, draft := draft_row(scan, fate, replies))
                 if fate != "deferred" and self._shortlist.takes(scan):
-                    self._outbox.add(Kind.FEATURES, (scan.identity, packed(scan.example.features)))
+                    features = packed(scan.example.features)
+                    self._outbox.add(Kind.FEATURES, (scan.identity, draft.row.time, features))
 
     async def stop(self) -> None:
         """Waits for the messages under way, and hands over what they leave to be stored."""

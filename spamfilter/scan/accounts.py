@@ -12,12 +12,13 @@ from spamfilter.config import Config
 from spamfilter.config.addresses import is_in
 from spamfilter.config.rules import Rule
 from spamfilter.ledger.submissions import Event, Submission
-from spamfilter.mail.domains import canonical, is_own_domain
+from spamfilter.mail.domains import canonical
 from spamfilter.mail.envelope import browser_of, network_of
 from spamfilter.policy.accounts import OVER_LIMIT, Standing, Watch, stolen_rule
 from spamfilter.policy.case import Action, Case, Match
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.decision import decide
+from spamfilter.policy.direction import is_internal
 from spamfilter.policy.rules import is_postmaster, match_of
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.networks import network_id
@@ -78,10 +79,11 @@ class Accounts:
 
 def count(scan: Scan, watch: Watch) -> Standing:
     """Notes the message in the journal, and in `scan` what it shows of its account."""
-    envelope, model, site = scan.envelope, scan.model, scan.config.site
-    homes = (*site.domains, *envelope.login.split("@")[1:])
+    envelope = scan.envelope
+    home = scan.config.hosted.of(envelope.login)
+    model = scan.model.seen_by(home.name)
     addresses = [canonical(fold_user(address)) for address in envelope.recipients]
-    outside = [a for a in addresses if "@" in a and not is_own_domain(a.rpartition("@")[2], homes)]
+    outside = [a for a in addresses if "@" in a and not is_internal(a, envelope, scan.config)]
     network = _outside_network(scan)
     text = scan.extract.text.encode(errors="replace")
     record = Submission.now(account := id_of(envelope.account))._replace(

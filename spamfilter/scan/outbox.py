@@ -32,7 +32,7 @@ class Kind(IntEnum):
     LABEL = 2  # a `Report`
     HITS = 3  # the names of the rules that had a say on one message
     ROW = 4  # a `DraftRow`, which arrives as its `HistoryRow`
-    FEATURES = 5  # a row's identity, and its packed features for the review
+    FEATURES = 5  # a row's identity and time, and its packed features for the review
 
     def count_as_lost(self, count: int) -> None:
         if self is Kind.ROW:

@@ -71,7 +71,7 @@ class Scan(Evidence):
 
     @property
     def subject_tag(self) -> str:
-        if is_written_here(self.envelope, self.config.site):
+        if is_written_here(self.envelope, self.config):
             return ""  # it would break the signatures
         policy = self.config.policy
         tags = {Action.DELIVER: "", Action.WARN: policy.warning_tag}

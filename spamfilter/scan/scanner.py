@@ -11,6 +11,7 @@ from pathlib import Path
 from spamfilter.checks import CHECKS, gathered_earlier
 from spamfilter.checks.base import Ask, Servers, Test
 from spamfilter.config import Config
+from spamfilter.config.rules import Rule
 from spamfilter.errors import Problem
 from spamfilter.learning.model import Model, ModelSpec
 from spamfilter.ledger.ledger import Ledger
@@ -24,6 +25,7 @@ from spamfilter.mail.message import Message
 from spamfilter.policy.case import Action
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.direction import is_own_mail
+from spamfilter.policy.list_files import ListFiles
 from spamfilter.policy.rules import RuleSet
 from spamfilter.scan.scan import Scan
 from spamfilter.scan.stages import attempt, check, decide, note_reading, score
@@ -40,6 +42,8 @@ class Scanner:
         self._file = model_file
         self._stand_in = Model(ModelSpec.of(config))  # its pages of zeros take no memory
         self._rules_revision: str | None = None
+        self._added: list[Rule] = []
+        self._lists = ListFiles(config, keeps_copies=model_file is None)  # only in the daemon
         self._rules_fault = RetriedFault("rules cannot be read")
         self._load_rules()
         servers = Servers(config)
@@ -67,9 +71,13 @@ class Scanner:
     def _load_rules(self) -> None:
         state_dir = Path(self.config.state_dir)
         try:
-            if (revision := copied_revision(state_dir)) != self._rules_revision:
-                self.rules = RuleSet(self.config, copied_rules(state_dir))
-                self._rules_revision = revision
+            revision = copied_revision(state_dir)
+            if is_revised := revision != self._rules_revision:
+                self._added = copied_rules(state_dir)
+                self._lists.follow((*self._added, *self.config.rules))
+            if self._lists.refresh() or is_revised:
+                self.rules = RuleSet(self.config, self._added, self._lists)
+            self._rules_revision = revision
             self._rules_fault.clear()
         except Exception as error:  # the rules that we have stay
             self._rules_fault.note(error)
@@ -91,8 +99,10 @@ class Scanner:
             await asyncio.to_thread(self._load_model)
         started, file = time.perf_counter(), self._file
         scan = self._new_scan(envelope, message)
-        scan.is_own, scan.has_model = scan.is_own or is_own, bool(file)
+        scan.has_model = bool(file)
         note_reading(scan, file.model if file else self._stand_in, await _read(scan))
+        if is_own:
+            scan.is_own, scan.is_crossing = True, False
         gathering = time.perf_counter()
         await self.gather(scan)
         waited = time.perf_counter() - gathering

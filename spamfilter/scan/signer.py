@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from spamfilter.config import Config
 from spamfilter.ledger.state import KEY_FOLDER
 from spamfilter.logs import RetriedFault
-from spamfilter.policy.direction import may_sign_for
+from spamfilter.policy.direction import may_speak_for
 from spamfilter.scan.scan import Scan
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Signer:
     async def signatures(self, scan: Scan) -> list[str]:
         if not self._keys or len(domains := scan.authors.domains) != 1:
             return []
-        if not may_sign_for(domains[0], scan.envelope, scan.config.site):
+        if not may_speak_for(domains[0], scan.envelope, scan.config):
             return []
         from spamfilter.auth.signing import sign
 

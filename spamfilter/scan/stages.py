@@ -9,7 +9,8 @@ wait.
 
 import copy
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import TypeVar
 
@@ -18,14 +19,16 @@ from spamfilter.checks.base import Kind, Recipient, Test
 from spamfilter.checks.content import SCAN_FAILED
 from spamfilter.classifier.features import NO_FEATURES, Example, prepare
 from spamfilter.classifier.reports import EVERYONE, HAM, SPAM
+from spamfilter.config.organisations import Organisation
 from spamfilter.learning.model import Model
 from spamfilter.mail import stamp
 from spamfilter.mail.authors import Authors, read_authors
 from spamfilter.mail.extract import Extract
-from spamfilter.mail.sender import Sender, read_sender
+from spamfilter.mail.sender import Authentication, Sender, read_sender
 from spamfilter.policy import decision as policy
 from spamfilter.policy.case import Action, Case, Finding, Match
 from spamfilter.policy.copies import Abilities, Copy, copies
+from spamfilter.policy.direction import may_speak_for, other_organisation
 from spamfilter.policy.rules import RuleSet, is_postmaster
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.senders import Record
@@ -50,11 +53,22 @@ def attempt(scan: Scan, step: Callable[[], T], otherwise: T) -> T:
 
 
 def note_reading(scan: Scan, model: Model, extract: Extract) -> None:
-    scan.model, scan.extract, scan.fields = model, extract, dict(reversed(extract.headers))
+    scan.extract, scan.fields = extract, dict(reversed(extract.headers))
+    recipients, envelope, config = scan.envelope.recipients, scan.envelope, scan.config
+    scan.organisation = config.hosted.of(recipients[0] if recipients else "")
+    scan.model = model.seen_by(scan.organisation.name)
+    scan.is_crossing = any(other_organisation(to, envelope, config) for to in recipients)
     scan.authors = attempt(scan, lambda: read_authors(scan.message), Authors())
 
 
 def score(scan: Scan, prepared: Example | None = None) -> None:
+    authors = scan.authors
+    if (
+        scan.is_crossing
+        and authors.is_sole
+        and may_speak_for(authors.domains[0], scan.envelope, scan.config)
+    ):
+        scan.authentication = Authentication(author="pass")  # we know, and it is not signed yet
     options, known = scan.model.spec.options, (scan.authentication, scan.envelope.client)
     try:
         scan.example = prepared or prepare(scan.extract, options, *known)
@@ -70,7 +84,37 @@ def score(scan: Scan, prepared: Example | None = None) -> None:
 
 def check(scan: Scan) -> None:
     """Runs the checks that do not wait, and makes each recipient's case."""
+    views = list(_views(scan))
+    for _, view in views:
+        _check_for_one_organisation(view)
+    for name in ("recipients", "found", "cases") if views[0][1] is not scan else ():
+        placed = {
+            p: item for at, view in views for p, item in zip(at, getattr(view, name), strict=True)
+        }
+        setattr(scan, name, [placed[place] for place in sorted(placed)])
+    scan.has_failed = any(view.has_failed for _, view in views)
 
+
+def _views(scan: Scan) -> Iterator[tuple[list[int], Scan]]:
+    """The scan as each organisation among the recipients sees it, with the places of those."""
+    envelope, config = scan.envelope, scan.config
+    groups = defaultdict[tuple[Organisation, bool], list[int]](list)
+    for place, to in enumerate(envelope.recipients if config.organisations else ()):
+        is_crossing = scan.is_crossing and bool(other_organisation(to, envelope, config))
+        groups[config.hosted.of(to), is_crossing].append(place)
+    if len(groups) <= 1 and not scan.is_crossing:
+        yield [], scan
+        return
+    for (organisation, is_crossing), places in groups.items():
+        view = copy.copy(scan)
+        view.organisation, view.model = organisation, scan.model.seen_by(organisation.name)
+        view.record = Record(view.model.senders, scan.fields, scan.sender)
+        view.envelope = envelope._replace(recipients=tuple(envelope.recipients[p] for p in places))
+        view.is_crossing, view.is_own = is_crossing, scan.is_own and not is_crossing
+        yield places, view
+
+
+def _check_for_one_organisation(scan: Scan) -> None:
     def recipient_at(address: str) -> Recipient:
         users = scan.model.aliases.users_behind(address)
         return Recipient(address, users, scan.record.word_of(users, scan.example, scan.points))

@@ -17,7 +17,7 @@ from spamfilter.scan.stages import weight_of
 
 def learns_from_scans(config: Config) -> bool:
     """A config with none of these stores nothing of scanned mail."""
-    return bool(config.site.domains or config.dns.resolver or config.feedback.traps)
+    return bool(config.hosted.domains or config.dns.resolver or config.feedback.traps)
 
 
 def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:

@@ -94,7 +94,7 @@ def test_the_index_loses_no_match(entries, text):
 
 
 def test_the_harshest_rule_wins_of_those_above_the_first_that_delivers():
-    deliver, reject = {"to": ALICE, "then": "deliver"}, {"subject": "*", "then": "reject"}
+    deliver, reject = {"to": ALICE, "then": "deliver"}, {"client": "192.0.2.7", "then": "reject"}
     assert action(spam(99), deliver, reject) == "deliver"
     assert action(spam(99), reject, deliver) == "reject"
     envelope = Envelope("192.0.2.7", mail_from=SHOP, recipients=(ALICE,))

@@ -32,10 +32,11 @@ class Filter:
     def sample(self, content, user, **fields):
         self.model.learn(replace(ReturnedMail(content, b"").sample("test", user), **fields))
 
-    def scan(self, content, config, envelope, authentication=UNCHECKED, gathered=()):
+    def scan(self, content, config, envelope, authentication=UNCHECKED, gathered=(), own=False):
         """With what the servers would have said."""
         message = Message(to_crlf(content))
         scan = Scan(config, envelope, message, authentication, gathered)
+        scan.is_own = own
         stages.note_reading(scan, self.model, extract(message))
         for stage in (stages.score, stages.check, stages.decide):
             stage(scan)

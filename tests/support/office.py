@@ -26,9 +26,11 @@ def passed(domain):
 
 
 class Office:
-    def __init__(self, site, count=0):
+    def __init__(self, site, count=0, organisations=()):
         # The resolver is never asked: each message comes with its results.
-        self.config = Config(site=site, dns=Dns(resolver="127.0.0.1:1"))
+        self.config = Config(
+            site=site, organisations=organisations, dns=Dns(resolver="127.0.0.1:1")
+        )
         self.filter = Filter(count)
         self.day = 0
 
@@ -60,15 +62,19 @@ class Office:
         self._report(scan, "spam")
 
     def _scan(self, content, envelope, authentication, source=CHECK):
-        scan = self.filter.scan(content, self.config, envelope, authentication)
+        own = bool(envelope.login)
+        scan = self.filter.scan(content, self.config, envelope, authentication, own=own)
         stages.act(scan, _KEY)
-        marked = stamp.read_stamp(Message(b"".join(scan.marked_message())), _KEY)
-        scan.stamp = stamp.sign(marked._replace(time=self.now), scan.message, _KEY)
+        if marked := stamp.read_stamp(Message(b"".join(scan.marked_message())), _KEY):
+            scan.stamp = stamp.sign(marked._replace(time=self.now), scan.message, _KEY)
         if taught := lesson([scan], b""):
-            self.filter.model.learn(replace(taught, time=self.now, source=source))
+            self._learn(replace(taught, time=self.now, source=source))
         return scan
 
     def _report(self, scan, label, inferred=False):
         mail = ReturnedMail(b"".join(scan.marked_message()), _KEY)
         report = mail.report(label, "maildir", scan.envelope.recipients[0], inferred)
-        self.filter.model.learn(replace(report, time=self.now))
+        self._learn(replace(report, time=self.now))
+
+    def _learn(self, entry):
+        self.filter.model.seen_by(self.config.hosted.of(entry.user).name).learn(entry)

@@ -28,7 +28,7 @@ os.environ["PATH"] += os.pathsep + os.pathsep.join(
     ]
 )
 
-USERS = ("alice@example.org", "bob@example.org", "full@example.org")
+USERS = ("alice@example.org", "bob@example.org", "full@example.org", "lee@law.example")
 
 
 def snippet(name):

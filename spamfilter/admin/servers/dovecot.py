@@ -89,7 +89,7 @@ def examine_dovecot(config: Config) -> Iterator[Diagnosis]:
         return
     if config.listeners and not is_embedded and not config.policy.shadow:
         yield _junk_rule(settings)
-        if config.site.domains and not config.policy.warning_tag and "editheader" not in settings:
+        if config.hosted.domains and not config.policy.warning_tag and "editheader" not in settings:
             advice = "install the junk.sieve and junk.conf that init prints"
             yield warning("upgrade", f"most mail programs will show no warnings: {advice}")
     if config.feedback.spool and not re.search(_PLUGIN.format("imap_sieve"), settings, re.M):

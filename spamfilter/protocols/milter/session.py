@@ -117,7 +117,9 @@ class Session:
         mail, service = self._mail, self._service
         if not mail.recipients or mail.login or self._is_sendmail or service.config.policy.shadow:
             return False
-        return not service.scanner.rules.treat_alike(mail.recipients[0], recipient)
+        first, organisation_of = mail.recipients[0], service.config.hosted.of
+        is_colleague = organisation_of(first) is organisation_of(recipient)
+        return not (is_colleague and service.scanner.rules.treat_alike(first, recipient))
 
     def _note_macros(self, packet: Packet) -> None:
         if packet.data == self._mail.last_macros:  # Postfix repeats them for each header field
