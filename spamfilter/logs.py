@@ -1,6 +1,8 @@
 """One line an event on standard error: JSON, unless that is a terminal."""
 
 import os
+import sys
+import threading
 import traceback
 from contextlib import suppress
 from functools import cache
@@ -50,7 +52,25 @@ log = cast("FilteringBoundLogger", _LoadedOnUse())
 
 def load_logger() -> None:
     """Before the daemon forks: its processes share one copy, and need open no file to log."""
+    import logging
+
     _logger()
+
+    class Handler(logging.Handler):
+        """What libraries log, asyncio above all, would otherwise be a raw traceback."""
+
+        def emit(self, record: logging.LogRecord) -> None:
+            error = record.exc_info and record.exc_info[1]
+            place = where(error) if error else f"{record.filename}:{record.lineno}"
+            log.error("library fault", library=record.name, fault=place)
+
+    logging.lastResort = Handler(logging.WARNING)
+    logging.captureWarnings(True)
+    threading.excepthook = sys.unraisablehook = _log_uncaught
+
+
+def _log_uncaught(details: Any) -> None:
+    log.error("uncaught fault", fault=where(details.exc_value or details.exc_type()))
 
 
 class RetriedFault:

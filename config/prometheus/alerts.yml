@@ -24,7 +24,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "{{ $labels.instance }} defers mail with attachments, since clamd does not answer."
+          summary: "{{ $labels.instance }} defers mail with attachments, since clamd does not answer, or has no room."
       - alert: SpamfilterMailUnscanned
         expr: instance:spamfilter_unscanned_faults:rate5m > 0
         for: 10m

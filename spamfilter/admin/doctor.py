@@ -1,10 +1,7 @@
 """Checks a set-up without delivering mail. Each failure says what to do."""
 
 import asyncio
-import base64
-import gzip
 import os
-import socket
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from spamfilter.admin.accounts import stop_in_words
+from spamfilter.admin.antivirus import examine_antivirus
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.dkim import examine_signing
 from spamfilter.admin.dns import examine_dns
@@ -23,12 +21,11 @@ from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix
 from spamfilter.admin.site import examine_clients, examine_settings
 from spamfilter.admin.status import in_words, read_status
-from spamfilter.checks.clamd import Clamd
 from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
 from spamfilter.errors import Problem
 from spamfilter.feedback.sources import all_sources
-from spamfilter.ledger.state import DAEMON_LOCK, is_locked, read_health, setting_digests
+from spamfilter.ledger.state import DAEMON_LOCK, has_state, is_locked, read_health, setting_digests
 from spamfilter.protocols.smtp.hop import HopFailure
 from spamfilter.protocols.smtp.relay import Relay
 from spamfilter.protocols.smtp.setup import ProxySetup
@@ -36,7 +33,6 @@ from spamfilter.protocols.smtp.setup import ProxySetup
 _SECONDS = 5
 _WORST_BALANCE = 20
 _SOURCE_FAULTS_SHOWN = 5
-_PAST_MAX_RECURSION = 200  # archives in each other; clamd's default is 17
 _NEXT_HOP_ADVICE = (
     "give the mail server the lines that init printed, and start or reload it; "
     "or correct smtp.next_hop"
@@ -60,7 +56,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     state_dir = Path(config.state_dir)
     state = _state(state_dir)
     yield state
-    is_usable = state.level != "failed"
+    is_usable = state.level != "failed" and has_state(state_dir)  # or looking would start one
     is_running = is_usable and is_locked(state_dir / DAEMON_LOCK)
     yield from _daemon(config, is_running)
     if is_running and (flow := current_flow(config)):
@@ -88,6 +84,8 @@ def _state(path: Path) -> Diagnosis:
         return failed("state", f"{path} is missing: start the daemon once, or train")
     if not os.access(path, os.R_OK | os.W_OK | os.X_OK):
         return failed("state", f"no access to {path}: run as its owner or as root")
+    if not has_state(path):
+        return warning("state", f"{path} has no state yet: start the daemon once, or train")
     owner = path.stat().st_uid
     if strays := [file.name for file in path.iterdir() if file.lstat().st_uid != owner]:
         text = f"{strays[0]} has another owner than {path}: run chown -R --reference={path} {path}"
@@ -204,7 +202,7 @@ def _daemon(config: Config, is_running: bool) -> Iterator[Diagnosis]:
 
 def _listener(name: str, address: Address, is_running: bool) -> Diagnosis:
     try:
-        with _connect(address) as probe:
+        with address.connect(_SECONDS) as probe:
             if not is_running:
                 text = f"another program has {address}: stop it, or change {name}.listen"
                 return failed(name, text)
@@ -219,33 +217,3 @@ def _listener(name: str, address: Address, is_running: bool) -> Diagnosis:
             return failed(name, text)
         return warning(name, f"nothing listens on {address}: start the daemon")
     return ok(name, f"listening on {address}")
-
-
-def _connect(address: Address) -> socket.socket:
-    if not address.path:
-        return socket.create_connection(address[:2], _SECONDS)
-    probe = socket.socket(socket.AF_UNIX)
-    probe.settimeout(_SECONDS)
-    probe.connect(address.path)
-    return probe
-
-
-def examine_antivirus(config: Config) -> Iterator[Diagnosis]:
-    if config.antivirus.clamd:
-        yield asyncio.run(_antivirus(parse_address(config.antivirus.clamd)))
-
-
-async def _antivirus(address: Address) -> Diagnosis:
-    """clamd cannot be asked for its settings, so it gets a message that is past one limit."""
-    archive = b"nothing but a test"
-    for _ in range(_PAST_MAX_RECURSION):
-        archive = gzip.compress(archive)
-    header = b"Content-Type: application/gzip\nContent-Transfer-Encoding: base64\n\n"
-    outcome, text = await Clamd(address).scan(header + base64.encodebytes(archive))
-    if outcome == "failed":
-        advice = "start clamd, or correct antivirus.clamd (mail with attachments is deferred)"
-        return failed("antivirus", f"no answer from {address} ({text}): {advice}")
-    if outcome == "clean":
-        advice = "set AlertExceedsMax yes in clamd.conf, with the limits in docs/antivirus.md"
-        return failed("antivirus", f"{address} calls files clean that it did not scan: {advice}")
-    return ok("antivirus", f"{address} answers, and says when a file is past its limits")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spamfilter.config import Config
-from spamfilter.errors import Unavailable
+from spamfilter.errors import InputProblem, Unavailable
 from spamfilter.feedback import sync_state
 from spamfilter.feedback.upkeep import forget_in_sources
 from spamfilter.feedback.watcher import open_sync_state
@@ -18,6 +18,7 @@ from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import StoredRules
 from spamfilter.ledger.state import DAEMON_LOCK, HEALTH_FILE, is_locked
+from spamfilter.mail.domains import in_unicode
 from spamfilter.reputation.aliases import Alias, id_of, in_any_domain
 
 
@@ -66,16 +67,30 @@ def wipe_copies(config: Config, ledger: Ledger) -> list[Path]:
     return damaged
 
 
+def _names_of(user: str, config: Config, ledger: Ledger) -> set[str]:
+    """A user may be named with a domain and without. Raises if it is not certain who is meant."""
+    (local, at, _), hosted = user.partition("@"), config.hosted
+    if at and hosted.domains and hosted.owner_of(user.rpartition("@")[2]) is not hosted.unnamed:
+        return {user}  # an outsider's, or a customer's, whose local part may be a login of ours
+    known = {name for name in ledger.users() if name.partition("@")[0] == local}
+    known = {name for name in known if hosted.of(name) is hosted.unnamed}
+    addresses, domains = known - {local}, hosted.unnamed.domains
+    if at and hosted.domains and addresses <= {user}:
+        return {user, local}
+    if not at and (len(domains) == 1 or not addresses or (len(addresses) == 1 and user in known)):
+        if user in known or len(domains) <= 1 or Forgotten.load(ledger.database).is_user(user, 0):
+            at_home = [f"{user}@{name}" for each in domains for name in (each, in_unicode(each))]
+            return {user, *(at_home if hosted.domains else [in_any_domain(user)])}
+    elif user in known or (at and local not in known):
+        return {user}
+    others = " or ".join(sorted(known) or [f"{user}@{name}" for name in domains[:2]])
+    advice = "give that name" if hosted.domains else "give that name, or set site.domains"
+    raise InputProblem(f"nothing was erased, since {user} may or may not be {others}: {advice}")
+
+
 def _ids_of_user(config: Config, ledger: Ledger, user: str) -> set[bytes]:
-    """Of the user's name with and without a domain, and of each alias that is theirs alone."""
-    local, at, domain = user.partition("@")
-    domains = [name.lower() for name in config.site.domains]
-    if not at:
-        names = {user, in_any_domain(user), *(f"{user}@{name}" for name in domains)}
-    elif domain in domains or not domains:
-        names = {user, local}
-    else:
-        names = {user}  # an outsider's address, whose local part may be a user's login
+    """Of the user's names, and of each alias that is theirs alone."""
+    names = _names_of(user, config, ledger)
     owners = defaultdict(set)
     for alias in ledger.with_label(Alias.label):
         owners[alias.message].add(alias.user)

@@ -6,6 +6,7 @@ alone, and only tell the history afterwards. A message leaves it by one rename o
 
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +16,9 @@ from typing import NamedTuple
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.servers.postfix import (
+    Postfix,
     PostfixProblem,
+    Service,
     read_postfix,
     run_postfix,
     ways_back,
@@ -140,13 +143,24 @@ def examine_hold(config: Config) -> Iterator[Diagnosis]:
         postfix = read_postfix()
     except PostfixProblem:
         return  # the findings on Postfix say so
-    if postfix and names and can_hold["smtp"] and "smtp" in config.listeners:
+    if postfix and can_hold["smtp"] and "smtp" in config.listeners:
+        level = failed if names else warning  # with no rule, only a stolen account's mail is held
         for service in ways_back(postfix, config):
-            if f"{HOLD_NAME}=HOLD" not in postfix.value(_HELO, service).replace(" ", ""):
-                advice = f"give it -o {_HELO}=check_helo_access,inline:{{{HOLD_NAME}=HOLD}}"
-                yield failed(_SUBJECT, f"{service.name} delivers what it should hold: {advice}")
+            for option in _options_to_hold(postfix, service):
+                text = f"{service.name} delivers what it should hold: give it -o {option}"
+                yield level(_SUBJECT, text)
     if postfix and postfix.is_running:
         yield from _age_of_held_mail(config, bool(names))
+
+
+def _options_to_hold(postfix: Postfix, service: Service) -> Iterator[str]:
+    """Those that the way back lacks."""
+    restrictions = re.sub(r"[\s,]", "", postfix.value(_HELO, service))
+    if not restrictions.startswith(f"check_helo_accessinline:{{{HOLD_NAME}=HOLD"):
+        yield f"{_HELO}=check_helo_access,inline:{{{HOLD_NAME}=HOLD}}"
+    # Or Postfix looks at the name before there is a message to hold.
+    if postfix.value("smtpd_delay_reject", service).lower() != "yes":
+        yield "smtpd_delay_reject=yes"
 
 
 def _age_of_held_mail(config: Config, has_rules: bool) -> Iterator[Diagnosis]:

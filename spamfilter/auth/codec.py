@@ -56,6 +56,12 @@ class Query:
         header = _HEADER.pack(int.from_bytes(os.urandom(2)), _WANTS_RECURSION, 1, 0, 0, 1)
         self.packet = header + self._question + _EDNS
 
+    def is_answered_by(self, reply: bytes) -> bool:
+        """Any other packet must be ignored, since anyone can send one (RFC 5452, section 9.1)."""
+        question = reply[_HEADER.size : _HEADER.size + len(self._question)].lower()
+        is_reply = int.from_bytes(reply[2:4]) & _IS_REPLY and reply[4:6] == b"\0\1"
+        return bool(is_reply) and (reply[:2], question) == (self.packet[:2], self._question)
+
     def read(self, reply: bytes) -> Answer | None:
         """None if the server failed, or if its reply is malformed or too large."""
         try:
@@ -64,14 +70,13 @@ class Query:
             return None
 
     def _read(self, reply: bytes) -> Answer | None:
-        _, flags, questions, answers, authorities, others = _HEADER.unpack_from(reply)
+        _, flags, _, answers, authorities, others = _HEADER.unpack_from(reply)
         rcode, start = flags & _RCODE, _HEADER.size + len(self._question)
         is_text = self._type == _TXT and b"._domainkey." not in self._name
         most = limits.TEXT_RECORDS if is_text else limits.ANSWER_RECORDS
         if len(reply) > limits.ANSWER_BYTES or answers + authorities + others > most:
             return None
-        is_ours = questions == 1 and reply[_HEADER.size : start].lower() == self._question
-        if not (is_ours and flags & _IS_REPLY and rcode in (_NOERROR, _NXDOMAIN)):
+        if not self.is_answered_by(reply) or rcode not in (_NOERROR, _NXDOMAIN):
             return None
         records = _records(reply, start)
         found, ttl = self._follow(reply, [next(records) for _ in range(answers)])

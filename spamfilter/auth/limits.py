@@ -6,7 +6,8 @@ Every check has its own share of a message's queries, so no check can use up ano
 # The resolver
 CACHE_BYTES = 4 * 1024 * 1024  # in one worker; about 10,000 answers
 CACHE_SECONDS = 3600  # whatever the TTL, so that a revoked key or a delisting shows within an hour
-OPEN_QUERIES = 1000  # in one worker, each with a socket; client lists are asked even past it
+OPEN_QUERIES = 10_000  # in one worker, each with a socket; past it, further mail is deferred
+PREFERRED_SECONDS = 60  # for which a server is asked first, once it has answered before the first
 RESEND_SECONDS = 1.0  # doubled each time; the first retransmission timeout of TCP (RFC 6298)
 RESOLVER_SECONDS = 5  # until resolv.conf is read again, or the resolver's name is looked up again
 ANSWER_BYTES = 16 * 1024  # several times the TXT records of a domain with many services

@@ -15,11 +15,10 @@ from typing import Literal, NamedTuple
 
 from spamfilter.auth import limits
 from spamfilter.auth.resolver import Queries, Resolver, together
-from spamfilter.config.addresses import ip_of
+from spamfilter.config.addresses import ip_of, is_in
 from spamfilter.config.dns import RETURN_CODES, DnsList, parse_code
 from spamfilter.logs import log
 from spamfilter.mail.domains import NAME_CHARACTERS, domain_name, is_ip_address, registered_domain
-from spamfilter.mail.extract import Extract
 from spamfilter.metrics import LIST_UNUSABLE
 
 Kind = Literal["IPv4 addresses", "IPv6 addresses", "domains"]
@@ -28,7 +27,15 @@ _NO_ANSWER = "it does not answer"
 # Spamhaus refuses a query with the first, and URIBL and SURBL with the second.
 _REFUSALS = (IPv4Network("127.255.255.0/24"), IPv4Network("127.0.0.1/32"))
 # Links to these say nothing of the sender, and 127.0.0.2 is on every list as a test.
-_LOCAL = tuple(map(IPv4Network, ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
+_LOCAL = (
+    *("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
+    *("169.254.0.0/16", "::1", "fc00::/7", "fe80::/10"),
+)
+# Endings that exist only in intranets (RFC 6762, appendix G, and RFC 8375).
+_PRIVATE = (
+    *(".local", ".localhost", ".localdomain", ".internal", ".intranet", ".intra", ".private"),
+    *(".corp", ".home", ".lan", ".home.arpa"),
+)
 
 
 class Entry(NamedTuple):
@@ -66,6 +73,8 @@ def _link_entries(hosts: Iterable[str], room: int) -> list[Entry]:
 
 def _link_entry(host: str, room: int) -> Entry | None:
     """A host name is given whole if it has at most `room` characters, or else its domain."""
+    if host.removesuffix(".").endswith(_PRIVATE):
+        return None
     if not is_ip_address(host):
         domain = domain_name(registered_domain(host))
         # A subdomain that no query can hold must not hide its domain.
@@ -74,7 +83,7 @@ def _link_entry(host: str, room: int) -> Entry | None:
             Entry("domains", whole if 0 < len(whole) <= room else domain) if "." in domain else None
         )
     address = ip_of(host.strip("[]"))
-    if address is None or any(address in network for network in _LOCAL):
+    if address is None or is_in(str(address), _LOCAL):
         return None
     return Entry.of(address)
 
@@ -164,15 +173,17 @@ class BlockList:
         return "it holds the test entry that no list may hold" if _listings(absent) else ""
 
     async def _lookup(self, queries: Queries, name: str) -> tuple[str, ...] | None:
-        is_urgent = self.settings.of == "client"
-        return await queries.lookup(f"{name}.{self.settings.zone}", "A", is_urgent)
+        return await queries.lookup(f"{name}.{self.settings.zone}", "A")
 
 
-async def lists_that_hold(lists: list[BlockList], client: str, extract: Extract) -> list[DnsList]:
+async def lists_that_hold(
+    lists: list[BlockList], client: str, hosts: Iterable[str]
+) -> list[DnsList]:
     """The settings of each list that has the client, or the host of a link."""
     clients = [Entry.of(address)] if (address := ip_of(client)) else []
     rooms = {dnsbl.room for dnsbl in lists if dnsbl.settings.of == "link"}
-    links = {room: _link_entries(extract.link_hosts, room) for room in rooms}
+    named = list(hosts) if rooms else []
+    links = {room: _link_entries(named, room) for room in rooms}
     hits = await together(
         dnsbl.holds_any(links[dnsbl.room] if dnsbl.settings.of == "link" else clients)
         for dnsbl in lists

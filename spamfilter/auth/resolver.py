@@ -7,6 +7,7 @@ Nothing blocks and nothing queues, so a slow zone holds up only the messages tha
 """
 
 import asyncio
+import resource
 import time
 from collections import OrderedDict
 from collections.abc import Coroutine, Iterable
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from spamfilter.auth import limits, transport
 from spamfilter.auth.codec import Answer
 from spamfilter.auth.name_servers import NameServers
+from spamfilter.auth.transport import Server
 from spamfilter.config.dns import Dns
 from spamfilter.metrics import QUERIES
 
@@ -63,15 +65,24 @@ class Resolver:
         self.seconds = settings.seconds
         self.servers = NameServers(settings.resolver)
         self._cache = Cache()
+        self._most_open = min(
+            limits.OPEN_QUERIES, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2
+        )
+        self._preferred: tuple[Server | None, float] = None, 0.0  # and until when
         self._open: dict[Question, asyncio.Task[Records]] = {}
 
-    async def lookup(self, question: Question, seconds: float, is_urgent: bool) -> Records:
+    @property
+    def is_full(self) -> bool:
+        """Whether further messages should wait. The lookups of those under way are all made."""
+        return len(self._open) >= self._most_open
+
+    async def lookup(self, question: Question, seconds: float) -> Records:
         if (records := self._cache.get(question)) is not None:
             QUERIES.add("cached")
             return records
         task = self._open.get(question)
         if task is None:
-            if seconds <= 0 or (len(self._open) >= limits.OPEN_QUERIES and not is_urgent):
+            if seconds <= 0:
                 QUERIES.add("dropped")
                 return None
             task = self._open[question] = asyncio.create_task(self._ask(question))
@@ -81,7 +92,15 @@ class Resolver:
 
     async def _ask(self, question: Question) -> Records:
         servers = await self.servers.current(self.seconds)
-        answer = await transport.ask(servers, *question, self.seconds)
+        preferred, until = self._preferred
+        if preferred in servers and time.monotonic() < until:
+            servers = sorted(servers, key=lambda server: server != preferred)
+
+        def note(server: Server) -> None:
+            if server != servers[0]:  # so that a dead server does not cost each lookup its wait
+                self._preferred = server, time.monotonic() + limits.PREFERRED_SECONDS
+
+        answer = await transport.ask(servers, *question, self.seconds, note)
         QUERIES.add("answered" if answer else "failed")
         if answer is None:
             return None
@@ -100,10 +119,9 @@ class Queries:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    async def lookup(self, name: str, kind: str, is_urgent: bool = False) -> Records:
-        """An urgent query is sent even if the worker has too many open."""
+    async def lookup(self, name: str, kind: str) -> Records:
         question = (name.lower().removesuffix("."), kind)
-        return await self._resolver.lookup(question, self.seconds_left, is_urgent)
+        return await self._resolver.lookup(question, self.seconds_left)
 
 
 async def together(lookups: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:

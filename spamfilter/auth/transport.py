@@ -6,7 +6,7 @@ listens.
 
 import asyncio
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,14 +16,20 @@ from spamfilter.auth.codec import Answer, Query, is_truncated
 Server = tuple[str, int]
 
 
-async def ask(servers: Sequence[Server], name: str, kind: str, seconds: float) -> Answer | None:
+async def ask(
+    servers: Sequence[Server],
+    name: str,
+    kind: str,
+    seconds: float,
+    note_answerer: Callable[[Server], None] = lambda _: None,
+) -> Answer | None:
     """None if no server answers in time. A silent one is asked again, a failing one is not."""
     try:
         query = Query(name, kind)
     except ValueError:
         return Answer((), 0)
     loop = asyncio.get_running_loop()
-    asked, untried = _AskedServers(loop, query.packet), list(servers)
+    asked, untried = _AskedServers(loop, query), list(servers)
     deadline, pause = loop.time() + seconds, limits.RESEND_SECONDS
     try:
         while (untried or asked.sockets) and (left := deadline - loop.time()) > 0:
@@ -38,6 +44,7 @@ async def ask(servers: Sequence[Server], name: str, kind: str, seconds: float) -
                     share = (deadline - loop.time()) / (2 if untried or asked.sockets else 1)
                     reply = await _over_tcp(server, query.packet, share)
                 if answer := query.read(reply):
+                    note_answerer(server)
                     return answer
         return None
     finally:
@@ -48,8 +55,8 @@ async def ask(servers: Sequence[Server], name: str, kind: str, seconds: float) -
 class _AskedServers:
     """Those that have the query over UDP, and have neither replied nor failed."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, packet: bytes) -> None:
-        self._loop, self._packet = loop, packet
+    def __init__(self, loop: asyncio.AbstractEventLoop, query: Query) -> None:
+        self._loop, self._query = loop, query
         self._replies: list[tuple[Server, bytes]] = []
         self._news: asyncio.Future[None] | None = None
         self.sockets: dict[Server, socket.socket] = {}
@@ -62,7 +69,7 @@ class _AskedServers:
                 self.sockets[server] = udp
                 udp.connect(_with_scope(server) if "%" in server[0] else server)
                 self._loop.add_reader(udp.fileno(), self._receive, server)
-            self.sockets[server].send(self._packet)
+            self.sockets[server].send(self._query.packet)
         except OSError:
             self._end(server, b"")
 
@@ -87,7 +94,7 @@ class _AskedServers:
 
     def _receive(self, server: Server) -> None:
         try:
-            if (reply := self.sockets[server].recv(4096))[:2] == self._packet[:2]:  # the query's id
+            if self._query.is_answered_by(reply := self.sockets[server].recv(4096)):
                 self._end(server, reply)
         except BlockingIOError:
             pass

@@ -1,13 +1,15 @@
 """What ClamAV says of a message that may carry a file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from spamfilter import metrics
 from spamfilter.checks.base import DOUBT_POINTS, Ask, Check, Evidence, Kind, Servers, Test
 from spamfilter.config import parse_address
 from spamfilter.logs import log
+from spamfilter.mail.decoding import Body
 from spamfilter.mail.message import Message
+from spamfilter.mail.mime import parts
 
 VIRUS = Test("VIRUS", "The virus scanner found a virus.", 10.0, Kind.DANGER, is_payload=True)
 VIRUS_SUSPECTED = Test(
@@ -51,6 +53,11 @@ def is_text_only(message: Message) -> bool:
     return is_declared_text and b"\0" not in lines and not _FILE_IN_TEXT.search(lines)
 
 
+def _files(message: Message) -> Iterator[Body]:
+    header = message.strict_header
+    yield from (p.body for p in parts(message.data, header.fields, header.body_start) if p.body)
+
+
 def virus_name(tests: Iterable[Test]) -> str:
     return next((test.virus for test in tests if test.virus), "")
 
@@ -65,7 +72,7 @@ def _prepare(servers: Servers) -> Ask | None:
     async def ask(mail: Evidence) -> list[Test]:
         if not mail.extract.files and is_text_only(mail.message):
             return []
-        outcome, text = await clamd.scan(mail.message.data)
+        outcome, text = await clamd.scan(mail.message.data, _files(mail.message))
         metrics.VIRUS_SCANS.add(outcome)
         if outcome in ("incomplete", "failed"):
             log.warning(f"virus scan {outcome}", cause=text, queue_id=mail.envelope.queue_id)

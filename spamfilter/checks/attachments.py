@@ -57,16 +57,24 @@ def _find(mail: Evidence) -> Iterator[Test]:
         yield ABRIDGED
 
 
-def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
+def _find_for(mail: Evidence, recipient: Recipient) -> list[Test]:
+    if not mail.extract.files and not mail.extract.is_cut:
+        return []
+    usual, if_expected = mail.once(_both_ways)
+    return if_expected if usual != if_expected and _is_expected(mail, recipient) else usual
+
+
+def _both_ways(mail: Evidence) -> list[list[Test]]:
+    return [list(_tests(mail, is_expected)) for is_expected in (False, True)]
+
+
+def _tests(mail: Evidence, is_expected: bool) -> Iterator[Test]:
     files = mail.extract.files
-    if not files and not mail.extract.is_cut:
-        return
     listed = _entries(mail.config.policy.dangerous_attachments)
     dangerous = listed & {kind for file in files for kind in _kinds(file)}
     archived = listed & {kind for file in files for kind in _archived_kinds(file)}
     is_encrypted = any(file.is_encrypted for file in files)
     has_page = PASSWORD_PAGE_ENTRY in dangerous
-    is_expected = bool(archived or is_encrypted or has_page) and _is_expected(mail, recipient)
     dangerous |= archived - _SOURCE_CODE if is_expected else archived
     if dangerous - {PASSWORD_PAGE_ENTRY}:
         yield DANGEROUS_ATTACHMENT

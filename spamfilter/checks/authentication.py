@@ -71,7 +71,7 @@ def _prepare(servers: Servers) -> Ask | None:
 
     async def ask(mail: Evidence) -> list[Test]:
         """Other checks need the result too, so it goes into the record."""
-        if not mail.is_from_user:
+        if not mail.is_from_user and servers.has_room_for(mail):
             asked = mail.envelope, mail.message, mail.authors
             mail.authentication = await authenticate(servers.resolver, *asked)
         return []

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from spamfilter.classifier.features import Example
 from spamfilter.classifier.learner import Weighing
@@ -21,6 +21,8 @@ from spamfilter.reputation.senders import Record, Word
 
 if TYPE_CHECKING:
     from spamfilter.auth.resolver import Resolver
+
+T = TypeVar("T")
 
 DOUBT_POINTS = 1.5  # several doubts together must not junk mail whose text says nothing
 CERTAIN_POINTS = 100.0  # the highest score, and the lowest is its negative
@@ -65,6 +67,7 @@ class Evidence:
     # Gather
     authentication: Authentication = UNCHECKED
     gathered: tuple[Test, ...] = ()  # what the checks that wait have found
+    was_busy: bool = False  # the helper or the resolver had no room for it
     # Score
     sender: Sender = field(init=False)
     record: Record = field(init=False)  # what users have done with that sender's mail
@@ -74,6 +77,13 @@ class Evidence:
     # Check. It runs for each organisation among the recipients, with that one's `model`.
     organisation: Organisation = field(init=False)
     is_crossing: bool = False  # a login wrote it to another organisation on this server
+    _readings: dict[object, object] = field(init=False, default_factory=dict)
+
+    def once(self, read: Callable[["Evidence"], T]) -> T:
+        """For work on the message alone, which many recipients must not repeat."""
+        if read not in self._readings:
+            self._readings[read] = read(self)
+        return cast(T, self._readings[read])
 
     @property
     def is_from_user(self) -> bool:
@@ -119,13 +129,17 @@ class Evidence:
     @property
     def thread_ids(self) -> list[str]:
         """Of the latest messages that this one says it answers."""
-        thread = (self.fields.get(name, "") for name in ("references", "in-reply-to"))
-        return MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
+        return self.once(_thread_ids)
 
     @property
     def is_proven(self) -> bool:
         can_prove = self.config.can_authenticate
         return self.sender.is_authenticated or not can_prove or self.has_known_carrier
+
+
+def _thread_ids(mail: Evidence) -> list[str]:
+    thread = (mail.fields.get(name, "") for name in ("references", "in-reply-to"))
+    return MESSAGE_ID.findall(" ".join(thread))[-_REFERENCES_TRIED:]
 
 
 class Recipient(NamedTuple):
@@ -139,6 +153,11 @@ class Servers:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+
+    def has_room_for(self, mail: Evidence) -> bool:
+        """If not, the message is deferred: a lookup that we left out must excuse no forgery."""
+        mail.was_busy |= self.resolver.is_full
+        return not self.resolver.is_full
 
     @cached_property
     def resolver(self) -> "Resolver":

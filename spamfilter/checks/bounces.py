@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 
 from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Recipient, Test
+from spamfilter.classifier.reports import fold_user
 from spamfilter.mail.domains import canonical
-from spamfilter.mail.sender import addresses_in
+from spamfilter.mail.sender import ADDRESS_CHARACTERS, addresses_in
 from spamfilter.reputation.correspondents import MESSAGE_ID
 from spamfilter.reputation.proof import is_bounce
 
@@ -38,6 +39,17 @@ def _is_postmasters_letter(mail: Evidence) -> bool:
     return is_postmaster and not is_report and mail.envelope.mail_from != ""
 
 
+def _quoted(mail: Evidence) -> tuple[list[str], list[str]]:
+    """The Message-IDs and the addresses that a bounce names."""
+    start = mail.message.header.body_start
+    body = mail.message.data[start : start + READ_BYTES].decode(errors="replace")
+    body = body.replace("=\r\n", "").replace("=3D", "=")  # it may be quoted-printable
+    thread = " ".join(mail.fields.get(name, "") for name in ("in-reply-to", "references"))
+    ids = MESSAGE_ID.findall(thread)[-1:] + _QUOTED_ID.findall(body)
+    addresses = list(dict.fromkeys(addresses_in(body)[: 5 * MOST_COMPARED]))[:MOST_COMPARED]
+    return ids[:MOST_COMPARED], [canonical(each[-ADDRESS_CHARACTERS:]) for each in addresses]
+
+
 def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     if not _is_remote_bounce(mail):
         return
@@ -46,21 +58,14 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     sights = {correspondents.sight_of(user) for user in recipient.users[:2]} - {"none"}
     if not sights or not mail.organisation.domains:
         return
-    start = mail.message.header.body_start
-    body = mail.message.data[start : start + READ_BYTES].decode(errors="replace")
-    body = body.replace("=\r\n", "").replace("=3D", "=")  # it may be quoted-printable
-    thread = " ".join(mail.fields.get(name, "") for name in ("in-reply-to", "references"))
-    ids = (MESSAGE_ID.findall(thread)[-1:] + _QUOTED_ID.findall(body))[:MOST_COMPARED]
+    ids, addresses = mail.once(_quoted)
     if any(map(correspondents.is_own_message, ids)):
         return
     if _is_postmasters_letter(mail) and (mail.envelope.mail_from or not ids):
         return
     # Some relays give a message a new id, so a bounce that names a correspondent is never junked.
-    others = dict.fromkeys(addresses_in(body)[: 5 * MOST_COMPARED])
-    addresses = [canonical(address) for address in others if address != recipient.address.lower()]
-    is_plausible = any(
-        correspondents.wrote_to(recipient.users, a) for a in addresses[:MOST_COMPARED]
-    )
+    others = (address for address in addresses if address != fold_user(recipient.address))
+    is_plausible = any(correspondents.wrote_to(recipient.users, each) for each in others)
     is_certain = ids and sights == {"all"} and not is_plausible
     yield BACKSCATTER if is_certain else UNMATCHED_BOUNCE
 

@@ -1,18 +1,37 @@
-"""A client of ClamAV's daemon, with its INSTREAM command."""
+"""A client of ClamAV's daemon, with its INSTREAM command.
+
+A scan that does not finish is either clamd's fault, which defers the message, or the message's,
+which would be the same at each try. It is the message's if it is past one of clamd's limits, if
+clamd is well otherwise, or if clamd has died on it twice.
+"""
 
 import asyncio
+import mmap
 import re
+import socket
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, repeat
 from typing import Literal, NamedTuple
 
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from spamfilter.classifier.hash_table import HashTable
 from spamfilter.config import Address
+from spamfilter.mail.decoding import Body
+from spamfilter.mail.message import header_end
 
 CONNECTIONS = 4  # of one process, at once
 # Together these stay below the 100 seconds that Postfix waits for a filter before the queue.
 QUEUE_SECONDS = 20.0  # until a connection is free
 SCAN_SECONDS = 45.0  # for one message; above the MaxScanTime in config/clamav/clamd.conf
+FILES_SECONDS = 20.0  # for its files one by one, if clamd stopped early
 PROBE_SECONDS = 5.0  # for an empty message
 NAME_CHARACTERS = 100  # of a virus
-_CHUNK_BYTES = 1 << 17
+_REPLY_BYTES = 4096
+_FILLER, _ROOM_SECONDS = b"\1" * (1 << 16), 60
 # clamd tells a file's type by its first bytes. A sender who began the header with "GIF89a:" would
 # have the message scanned as a picture, with its attachments still encoded.
 _MAIL_START = b"Received: by spamfilter\r\n"
@@ -24,7 +43,10 @@ _NO_VIRUS = re.compile(
     r"|(?:^|[._])(?:spam|junk|scam|phish|jurlbl|blurl|spear|lott)[a-z0-9]*[._].*UNOFFICIAL$",
     re.I,
 )
-_FAULTS = (OSError, EOFError, UnicodeError, asyncio.LimitOverrunError)  # a timeout is an OSError
+_OUT_OF_ROOM = re.compile(r"writ|temporary|memory|create|open", re.I)  # in an error of clamd's
+_HUNG_UP = "it hung up"
+# How often clamd has died on each body. The daemon loads this before it forks, so workers share it.
+_deaths = HashTable(np.frombuffer(mmap.mmap(-1, 1 << 16), np.uint32))
 
 Outcome = Literal["clean", "virus", "suspect", "incomplete", "failed"]
 
@@ -33,61 +55,101 @@ class Result(NamedTuple):
     outcome: Outcome
     text: str = ""  # the name of what was found, or the fault
 
+    @property
+    def is_out_of_room(self) -> bool:
+        return self.outcome == "failed" and bool(_OUT_OF_ROOM.search(self.text))
+
 
 class Clamd:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._connections = asyncio.Semaphore(CONNECTIONS)
+        self._room_shown = 0, 0.0  # for so many fillers, and until when that is believed
 
-    async def scan(self, message: bytes) -> Result:
+    async def scan(self, message: bytes, files: Iterable[Body] = ()) -> Result:
+        """clamd stops at its first finding, so after one that is no virus it gets each file."""
         try:
             async with asyncio.timeout(QUEUE_SECONDS):
                 await self._connections.acquire()
         except TimeoutError:
             return Result("failed", "all connections stayed busy")
         try:
-            return await self._scan(message)
+            result = await self._scan(message)
+            if result.outcome in ("suspect", "incomplete") and result.text != _HUNG_UP:
+                return await self._virus_in(files) or result
+            return result
         finally:
             self._connections.release()
 
     async def _scan(self, message: bytes) -> Result:
-        result, was_connected = await self._ask(message, SCAN_SECONDS)
-        if result.outcome == "failed" and was_connected:
-            # clamd also hangs up on a message that is too big, and is late with one that is too
-            # slow. If it can scan another, a retry of this one would only fail again, for ever.
-            probe, _ = await self._ask(b"", PROBE_SECONDS)
-            if probe.outcome == "clean":
-                return Result("incomplete", result.text)
+        key = xxh3_128_digest(memoryview(message)[header_end(message) :])  # a retry has new fields
+        if (deaths := _deaths.get(key)) > 1:
+            return Result("incomplete", _HUNG_UP)
+        # The first time, another message may have killed it. Now we know that it was alive.
+        if deaths and (probe := await self._probe()).outcome == "failed":
+            return probe
+        if (room := await self._room_for(message)).is_out_of_room:
+            return room
+        result, was_connected = await self._ask(chain([_MAIL_START], Body.of(message).blocks()))
+        if result.outcome != "failed" or not was_connected or result.is_out_of_room:
+            return result
+        if result.text == _HUNG_UP:
+            _deaths.put(key, deaths + 1)
+        is_guilty = deaths and result.text == _HUNG_UP
+        if is_guilty or (await self._probe()).outcome == "clean":
+            return Result("incomplete", result.text)
         return result
 
-    async def _ask(self, message: bytes, seconds: float) -> tuple[Result, bool]:
+    async def _room_for(self, message: bytes) -> Result:
+        """clamd calls a message clean if it could store it, but not its decoded files as well.
+
+        So now and then, and for a larger message than before, it is given twice as much to store.
+        """
+        count, (shown, until) = 2 * len(message) // len(_FILLER), self._room_shown
+        if not count or (count <= shown and time.monotonic() < until):
+            return Result("clean")
+        result, _ = await self._ask(repeat(_FILLER, count + 1), PROBE_SECONDS)
+        if result.outcome != "failed":
+            self._room_shown = count, time.monotonic() + _ROOM_SECONDS
+        return result
+
+    async def _virus_in(self, files: Iterable[Body]) -> Result | None:
+        """The smallest first, so that a large one cannot use up their time."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FILES_SECONDS):
+                for file in sorted(files, key=lambda body: body.end - body.start):
+                    result, _ = await self._ask(file.blocks())
+                    if result.outcome == "virus" or result.is_out_of_room:
+                        return result
+        return None
+
+    async def _probe(self) -> Result:
+        return (await self._ask(iter([_MAIL_START]), PROBE_SECONDS))[0]
+
+    async def _ask(self, blocks: Iterator[bytes], seconds: float = 0) -> tuple[Result, bool]:
         """Also says whether a connection was made."""
-        writer = None
+        connection = None
         try:
-            async with asyncio.timeout(seconds):
-                reader, writer = await self._connect()
-                await _stream(writer, message)
-                return _result((await reader.readuntil(b"\0"))[:-1]), True
-        except _FAULTS as fault:
+            async with asyncio.timeout(seconds or SCAN_SECONDS):
+                connection = await asyncio.to_thread(self._address.connect, PROBE_SECONDS)
+                with connection:
+                    return await _converse(connection, blocks), True
+        except (OSError, UnicodeError) as fault:
             text = "no answer in time" if isinstance(fault, TimeoutError) else str(fault)
-            return Result("failed", text), writer is not None
-        finally:
-            if writer:
-                writer.transport.abort()  # a close would keep unsent bytes while nobody reads
-
-    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        if self._address.path:
-            return await asyncio.open_unix_connection(self._address.path)
-        return await asyncio.open_connection(self._address.host, self._address.port)
+            return Result("failed", text), connection is not None
 
 
-async def _stream(writer: asyncio.StreamWriter, message: bytes) -> None:
-    """In chunks, so that no second copy of the message is made."""
-    writer.write(b"zINSTREAM\0" + _chunk(_MAIL_START))
-    for start in range(0, len(message), _CHUNK_BYTES):
-        writer.write(_chunk(message[start : start + _CHUNK_BYTES]))
-        await writer.drain()
-    writer.write(_chunk(b""))
+async def _converse(connection: socket.socket, blocks: Iterator[bytes]) -> Result:
+    """On the bare socket: clamd may say why it hangs up, and asyncio's streams would lose that."""
+    loop, reply = asyncio.get_running_loop(), b""
+    connection.setblocking(False)
+    with suppress(ConnectionError):
+        for data in chain([b"zINSTREAM\0"], map(_chunk, filter(None, blocks)), [_chunk(b"")]):
+            await loop.sock_sendall(connection, data)
+    with suppress(ConnectionError):
+        while b"\0" not in reply and (more := await loop.sock_recv(connection, _REPLY_BYTES)):
+            reply = (reply + more)[-_REPLY_BYTES:]
+    return _result(reply.partition(b"\0")[0]) if b"\0" in reply else Result("failed", _HUNG_UP)
 
 
 def _chunk(data: bytes) -> bytes:
@@ -98,6 +160,8 @@ def _result(reply: bytes) -> Result:
     text = re.sub(rb"[^ -~]", b"?", reply).decode()
     if text == "stream: OK":
         return Result("clean")
+    if "size limit exceeded" in text:
+        return Result("incomplete", text[:NAME_CHARACTERS])
     if not (found := _FOUND.fullmatch(text)):
         return Result("failed", text[:NAME_CHARACTERS])
     name = found[1][:NAME_CHARACTERS]

@@ -16,13 +16,21 @@ HTML_TOO_COMPLEX = Test(
 SCAN_FAILED = Test(
     "SCAN_FAILED", "The filter failed on a part of this message's checks.", kind=Kind.DOUBT
 )
+FILTER_BUSY = Test(
+    "FILTER_BUSY",
+    "The filter was too busy to check this message in full.",
+    kind=Kind.DOUBT,
+    defers=True,
+)
 
 
 def _find(mail: Evidence) -> Iterator[Test]:
+    if mail.was_busy:
+        yield FILTER_BUSY
     if _GTUBE_STRING in mail.extract.text:
         yield GTUBE
     if mail.extract.is_unstyled and not mail.extract.is_cut:  # which has a doubt for its size
         yield HTML_TOO_COMPLEX
 
 
-CHECK = Check("Content", (GTUBE, HTML_TOO_COMPLEX, SCAN_FAILED), _find)
+CHECK = Check("Content", (GTUBE, HTML_TOO_COMPLEX, SCAN_FAILED, FILTER_BUSY), _find)

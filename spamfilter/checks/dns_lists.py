@@ -6,6 +6,7 @@ puts into a message, or into a zone of their own, can delay a client list's answ
 
 from spamfilter.checks.base import Ask, Check, Evidence, Servers, Test
 from spamfilter.classifier.reports import SPAM
+from spamfilter.config.addresses import is_in
 from spamfilter.config.dns import CLIENT_POINTS, LINK_POINTS, DnsList
 
 CLIENT_LISTED = Test(
@@ -25,6 +26,11 @@ def list_test(entry: DnsList) -> Test:
     return test._replace(name=entry.test_name, points=entry.weight)
 
 
+def _is_ours(mail: Evidence, host: str) -> bool:
+    """The names and addresses of the site's own hosts are nobody else's business."""
+    return mail.is_our_domain(host) or is_in(host.strip("[]"), mail.config.site.networks)
+
+
 def _prepare(servers: Servers) -> Ask | None:
     if not servers.config.dns.lists:
         return None
@@ -33,9 +39,10 @@ def _prepare(servers: Servers) -> Ask | None:
     lists = [BlockList(entry, servers.resolver) for entry in servers.config.dns.lists]
 
     async def ask(mail: Evidence) -> list[Test]:
-        if mail.is_from_user:
+        if mail.is_from_user or not servers.has_room_for(mail):
             return []
-        hits = await lists_that_hold(lists, mail.envelope.outside_client, mail.extract)
+        hosts = (host for host in mail.extract.link_hosts if not _is_ours(mail, host))
+        hits = await lists_that_hold(lists, mail.envelope.outside_client, hosts)
         return list(dict.fromkeys(map(list_test, hits)))  # lists that share a test count once
 
     return ask

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from spamfilter.checks.base import DOUBT_POINTS, Check, Evidence, Kind, Test
+from spamfilter.classifier.reports import fold_user
 from spamfilter.classifier.words import plain
 from spamfilter.config.organisations import Organisation
 from spamfilter.mail.decoding import without_invisible
@@ -129,7 +130,8 @@ def _is_trusted_by_recipients(mail: Evidence) -> bool:
 
 
 def _recipients(mail: Evidence) -> Iterator[list[bytes]]:
-    return map(mail.model.aliases.users_behind, mail.envelope.recipients or ("",))
+    addresses = set(map(fold_user, mail.envelope.recipients)) or {""}
+    return map(mail.model.aliases.users_behind, addresses)
 
 
 def _has_colleagues_name(mail: Evidence, words: list[str], ours: _Ours) -> bool:

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from msgspec.structs import replace
 
 from spamfilter.admin.times import parse_moment
 from spamfilter.admin.wording import printable
 from spamfilter.config import Config, load
 from spamfilter.ledger.model_file import refuse_newer_model
-from spamfilter.ledger.state import create_state_dir
+from spamfilter.ledger.state import create_state_dir, has_state
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -108,10 +109,20 @@ def repeated_flags(flags: Mapping[str, Any], config: Config) -> str:
     return "".join(f" {k} {shlex.quote(str(Path(v).absolute()))}" for k, v in paths.items() if v)
 
 
-def with_state(flags: Mapping[str, Any]) -> Config:
+def with_state(flags: Mapping[str, Any], may_create: bool = False) -> Config:
+    """Only a command that has something to store starts a state. Others see an empty one."""
     config = configured(flags)
-    prepare_state(config)
-    return config
+    state_dir = Path(config.state_dir)
+    if may_create or has_state(state_dir):
+        prepare_state(config)
+        return config
+    import tempfile  # slow to load
+
+    complain(
+        f"there is no state in {state_dir}" + ", so nothing is learned yet" * (not config.ledger)
+    )
+    stand_in = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
+    return replace(config, state_dir=stand_in)
 
 
 def prepare_state(config: Config) -> None:

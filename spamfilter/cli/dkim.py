@@ -8,7 +8,15 @@ import click
 
 from spamfilter.admin.dkim import add_key, list_keys, remove_key
 from spamfilter.auth.keys import Key, State
-from spamfilter.cli.common import FILE, command, command_group, complain, json_option, with_state
+from spamfilter.cli.common import (
+    FILE,
+    command,
+    command_group,
+    complain,
+    configured,
+    json_option,
+    with_state,
+)
 
 _STRING_CHARACTERS = 255  # the most in one string of a TXT record
 _STATES = {
@@ -34,7 +42,7 @@ def _add(
 
     If the domain has a key, the new one replaces it once DNS shows its record.
     """
-    config = with_state(flags)
+    config = with_state(flags, may_create=True)
     _print(key := add_key(config, domain, selector, algorithm, file), as_json)
     if key.state is State.WAITING and not config.dns.resolver:
         complain("dns.resolver is not set, so remove the old key yourself once DNS shows this one")
@@ -44,7 +52,7 @@ def _add(
 @json_option
 def _list(as_json: bool, **flags: Any) -> None:
     """Show the keys, and their DNS records."""
-    for key in (keys := list_keys(with_state(flags))):
+    for key in (keys := list_keys(configured(flags))):
         _print(key, as_json)
     if not keys:
         complain("there are no keys")
@@ -55,7 +63,7 @@ def _list(as_json: bool, **flags: Any) -> None:
 @_selector
 def _remove(domain: str, selector: str, **flags: Any) -> None:
     """Delete a key for good."""
-    print("removed", remove_key(with_state(flags), domain, selector).name)
+    print("removed", remove_key(configured(flags), domain, selector).name)
 
 
 def _print(key: Key, as_json: bool) -> None:

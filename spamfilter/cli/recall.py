@@ -63,7 +63,7 @@ def _recall(
             raise
         return complain(f"this shows the recipients, and not who still has it, since {problem}")
     if recaller.search_fault:
-        complain(f"a public or shared folder could not be searched: {recaller.search_fault}")
+        complain(f"a folder could not be searched: {recaller.search_fault}")
     _print_copies(copies)
     located = {copy.entry.row.message for copy in copies}
     elsewhere = [entry for entry in entries if entry.row.message not in located]

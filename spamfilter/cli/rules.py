@@ -77,7 +77,7 @@ def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **f
     All conditions must match. Repeat a flag to match any of its values. * stands for any text.
     A value may also be regex:PATTERN or file:PATH.
     """
-    config = with_state(flags)
+    config = with_state(flags, may_create=not is_trial)
     keys = ("name", *CONDITIONS, "then", "points", "spam_score")
     table = {key: flags[key] for key in keys if flags[key] not in (None, ())}
     if table.keys().isdisjoint(("points", "spam_score")):

@@ -25,7 +25,7 @@ def restore_command(file: Path, **flags: Any) -> None:
     The file is checked first. It may come from either kind of database.
     """
     with open_backup(file) as backup:
-        config = with_state(flags)
+        config = with_state(flags, may_create=True)
         restore_backup(backup, config)
     with Ledger.open(config) as ledger:
         update_model(config, ledger)
@@ -35,7 +35,7 @@ def restore_command(file: Path, **flags: Any) -> None:
 @command("rebuild", "--state-dir /var/lib/spamfilter")
 def rebuild_command(**flags: Any) -> None:
     """Make the model afresh from the ledger, while mail flows."""
-    config = with_state(flags)
+    config = with_state(flags, may_create=True)
     with Ledger.open(config) as ledger:
         ledger.revise()
         update_model(config, ledger)

@@ -30,7 +30,7 @@ def train_command(user: str, as_is: bool, **flags: Any) -> int:
 
     Works with the daemon running or not. The opposite label replaces an earlier one.
     """
-    config, user = with_state(flags), fold_user(recipient_named(user))
+    config, user = with_state(flags, may_create=True), fold_user(recipient_named(user))
     entries = labelled_mail(flags, config)
     is_sorted = not flags["index"] or is_sorted_by_label(entries)
     with Ledger.open(config) as ledger:
@@ -59,7 +59,7 @@ def import_command(**flags: Any) -> int:
     Junk is spam, and mail that was answered, flagged, or read and kept is ham. Reads the Maildirs
     and the configured IMAP accounts, and changes nothing in them.
     """
-    config = with_state(flags)
+    config = with_state(flags, may_create=True)
     clean_up_on_signals()
     with Ledger.open(config) as ledger:
         tally, unreadable = import_mailboxes(config, ledger)

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -25,6 +26,14 @@ class Address(NamedTuple):
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return False
+
+    def connect(self, seconds: float) -> socket.socket:
+        if not self.path:
+            return socket.create_connection(self[:2], seconds)
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(seconds)
+            connection.connect(self.path)
+            return connection.dup()
 
     def __str__(self) -> str:
         if self.path:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 from upa_url import URL
@@ -35,7 +36,7 @@ class Organisations:
 
     def owner_of(self, domain: str) -> Organisation | None:
         """None if the domain is not hosted here."""
-        domain = _spelled(domain)
+        domain = _spelled(domain) if self.owners else ""
         while domain and domain not in self.owners:
             domain = domain.partition(".")[2]
         return self.owners.get(domain)
@@ -49,6 +50,7 @@ class Organisations:
         return next((each for each in self.named if each.name.lower() == name.lower()), None)
 
 
+@lru_cache(maxsize=1024)
 def _spelled(domain: str) -> str:
     url = (
         None

@@ -122,8 +122,13 @@ class Supervisor:
             taken = {child.row for child in self._children.values()}
             rows = [_FIXED_ROWS[role]] if role in _FIXED_ROWS else _WORKER_ROWS
             running = sum(c.role == role and c.retired is None for c in self._children.values())
-            for row in [row for row in rows if row not in taken][: max(wanted - running, 0)]:
+            free = [row for row in rows if row not in taken]
+            for row in free[: max(wanted - running, 0)]:
                 self._spawn(role, row)
+            if role == "worker" and len(free) < wanted - running:
+                # After many reloads in a row, old workers still wait for sessions to end.
+                old = [c for c in self._children.values() if c.role == role and c.retired]
+                os.kill(min(old, key=lambda child: child.started).pid, signal.SIGKILL)
 
     def _spawn(self, role: str, row: int) -> None:
         def main(beat: Beat) -> None:

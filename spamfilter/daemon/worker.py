@@ -11,7 +11,7 @@ from typing import Any, cast
 import uvloop
 
 from spamfilter.config import Config
-from spamfilter.daemon.children import Beat, allow_termination
+from spamfilter.daemon.children import IS_SERVING, Beat, allow_termination
 from spamfilter.protocols.milter import session as milter
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.session import Session
@@ -22,6 +22,7 @@ from spamfilter.scan.outbox import Outbox
 BACKLOG = 2048
 _REFRESH_SECONDS = 0.5
 _FIRST_SECONDS = 2
+_ACCEPTED_SECONDS = 0.05  # for a connection that was just accepted to be counted as open
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 1 << 19
 
@@ -68,7 +69,8 @@ async def _serve(
     await told_to_stop.wait()
     for server in servers:
         server.close()
-    await service.stop()
+    await asyncio.sleep(_ACCEPTED_SECONDS)
+    await service.stop(lambda: bool(IS_SERVING.total()))
     for chore in chores:
         chore.cancel()
 

@@ -45,6 +45,7 @@ class Stored(NamedTuple):
 
 class Doveadm:
     def __init__(self, config: Config) -> None:
+        self.search_fault = ""
         file = config.feedback.dovecot_config
         self._command = ["doveadm", *(("-c", file) if file else ())]
 
@@ -55,25 +56,24 @@ class Doveadm:
         except DoveadmProblem:
             return []
 
-    def visible_messages(self, users: Iterable[str], *query: str) -> tuple[list[Stored], str]:
-        """Also those in public and shared folders, once for each user who can see them.
+    def visible_messages(self, users: Iterable[str], *query: str) -> list[Stored]:
+        """Also those in public and shared folders, once for each user who can see them."""
+        return self.messages(users, *_IN_ALL_NAMESPACES, *query)
 
-        A folder that some user cannot open does not end the search. The cause is returned too.
+    def messages(self, users: Iterable[str], *query: str) -> list[Stored]:
+        """In the users' own folders. Users that Dovecot does not know are passed over.
+
+        A folder that cannot be opened does not end the search, but sets `search_fault`.
         """
+        fields = "mailbox mailbox-guid uid guid flags hdr.x-spam-stamp hdr.message-id"
+        listed = os.fsencode("".join(f"{user}\n" for user in users if user.isprintable()))
         try:
-            return self.messages(users, *_IN_ALL_NAMESPACES, *query), ""
+            output = self._run("-f", "json", "fetch", "-F", "-", fields, *query, stdin=listed)
         except _Failure as failure:
             if not failure.output.rstrip().endswith(b"]"):
                 raise  # it broke off, or never began
-            return _messages_in(failure.output), failure.cause
-
-    def messages(self, users: Iterable[str], *query: str) -> list[Stored]:
-        """In the users' own folders. Users that Dovecot does not know are passed over."""
-        fields = "mailbox mailbox-guid uid guid flags hdr.x-spam-stamp hdr.message-id"
-        listed = os.fsencode("".join(f"{user}\n" for user in users if user.isprintable()))
-        return _messages_in(
-            self._run("-f", "json", "fetch", "-F", "-", fields, *query, stdin=listed)
-        )
+            output, self.search_fault = failure.output, failure.cause
+        return _messages_in(output)
 
     def content(self, stored: Stored) -> bytes:
         output = self._run("-f", "pager", "fetch", "-u", stored.owner, "--", "text", *stored.query)

@@ -8,8 +8,9 @@ sources that no user made it. A copy in a public folder goes to the Junk of one 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -27,7 +28,12 @@ from spamfilter.errors import InputProblem
 from spamfilter.feedback.folders import Role
 from spamfilter.feedback.meaning import RECALL_UNDONE, RECALLED
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.feedback.sources.doveconf import local_folder_roles
+from spamfilter.feedback.sources.doveconf import (
+    DoveconfFails,
+    inbox_prefix,
+    local_folder_roles,
+    read_doveconf,
+)
 from spamfilter.history.campaign import has_stated, newest_of_each, why_spared
 from spamfilter.history.doveadm import Doveadm, DoveadmProblem, Stored
 from spamfilter.history.entries import HistoryEntry, Specimen
@@ -56,11 +62,14 @@ class Recalled(NamedTuple):
 
 class Recaller:
     def __init__(self, config: Config, ledger: Ledger) -> None:
-        self.search_fault = ""  # why `locate` may have missed a public or shared folder
+        self.search_fault = ""  # why `locate` may have missed a folder
         self._ledger = ledger
         self._key = ledger.stamp_key()
         self._doveadm = Doveadm(config)
         self._roles = local_folder_roles(config)
+        self._junk = "Junk"
+        with suppress(DoveconfFails):  # and then doveadm will say why
+            self._junk = inbox_prefix(read_doveconf(config.feedback.dovecot_config)) + "Junk"
         self._folders = cache(self._doveadm.folders)
 
     def locate(
@@ -78,8 +87,9 @@ class Recaller:
             return stored.message_id in message_ids or bool(by_message.keys() & _claimed(stored))
 
         query = "savedsince", str(since)
-        visible, self.search_fault = self._doveadm.visible_messages(users, *query)
+        visible = self._doveadm.visible_messages(users, *query)
         own = list(filter(is_candidate, self._doveadm.messages(users, *query)))
+        self.search_fault = self._doveadm.search_fault
         # A folder that its owner shares is dealt with as the owner's.
         private = {stored.folder_guid for stored in own}
         public = _by_copy(
@@ -104,12 +114,10 @@ class Recaller:
         mails += map(self._read, distinct[: MOST_TAUGHT - len(mails)] if teaches else [])
         reports = [replace(mail.report(SPAM, RECALL), time=recall.time) for mail in mails]
         tally = submit(self._ledger, reports)
-        try:
-            for copy in to_move:
-                self._move_to_junk(copy.stored)
-        except DoveadmProblem as problem:
-            advice = f"run it again for the rest, or undo it with --undo {recall.number}"
-            raise DoveadmProblem(f"{problem}. The recall is unfinished: {advice}") from None
+        advice = f"run it again for the rest, or undo it with --undo {recall.number}"
+        _move_each(
+            [(c.stored, self._move_to_junk) for c in to_move], f"The recall is unfinished: {advice}"
+        )
         # A report that only confirms a guess counts as known, but is stored, and so can be undone.
         if not to_move and not self._ledger.stated_at(recall.time, RECALL):
             recalls.drop_recall(self._ledger, recall.number)
@@ -127,8 +135,10 @@ class Recaller:
         erased = self._ledger.erase([], without_tombstones=misread)
         to_move = self._still_in_junk(recall)
         recalls.add_moves_back(self._ledger, number, [move for _, move in to_move])
-        for stored, move in to_move:
-            self._move_back(stored, move.folder)
+        back = [(stored, partial(self._move_back, folder=move.folder)) for stored, move in to_move]
+        _move_each(back, "Run it again for the rest")
+        if self._doveadm.search_fault:
+            raise DoveadmProblem(f"a mailbox failed ({self._doveadm.search_fault}): run it again")
         taught = self._ledger.stated_at(recall.time, RECALL)
         erased += self._ledger.erase([], without_tombstones=taught)
         recalls.drop_recall(self._ledger, number)
@@ -206,9 +216,24 @@ class Recaller:
         folders = self._folders(user)
         junk = [name for name in folders if self._roles.of(name).role is Role.JUNK]
         if not junk:
-            self._doveadm.create_folder(user, "Junk")
-            folders.append("Junk")
-        return "Junk" if "Junk" in junk or not junk else junk[0]
+            self._doveadm.create_folder(user, self._junk)
+            folders.append(self._junk)
+        return self._junk if self._junk in junk or not junk else junk[0]
+
+
+def _move_each(moves: Sequence[tuple[Stored, Callable[[Stored], None]]], advice: str) -> None:
+    """A mailbox that fails does not keep the copies in the others from being moved."""
+    problems = {}
+    for stored, move in moves:
+        try:
+            move(stored)
+        except DoveadmProblem as problem:
+            problems[stored.owner] = problem
+    if problems:
+        cause = next(iter(problems.values()))
+        raise DoveadmProblem(
+            f"all copies were moved but those of {', '.join(problems)}, where {cause}. {advice}"
+        )
 
 
 def _claimed(stored: Stored) -> set[bytes]:

@@ -16,16 +16,15 @@ from msgspec.structs import replace
 from spamfilter.classifier.reports import EVERYONE, Report, Sample
 from spamfilter.learning.model import Entry
 from spamfilter.ledger.database import Database
+from spamfilter.ledger.mentions import mentions
 from spamfilter.mail.message import first_values
-from spamfilter.mail.sender import split_mailbox
+from spamfilter.mail.sender import addresses_in, split_mailbox
 from spamfilter.reputation.aliases import id_of, recipient_ids
 
 S = TypeVar("S", bound=msgspec.Struct)
 
 ERASED = "erased@invalid"  # stands where a forgotten address stood
-_LOCAL_PART_CHARACTERS = 64  # RFC 5321, section 4.5.3.1.1
-_DOMAIN = re.compile(r"(?:@|%40)([\w-]+(?:\.[\w-]+)*)")  # a link has the second form
-_LOCAL_PART = re.compile(r"(?<![\w.+-])\w[\w.+'-]*\Z")
+_JSON_ESCAPE = re.compile(r"\\(?:u....|.)")
 _NAME_OF_ERASED = re.compile(rf'(?:"[^"]*"|(?<![^,])[^,<>"]*)\s*<{ERASED}>')
 _ADDRESSEE_FIELDS = ("to", "cc")
 _ENVELOPE_RECIPIENT = re.compile(r"\bfor <?([^\s<>;]+@[^\s<>;]+)")  # in a Received field
@@ -79,7 +78,7 @@ class Forgotten:
     def redacted(self, record: S, time: float) -> S:
         """Without forgotten addresses, in whichever field. The same object if it has none."""
         # One search of all fields together is much faster, and most records have nothing to find.
-        if not any(self._places(msgspec.json.encode(record).decode().replace("\\n", " "), time)):
+        if not any(self._places(_JSON_ESCAPE.sub(" ", msgspec.json.encode(record).decode()), time)):
             return record
 
         def walk(value: Any) -> Any:
@@ -105,14 +104,17 @@ class Forgotten:
             return False
         if self.has_any(entry.recipients, time):
             return True
+        named = addresses_in(" ".join(v for name, v in headers if name in _ADDRESSEE_FIELDS))
+        if named and all(self.is_user(address, time) for address in named):
+            return True
         # Reports of earlier versions have no recipients, and then the header has to tell. To and
-        # Cc alone do not show that mail was delivered here: `train` may be given anyone's.
+        # Cc with other names too do not show whose it was: `train` may be given anyone's.
         was_scanned_here = entry.inferred or bool(entry.verdict)
         for name, value in headers:
             if name == "received":
                 addresses = _ENVELOPE_RECIPIENT.findall(value)
             elif name in _ADDRESSEE_FIELDS and was_scanned_here:
-                addresses = [address for _, _, address in _addresses(value)]
+                addresses = addresses_in(value)
             else:
                 continue
             if any(self.is_recipient(address, time) for address in addresses):
@@ -123,14 +125,8 @@ class Forgotten:
         return any(time <= self._times.get(id, -1.0) for id in ids)
 
     def _places(self, text: str, time: float) -> Iterator[tuple[int, int]]:
-        return (
-            (start, end) for start, end, address in _addresses(text) if self.is_user(address, time)
-        )
-
-
-def _addresses(text: str) -> Iterator[tuple[int, int, str]]:
-    """The start, the end and the address. Searching for the domain first is many times faster."""
-    for domain in _DOMAIN.finditer(text):
-        at = domain.start()
-        if local := _LOCAL_PART.search(text, max(at - _LOCAL_PART_CHARACTERS, 0), at):
-            yield local.start(), domain.end(), f"{local[0]}@{domain[1]}"
+        """In order, and without overlap."""
+        reached = 0
+        for start, end in sorted(m[:2] for m in mentions(text) if self.is_user(m[2], time)):
+            if start >= reached:
+                yield start, (reached := end)

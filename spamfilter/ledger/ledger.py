@@ -145,6 +145,10 @@ class Ledger:
         )
         return {user: time for user, time in selected if time is not None}
 
+    def users(self) -> list[str]:
+        """Each who has an entry of any kind."""
+        return [user for (user,) in self.database.run("SELECT DISTINCT reporter FROM reports")]
+
     def corrections(self, scanned_since: float) -> list[tuple[str, str]]:
         """The verdict and the label for each message of which a person stated the opposite."""
         selected = self.database.run(

@@ -1,5 +1,7 @@
 """PostgreSQL as the ledger's database. No text that leaves here holds the password."""
 
+import os
+import ssl
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -19,6 +21,7 @@ _DEFAULTS = {
     "tcp_user_timeout": "15000",
     "application_name": "spamfilter",
 }
+_OWN_ROOTS = "~/.postgresql/root.crt"
 _TIME_LIMITS = (
     f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s';"
     " SET LOCAL idle_in_transaction_session_timeout = '60s'"
@@ -49,7 +52,9 @@ class Postgres(Database):
         with self._faults():
             # A pooler may give each transaction another session, so nothing is kept in one.
             # Without the encoding, a database in SQL_ASCII would give its text as bytes.
-            settings = make_conninfo(**(_DEFAULTS | options | {"client_encoding": "UTF8"}))
+            settings = make_conninfo(
+                **(_DEFAULTS | _authorities(options) | options | {"client_encoding": "UTF8"})
+            )
             self._connection = psycopg.connect(settings, autocommit=True, prepare_threshold=None)
 
     def run(self, statement: str, values: Sequence[object] = ()) -> list[Row]:
@@ -100,6 +105,15 @@ class Postgres(Database):
             # Later lines can quote a row.
             cause = str(error).strip().partition("\n")[0]
             raise Unavailable(f"{self.name}: {cause}") from None
+
+
+def _authorities(options: dict[str, str]) -> dict[str, str]:
+    """The system's, unless others are named. libpq alone would refuse to connect."""
+    has_own = "PGSSLROOTCERT" in os.environ or os.access(os.path.expanduser(_OWN_ROOTS), os.R_OK)  # noqa: PTH111
+    system = ssl.get_default_verify_paths().cafile
+    if options.get("sslmode") != "verify-full" or has_own or not system:
+        return {}
+    return {"sslrootcert": system}
 
 
 def _dialect(statement: str) -> bytes:

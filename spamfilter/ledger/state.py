@@ -20,6 +20,10 @@ KEY_FOLDER = "dkim"
 HEALTH_FILE = "health.json"
 
 
+def has_state(path: Path) -> bool:
+    return any((path / name).exists() for name in (DAEMON_LOCK, WRITER_LOCK, "ledger.db", "model"))
+
+
 def create_state_dir(path: Path) -> None:
     try:
         path.mkdir(0o700, parents=True, exist_ok=True)

@@ -71,6 +71,7 @@ class MessageReader:
             # Where readers would disagree about the body's type, we read what each of them sees.
             if any(lax.values.get(name) != strict.values.get(name) for name in _MIME_FIELDS):
                 self._parts += mime.parts(message.data, self._fields, lax.body_start)
+        self._parts += list(mime.embedded_files(self._parts))
         leaves = [Part(body=Body.of(raw_bytes(stray)))] if stray else []
         leaves += [part for part in self._parts if part.body]
         self._inline = [part for part in leaves if part.is_inline_text]
@@ -140,7 +141,11 @@ class MessageReader:
 
 def _is_file(part: Part) -> bool:
     """A part with a name can be saved and opened, even if it is shown too."""
-    return bool(part.filename) or not part.is_inline_text or part.media_type in mime.MESSAGES
+    return (
+        bool(part.filename or part.other_names)
+        or not part.is_inline_text
+        or part.media_type in mime.MESSAGES
+    )
 
 
 def _hides_content(part: Part) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spamfilter.mail import budgets
+from spamfilter.mail.attachments.disguises import all_names, files_in_text
 from spamfilter.mail.decoding import Body, decode_field, raw_bytes
 from spamfilter.mail.message import (
     Fields,
@@ -24,6 +25,9 @@ MESSAGES = ("message/rfc822", "message/global", "message/partial")
 _MEDIA_TYPE = re.compile(r"\s*+([\w.+-]{1,40})\s*+/\s*+([\w.+-]{1,80})")
 _ENCODING = re.compile(r"base64|quoted-printable|[78]bit|binary")
 _PARAMETERS = frozenset(("boundary", "charset", "delsp", "filename", "format", "name", "start"))
+_ENCODED, _BINARY = ("base64", "quoted-printable"), "application/octet-stream"
+_FILE_START = re.compile(rb"\n(?:begin(?:-base64)? +\d|=ybegin )")
+_NAMING = ("content-type", "content-disposition")
 _LABEL_CHARACTERS = 40  # the longest name of a charset (RFC 2978)
 _DASHED_LINE = re.compile(rb"\n--([^\r]{0,998})")
 _MOST_FORWARDED = 100  # in one message; further ones are not learned
@@ -53,6 +57,7 @@ class Part(NamedTuple):
     names_root: bool = False  # a multipart/related whose document need not be its first child
     breaks_words: bool = False  # format=flowed; delsp=yes
     is_stray: bool = False  # lines among the fields of a header, which only some clients show
+    other_names: tuple[str, ...] = ()  # that some clients would save it under
     is_cut: bool = False  # a budget ran out here, so parts or a file's name may have been missed
 
     @property
@@ -85,6 +90,7 @@ def describe(fields: Fields, default_type: str, place: Place) -> Part:
     known_encoding = _ENCODING.search(encoding.lower())
     is_flowed = options.get("format", "").lower() == "flowed"
     name = filename and decode_field(filename[-budgets.FIELD_CHARACTERS :], charset)
+    names = all_names([v for key, v in fields if key in _NAMING])
     return Part(
         media_type,
         charset.encode(errors="replace").decode(),
@@ -94,6 +100,7 @@ def describe(fields: Fields, default_type: str, place: Place) -> Part:
         boundary=raw_bytes(options.get("boundary", "").rstrip()) if is_multipart else b"",
         names_root="start" in options,
         breaks_words=is_flowed and options.get("delsp", "").lower() == "yes",
+        other_names=tuple(n for n in (*names, options.get("name", "")) if n and n != name),
         is_cut=len(filename) > budgets.FIELD_CHARACTERS and "." not in name.rstrip(". "),
     )
 
@@ -107,6 +114,31 @@ def parts(
     """
     walk = _Walk(message, _Allowance(), 0, MESSAGES if opens_messages else ())
     return walk.parts(fields, body_start, Place())
+
+
+def embedded_files(leaves: list[Part]) -> Iterator[Part]:
+    """The files that lie in uuencode inside plain text, or in a part that begins with it."""
+    room, count = budgets.UUENCODED_BYTES, budgets.ATTACHMENTS
+    for part in leaves:
+        body = part.body or Body()
+        if part.media_type != "text/plain" and not body.data.startswith(b"begin", body.start):
+            continue
+        text = _from_first_file(body, max(room, 1000))
+        room -= len(text)
+        for name, content in files_in_text(text):
+            count -= 1
+            place, is_cut = Place(is_attached=True), room <= 0 or count < 0
+            yield Part(_BINARY, filename=name, body=Body.of(content), place=place, is_cut=is_cut)
+            if count < 0:
+                return
+
+
+def _from_first_file(body: Body, room: int) -> bytes:
+    """So that no text in front of it uses up the budget."""
+    if body.encoding in _ENCODED:
+        body = Body.of(b"\n" + body.head(min(room, budgets.TEXT_BYTES)))
+    found = _FILE_START.search(body.data, max(body.start - 1, 0), body.end)
+    return body.data[found.start() : min(found.start() + room + 1, body.end)] if found else b""
 
 
 def forwarded_messages(message: Message) -> list[bytes]:
@@ -178,7 +210,7 @@ class _Walk:
         while not self._allowance.is_spent:
             self._allowance.parts -= 1
             part = describe(fields, default_type, place)
-            is_encoded = part.encoding in ("base64", "quoted-printable")
+            is_encoded = part.encoding in _ENCODED
             if part.media_type in self._opened and not is_encoded:
                 yield part
                 default_type, place = "text/plain", part.place

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from spamfilter.admin.accounts import stop_in_words
+from spamfilter.admin.antivirus import examine_antivirus
 from spamfilter.admin.assistant import Request, ask, is_assisted
 from spamfilter.admin.dns import examine_dns
-from spamfilter.admin.doctor import examine_antivirus
 from spamfilter.admin.hold import OLD_DAYS
 from spamfilter.admin.wording import counted, printable
 from spamfilter.config import Config

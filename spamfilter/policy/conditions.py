@@ -17,6 +17,7 @@ from urllib.parse import unquote
 from spamfilter.checks.base import Evidence
 from spamfilter.classifier.reports import fold_user
 from spamfilter.config.rules import BOUNCE
+from spamfilter.mail.attachments.formats import as_saved
 from spamfilter.mail.decoding import decode_field, without_invisible
 from spamfilter.mail.domains import canonical
 from spamfilter.mail.folding import folded
@@ -163,7 +164,7 @@ def read_message(mail: Evidence, kind: str) -> Iterable[str]:
             return {url for url, _ in extract.links}.union(extract.redirects)
         case "attachment":
             inner = (name for file in extract.files for name in (file.name, *file.inner_names))
-            return {name.rpartition("/")[2].rstrip(". ") for name in (*extract.attachments, *inner)}
+            return {as_saved(name.rpartition("/")[2]) for name in (*extract.attachments, *inner)}
         case "header":
             return [f"{name}: {decode_field(value)}" for name, value in mail.message.header.fields]
     wanted = kind.removeprefix("header ")

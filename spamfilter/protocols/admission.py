@@ -3,7 +3,7 @@
 import asyncio
 import io
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from spamfilter import metrics
@@ -38,6 +38,7 @@ TURNED_AWAY = {
 
 # Below what a dial-up modem manages. Postfix's smtpd_min_data_rate works in the same way.
 MIN_BYTES_PER_SECOND = 1024
+MOST_ORGANISATIONS = 50  # of one message; Postfix's queue hands over 50 recipients at a time
 _UNIX_PEER = "unix"
 _LOOPBACK = ("127.0.0.0/8", "::1")
 _GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
@@ -74,6 +75,15 @@ def as_refusal(error: Exception) -> Refusal:
         case asyncio.IncompleteReadError() | ConnectionError():
             return Refusal("client-left")
     return Refusal("internal-error", where(error))
+
+
+def has_room_for(recipient: str, earlier: Sequence[str], config: Config) -> bool:
+    """Each organisation has the message checked anew, so one transaction may name only so many."""
+    if len(earlier) >= config.limits.recipients:
+        return False
+    if min(len(earlier), len(config.organisations)) < MOST_ORGANISATIONS:
+        return True
+    return len(set(map(config.hosted.of, (*earlier, recipient)))) <= MOST_ORGANISATIONS
 
 
 class Deadline:
@@ -146,13 +156,17 @@ class Connections:
         self.is_stopping = False
         self.open: set[ClientConnection] = set()
 
-    async def close(self) -> None:
-        """Closes the idle ones, and waits for the others to finish their message."""
+    async def close(self, is_reload: Callable[[], bool]) -> None:
+        """Closes the idle ones, and waits for the others to finish their message.
+
+        At a reload, one that `lasts_a_session` stays until its client ends it.
+        """
         self.is_stopping = True
         grace_ends = time.monotonic() + _GRACE_SECONDS
         while self.open:
             for connection in list(self.open):
-                if not connection.is_busy and time.monotonic() > grace_ends:
+                is_needed = connection.is_busy or (connection.lasts_a_session and is_reload())
+                if not is_needed and time.monotonic() > grace_ends:
                     connection.hang_up()
             await asyncio.sleep(0.02)
 
@@ -165,6 +179,7 @@ class ClientConnection:
         self.peer = peer[0] if isinstance(peer, tuple) else _UNIX_PEER
         self.hang_up = hang_up
         self.is_busy = False  # with a message
+        self.lasts_a_session = False  # its client would not connect again, but refuse mail
         self.buffer = MessageBuffer(connections.config.limits)
         self.deadline = Deadline(connections.config.limits.client_seconds)
         connections.open.add(self)
@@ -206,7 +221,7 @@ async def serve_stream(
         except Exception as error:
             refusal = as_refusal(error)
         client.end_message()
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):  # uvloop raises the latter for a closed connection
             async with asyncio.timeout(_LINGER_SECONDS):
                 if refusal:
                     refusal.record(protocol, client.peer)

@@ -113,9 +113,9 @@ class Service:
                     features = packed(scan.example.features)
                     self._outbox.add(Kind.FEATURES, (scan.identity, draft.row.time, features))
 
-    async def stop(self) -> None:
+    async def stop(self, is_reload: Callable[[], bool]) -> None:
         """Waits for the messages under way, and hands over what they leave to be stored."""
-        await self.connections.close()
+        await self.connections.close(is_reload)
         self._outbox.flush()
         self._accounts.close()
 

@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from email.utils import getaddresses
+from functools import lru_cache
 from typing import ClassVar, Literal
 
 from spamfilter.classifier.hash_table import HashTable
@@ -143,6 +144,7 @@ def _facts(user: str, fields: dict[str, str], addresses: list[str]) -> Iterator[
             yield "sent", id_of(author).hex(), address, message_id
 
 
+@lru_cache(maxsize=256)  # a message's recipients ask about the same few names
 def _spellings(name: str) -> set[str]:
     """Facts of earlier versions have an international domain as the user happened to write it."""
     local, at, domain = fold_user(name).rpartition("@")

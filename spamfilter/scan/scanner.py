@@ -160,7 +160,7 @@ async def _read(scan: Scan) -> Extract:
         if reader.attachments and reader.attachments.has_documents:
             from spamfilter.mail.attachments.waiting import read_in_turn  # loads asyncio
 
-            await read_in_turn(reader.attachments, scan.envelope.client)
+            scan.was_busy = not await read_in_turn(reader.attachments, scan.envelope.client)
         return reader.extract()
     except Exception as error:
         scan.note_fault(error)

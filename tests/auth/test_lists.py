@@ -2,10 +2,12 @@ import asyncio
 
 import pytest
 import uvloop
+from msgspec.structs import replace
 
 from spamfilter.admin.dns import examine_dns
 from spamfilter.auth import limits
 from spamfilter.config.dns import Dns, DnsList
+from spamfilter.config.settings import Site
 from spamfilter.metrics import LIST_UNUSABLE, declare_lists
 from tests.auth.zone import PATIENCE, SPAMMER, SPAMMER_6, STRANGER, forged_signature, letter
 from tests.support.dns import DnsServer, block_list
@@ -112,14 +114,22 @@ def test_the_test_entries_are_checked_again(need, new_filter, scratch, running, 
     assert site.names(client=STRANGER) == set()
 
 
-def test_a_sender_cannot_suppress_the_client_list(new_filter, relay, run_to_deadline, monkeypatch):
-    monkeypatch.setattr(limits, "OPEN_QUERIES", 3)
+def test_a_sender_cannot_suppress_the_client_list(new_filter, relay, run_to_deadline):
     relay.silent = ("slow.example", "slow.bl.example")
     content = b"".join(forged_signature(f"{n}.slow.example") for n in range(200))
     content += linking(*(f"{n}.slow" for n in range(200)))
     site = new_filter(relay, lists=(LINKS, CLIENTS))
     findings = run_to_deadline(site.run(content, SPAMMER, "a@slow.example"))
     assert [test.name for test in findings.tests] == ["CLIENT_LISTED"]
+
+
+def test_no_name_of_an_intranet_is_sent_to_a_list(new_filter, relay):
+    site = new_filter(relay, lists=(replace(LINKS, whole_hosts=True),))
+    site.scanner.config = replace(site.scanner.config, site=Site(domains=("example.org",)))
+    hosts = ("wiki.example.org", "git.acme.corp", "nas.local", "100.64.0.9", "[fd00::9]")
+    assert site.names(linking(*hosts, "pills.example")) == {"LINK_LISTED"}
+    asked = {name for name in relay.names if name.endswith(".bl.example")}
+    assert asked == {f"{name}.bl.example" for name in ("pills.example", "test", "invalid")}
 
 
 def test_links_are_capped_and_read_from_both_ends(new_filter, relay):

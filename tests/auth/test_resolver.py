@@ -1,4 +1,5 @@
 import asyncio
+import resource
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from spamfilter.config.dns import Dns, DnsList, dns_faults
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.scan.scanner import Scanner
-from tests.auth.zone import FRIEND, PATIENCE, RECORDS, letter, signed
+from tests.auth.zone import FRIEND, PATIENCE, RECORDS, STRANGER, forged_signature, letter, signed
 from tests.support.dns import DnsServer, Relay
 from tests.support.system import free_port
 
@@ -213,3 +214,51 @@ def test_settings_tests_and_doctor_load_no_dns_library():
 )
 def test_faults_in_the_settings(settings, keys):
     assert [key for key, _ in dns_faults(settings)] == keys
+
+
+def test_a_silent_first_server_is_waited_for_once(server, relay, monkeypatch):
+    async def both(seconds):
+        return [relay.server_address, ("127.0.0.1", server.port)]
+
+    monkeypatch.setattr(limits, "RESEND_SECONDS", 0.2)
+    source, relay.silent = Resolver(Dns(relay.address, PATIENCE)), ("",)
+    source.servers.current = both
+    assert look_up(source, "0.hosts.example") == [(FRIEND,)]
+    monkeypatch.setattr(limits, "RESEND_SECONDS", PATIENCE)
+    assert [look_up(source, f"{n}.hosts.example") for n in range(1, 6)] == [[(FRIEND,)]] * 5
+    assert relay.names == ["0.hosts.example"]
+
+
+def test_a_reply_to_another_question_is_ignored(server):
+    class Muddled(Relay):
+        def finish_request(self, request, client):
+            wrong = bytearray(request[0].replace(b"bank", b"bunk"))
+            wrong[2] |= 0x80
+            self.socket.sendto(wrong, client)
+            super().finish_request(request, client)
+
+    muddled = Muddled(server)
+    assert look_up(Resolver(Dns(muddled.address, PATIENCE)), "mx.bank.example") == [(FRIEND,)]
+    muddled.stop()
+
+
+@pytest.mark.parametrize(("room", "found"), [(10_000, "DMARC_REJECT"), (100, "FILTER_BUSY")])
+def test_mail_that_names_a_silent_zone_lets_no_forgery_pass(relay, monkeypatch, room, found):
+    monkeypatch.setattr(limits, "OPEN_QUERIES", room)
+    resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
+    scanner, relay.silent = Scanner(Config(dns=Dns(relay.address, PATIENCE))), ("slow.example",)
+
+    def scan(content, sender):
+        return scanner.scan(Envelope(STRANGER, mail_from=sender), Message(content))
+
+    async def flood():
+        slow = []
+        for n in range(200):
+            signatures = b"".join(forged_signature(f"{n}.{k}.slow.example") for k in range(5))
+            slow.append(
+                asyncio.create_task(scan(signatures + letter("a@x.example"), f"a@{n}.slow.example"))
+            )
+            await asyncio.sleep(0.001)
+        return await scan(letter(), "a@bank.example")
+
+    assert found in [finding.name for finding in uvloop.run(flood()).cases[0].findings]

@@ -1,8 +1,10 @@
 """Dangerous files are found however they are wrapped, and harmless ones pass."""
 
 import base64
+import binascii
 import bz2
 import gzip
+import io
 import lzma
 import random
 import struct
@@ -24,6 +26,7 @@ from spamfilter.mail import budgets
 from spamfilter.mail.attachments import helper
 from spamfilter.mail.envelope import Envelope
 from tests.support.files import (
+    PACKERS,
     PROGRAM,
     attachment,
     mixed,
@@ -56,7 +59,6 @@ FIELD = b"<input type=password>"
 @pytest.fixture(autouse=True)
 def time_to_spare(monkeypatch):
     """So that a busy machine changes no finding."""
-    monkeypatch.setattr(budgets, "DOCUMENT_CPU_SECONDS", 2.0)
     monkeypatch.setattr(budgets, "DOCUMENT_WAIT_SECONDS", 60)
 
 
@@ -457,3 +459,56 @@ def test_what_is_stored_of_many_long_names_is_small():
     archives = (zip_of({f"{'a' * 190}.e{n}x{m}": b"" for m in range(60)}) for n in range(60))
     found = extract_of(carrying(*(attachment(archive, "a.zip") for archive in archives)))
     assert len(msgspec.msgpack.encode(found.files)) < 40_000
+
+
+def uuencoded(name, content):
+    lines = (binascii.b2a_uu(content[at : at + 45]).decode() for at in range(0, len(content), 45))
+    return f"begin 644 {name}\n{''.join(lines)}`\nend\n"
+
+
+NAMED = "Content-Type: application/octet-stream{}\nContent-Disposition: attachment{}\n\nx"
+DISGUISES = {
+    "uuencode": f"\nSee this.\n{uuencoded('a.js', b'x')}",
+    "uuencode, by its content": f"\n{uuencoded('a.txt', b'x')}{uuencoded('b.pdf', PROGRAM)}",
+    "uuencode in base64": attachment(uuencoded("a.js", b"x").encode(), "", "text/plain"),
+    "a zip in uuencode": f"\n{uuencoded('a.zip', zip_of({'a.exe': b'x'}))}",
+    "begin-base64": "\nbegin-base64 644 a.js\neA==\n====\n",
+    "yEnc": "\n=ybegin line=128 size=1 name=a.js\nx\n=yend size=1\n",
+    "a second filename": NAMED.format("", '; filename="a.txt"; filename="a.js"'),
+    "name and filename": NAMED.format("; name=a.js", "; filename=a.txt"),
+    "filename and filename*": NAMED.format("", "; filename=a.js; filename*=utf-8''a.txt"),
+    "a second field": NAMED.format("", "; filename=a.txt\nContent-Disposition: x; filename=a.js"),
+    "a stream's name": attachment(b"x", "a.js::$DATA"),
+    "a stream's name in a zip": attachment(zip_of({"a.js. ::$data": b"x"}), "a.zip"),
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_a_file_that_only_some_programs_would_save_as_a_program_is_a_danger(disguise):
+    content = carrying(DISGUISES[disguise])
+    assert findings_of(content) == {"DANGEROUS_ATTACHMENT"}
+    assert findings("a.eml", content) == {"DANGEROUS_ATTACHMENT"}
+
+
+def test_text_that_speaks_of_uuencode_has_no_file():
+    assert findings_of(carrying("\nIt starts with\nbegin 644 setup.exe\nand then stops.")) == set()
+
+
+def test_an_empty_attachment_in_a_pdf_hides_no_other():
+    import pypdfium2
+
+    document = pypdfium2.PdfDocument(pdf([b""]))
+    for name, content in (("a.txt", b""), ("b.dat", PROGRAM)):
+        document.new_attachment(name).set_data(content)
+    document.save(saved := io.BytesIO())
+    assert findings("a.pdf", saved.getvalue()) == {"DANGEROUS_ATTACHMENT"}
+
+
+@pytest.mark.parametrize("name", ["a.gz", "a.bz2", "a.xz", "deflate.zip"])
+def test_a_line_end_behind_a_packed_file_is_no_damage(name):
+    assert findings(name, PACKERS[name](b"<feedback/>") + b"\r\n") == set()
+
+
+def test_a_large_pdf_is_read():
+    picture = b"<</Length %d>>stream\n%b\nendstream" % (12 << 20, noise(12 << 20))
+    assert findings("a.pdf", pdf([pdf_page("An offer")], objects=[picture])) == set()

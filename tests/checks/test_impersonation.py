@@ -1,10 +1,11 @@
 """Borrowed names and domains, bounces, how a sender becomes known, and what a rescue excuses."""
 
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
-from spamfilter.checks import TESTS, impersonation
+from spamfilter.checks import TESTS, bounces, impersonation
 from spamfilter.checks.base import Kind
 from spamfilter.config.settings import Site
 from spamfilter.mail.envelope import Envelope
@@ -394,3 +395,14 @@ def test_a_rescued_bounce_turns_junk_into_a_warning_for_a_month(office):
     office.day += 31
     writes(office, "pat@northwind.example", BOB)
     assert fate(office, another, BOB) == JUNK
+
+
+def test_a_bounce_is_read_once_for_all_its_recipients(office, monkeypatch):
+    office.send(ham(1, sender=ALICE), ALICE, "pat@partner.example")
+    reads = mock.Mock(wraps=bounces.addresses_in)
+    monkeypatch.setattr(bounces, "addresses_in", reads)
+    recipients = tuple(f"alice+{n}@example.org" for n in range(1000))
+    envelope = Envelope("192.0.2.1", mail_from="", recipients=recipients, is_from_outside=True)
+    scan = office.filter.scan(ham(2, sender="MAILER-DAEMON@x.example"), office.config, envelope)
+    assert all("UNMATCHED_BOUNCE" in each.test_names for each in scan.decisions)
+    assert reads.call_count == 1

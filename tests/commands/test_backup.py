@@ -58,7 +58,8 @@ def test_a_slip_in_a_path_destroys_nothing(trained, scratch):
     trained.run("backup", scratch / "good")
     good = (scratch / "good").read_bytes()
     trained.run("backup", *mistyped, scratch / "good", codes=(66,))
-    assert "new, empty state" in trained.run("status", *mistyped).stderr
+    assert "there is no state" in trained.run("status", *mistyped).stderr
+    trained.run("rebuild", *mistyped)
     trained.run("backup", *mistyped, scratch / "good", codes=(65,))
     trained.run("backup", *mistyped, scratch / "empty")
     trained.run("restore", scratch / "empty", codes=(65,))

@@ -19,8 +19,11 @@ from spamfilter.feedback import upkeep
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sync_state import FolderVersion, SyncState
 from spamfilter.history.table import History
+from spamfilter.ledger.forgotten import ERASED, Forgotten
 from spamfilter.ledger.ledger import Ledger
+from spamfilter.mail.extract import Extract
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
+from spamfilter.reputation.aliases import id_of
 from tests.support.history import add_rows, row
 from tests.support.mail import forwarding, ham, message, spam, write_folder
 from tests.support.product import Site
@@ -276,3 +279,81 @@ def test_a_removed_mailbox_leaves_the_feedback_state(scratch, days, left):
         for now in (0, days * 86400):
             upkeep.drop_removed_mailboxes(config, state, now)
         assert len(state.names()) == left and folders[0] in state.names()
+
+
+@pytest.mark.parametrize(
+    ("domains", "users", "name"),
+    [
+        ([], ["vera"], "vera@elsewhere.example"),
+        ([], [VERA], "vera"),
+        (["example.org", "example.net"], [VERA, "vera@example.net"], "vera"),
+        (
+            ["example.org", "example.com", "example.net"],
+            ["vera", "vera@example.com", "vera@example.net"],
+            VERA,
+        ),
+    ],
+)
+def test_nothing_is_erased_if_it_is_not_certain_who_is_meant(trained, domains, users, name):
+    trained.configure({"site.domains": domains})
+    for number, user in enumerate(users, 100):
+        trained.run("train", "--user", user, "--spam", "-", stdin=spam(number))
+    assert "nothing was erased" in trained.run("forget", "--user", name, codes=(65,)).stderr
+    assert trained.run("forget", "--user", users[-1]).stdout == "erased 1 report\n"
+    assert [report["user"] for report in trained.reports()[80:]] == users[:-1]
+
+
+def test_a_namesake_elsewhere_keeps_their_rows(trained):
+    customer = {"name": "law", "domains": ["law.example"]}
+    trained.configure({"site.domains": ["example.org"], "organisations": [customer]})
+    others = [["vera@law.example"], ["vera@partner.example"]]
+    with Ledger.open(load(trained.config)) as ledger:
+        add_rows(ledger, *(row(recipients=to) for to in ([VERA], *others)))
+    trained.run("forget", "--user", "vera")
+    assert [found["recipients"] for found in trained.history()] == others
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "请联系vera@example.org获取帮助",
+        "_vera@example.org_",
+        "mail_vera@example.org_2024.pdf",
+        "ask...vera@example.org...",
+        "\tvera@example.org-2024",
+        "https://a.example/?r=https%3A%2F%2Fb.example%2F%3Fu%3DVera%2540example.org%26x",
+        "https://a.example/u/vera%2Bnews%40example%2Eorg",
+        "list-bounce-77-vera=example.org@lists.example",
+        "bounces+77-vera%3Dexample.org%40lists.example",
+        "SRS0=ab=cd=example.org=vera@forwarder.example",
+    ],
+)
+def test_an_address_is_found_however_it_is_embedded(text):
+    forgotten = Forgotten({id_of(VERA): 1.0})
+    redacted = forgotten.redacted(Extract(text=f"a {text} b"), 0).text
+    assert "vera" not in redacted.lower()
+    assert redacted.startswith("a ") and redacted.endswith(" b") and ERASED in redacted
+
+
+def test_no_other_address_is_taken_for_hers():
+    others = "elvera@example.org maria.vera@example.org de_vera@example.org vera@example.org.uk"
+    assert Forgotten({id_of(VERA): 1.0}).redacted(Extract(text=others), 0).text == others
+
+
+def test_trained_mail_that_was_only_to_her_is_erased(trained):
+    content = ham(99, body=WORD).replace(b"To: alice@example.org", f"To: V <{VERA}>".encode())
+    trained.run("train", "--ham", "-", stdin=content)
+    assert trained.run("forget", "--user", VERA).stdout == "erased 1 report\n"
+    assert files_with(WORD, trained.state) == []
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_command_that_stores_nothing_creates_no_state(site, exists):
+    if exists:
+        site.state.mkdir(0o700)
+    commands = "status,reports,history,summary,review,check,explain -,rules list,dkim list,doctor"
+    commands += ",digest --user a@example.org,forget --user a,rules add --text a --try,console"
+    for command in (*commands.split(","), f"backup {site.directory}/backup"):
+        site.run(*command.split(), stdin=ham(), codes=range(100))
+        assert site.state.exists() == exists and not list(site.state.glob("*")), command
+    assert f"there is no state in {site.state}" in site.run("status").stderr

@@ -102,7 +102,7 @@ def test_doctor_passes_a_sound_set_up_and_delivers_nothing(trained, hop, scratch
 
 
 def test_doctor_says_what_to_do_about_each_failure(site, scratch):
-    site.run("status")
+    site.run("rebuild")
     site.state.chmod(0o755)
     site.configure(
         {

@@ -55,3 +55,21 @@ from spamfilter.daemon.children import spawn
 os.waitpid(spawn("worker", 0, lambda beat: {show}).pid, 0)
 """
     assert run(code).split() == [b"False", b"True"]
+
+
+def test_a_librarys_fault_is_one_line_of_json_without_its_text(tmp_path):
+    code = """
+import asyncio, threading
+from spamfilter.logs import load_logger
+load_logger()
+async def main():
+    asyncio.get_running_loop().call_soon(int, "a secret")
+    await asyncio.sleep(0)
+asyncio.run(main())
+threading.Thread(target=int, args=["a secret"]).start()
+"""
+    with (tmp_path / "log").open("w") as file:
+        run(code, file)
+    text = (tmp_path / "log").read_text()
+    assert [json.loads(line)["fault"][:10] for line in text.splitlines()] == ["ValueError"] * 2
+    assert "secret" not in text

@@ -50,13 +50,13 @@ def learning(tmp_path, monkeypatch):
     for module in (checkpoints, trainer):
         monkeypatch.setattr(module, "STRIDE", 10)
         monkeypatch.setattr(module, "LEAST_REPORTS", 50)
-    site, learn_all = Learning(tmp_path), trainer._learn_all
+    site, learn_all = Learning(tmp_path), trainer.Trainer._learn_all
 
-    def counted(model, reports, examples):
+    def counted(self, model, reports, examples):
         site.replayed += len(reports)
-        learn_all(model, reports, examples)
+        learn_all(self, model, reports, examples)
 
-    monkeypatch.setattr(trainer, "_learn_all", counted)
+    monkeypatch.setattr(trainer.Trainer, "_learn_all", counted)
     with site.ledger:
         site.ledger.add([report(n) for n in range(200)])
         site.model()

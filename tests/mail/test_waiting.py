@@ -13,8 +13,10 @@ from spamfilter.mail.attachments.waiting import read_in_turn
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import MessageReader
 from spamfilter.mail.message import Message, to_crlf
+from spamfilter.policy.case import Action
 from spamfilter.scan.scanner import Scanner
-from tests.support.files import attachment, mixed, pdf, pdf_page
+from spamfilter.scan.stages import decide
+from tests.support.files import attachment, mixed, pdf, pdf_page, qr_image, saved
 from tests.support.hostile import pdf_of_forms
 from tests.support.mail import extract_of
 
@@ -101,3 +103,19 @@ def test_a_hostile_document_costs_no_new_helper():
         return [p for p in psutil.Process().children() if "helper_main" in " ".join(p.cmdline())]
 
     assert helpers_after(GOOD) == helpers_after(HOSTILE) != []
+
+
+def test_a_message_whose_documents_get_no_turn_is_deferred(taught, monkeypatch):
+    scanner = Scanner(Config(state_dir=str(taught.state)))
+    for budget in ("DOCUMENT_WAIT_SECONDS", "DOCUMENT_QUEUE_SECONDS"):
+        monkeypatch.setattr(budgets, budget, 0)
+        (scan,) = decide(asyncio.run(scanner.scan(Envelope(), message(GOOD))))
+        assert scan.decision.action is Action.DEFER
+
+
+def test_which_pictures_are_read_goes_by_their_number_and_not_by_time():
+    def is_abridged(count):
+        codes = (saved(qr_image(f"https://{n}.example/", 12)) for n in range(count))
+        return extract_of(mixed(*(attachment(c, "a.png") for c in codes)).encode()).is_abridged
+
+    assert [is_abridged(budgets.PICTURES + more) for more in (0, 1)] == [False, True]

@@ -6,7 +6,10 @@ import gzip
 import os
 import random
 import signal
+import socketserver
 import subprocess
+import threading
+import time
 import tracemalloc
 
 import pytest
@@ -273,3 +276,69 @@ def test_connections_are_bounded(scratch):
 
     assert ask_a_stand_in(scratch, answer, 20) == [("clean", "")] * 20
     assert max(counts) <= client.CONNECTIONS
+
+
+@pytest.mark.parametrize("form", [0, 1], ids=["unix", "tcp"])
+def test_a_full_temporary_folder_is_clamds_fault(need, trained, scratch, running, form):
+    need("clamd", "unshare")
+    small = open_directory(scratch / "small")
+    clamd = running(Clamd(scratch / "clamd", TemporaryDirectory=small))
+    mount = f'mount -t tmpfs -o size=1M none {small} && exec "$@"'
+    clamd.command = ("unshare", "--mount", "sh", "-c", mount, "sh", *clamd.command)
+    trained.start({"antivirus.clamd": clamd.start().addresses[form]})
+    noise, smtp = random.Random(1).randbytes, Client(trained.port)
+    # No room for the message, for its decoded file, and for that file's content.
+    packed = zip_of({"a": bytes(3 << 20) + Clamd.VIRUS})
+    for file in (noise(3 << 20) + Clamd.VIRUS, noise(600_000) + Clamd.VIRUS, packed):
+        assert [smtp.send(carrying(ham(99), file))[:3] for _ in range(3)] == ["451"] * 3
+    assert trained.metric("virus_scans_total", outcome="failed") == 9
+    assert smtp.send(CLEAN).startswith("250")
+    assert "make room in its TemporaryDirectory" in trained.run("doctor", codes=(69,)).stdout
+
+
+def test_nothing_in_front_of_a_virus_uses_up_its_scan(guarded, clamd):
+    with (clamd.directory / "signatures/test.ndb").open("a") as signatures:
+        signatures.write(f"Example.Junk.1:0:*:{b'an advertisement'.hex()}\n")
+    clamd.start()
+    crowd = zip_of({f"{n}": b"file %d" % n for n in range(10_100)})
+    guarded.start()
+    for decoy in (crowd, b"an advertisement"):
+        parts = attachment(decoy, "a.zip"), attachment(Clamd.VIRUS, "b.dat")
+        guarded.send(to_crlf(f"From: a@example.com\n{mixed(*parts)}".encode()))
+    assert [event.get("virus") for event in guarded.events("message")] == [Clamd.NAME] * 2
+
+
+def test_doctor_says_whether_clamd_opens_rar_files(guarded, clamd):
+    clamd.start()
+    has_library = "libclamunrar" in run("ldconfig", "-p")
+    assert ("install libclamunrar" in guarded.run("doctor", codes=(0, 69)).stdout) != has_library
+
+
+class Mortal(socketserver.BaseRequestHandler):
+    """No message is known to crash the real clamd. Behind this proxy, one seems to."""
+
+    def handle(self):
+        request = b""
+        while not request.endswith(bytes(4)):
+            request += self.request.recv(1 << 16)
+        self.server.seen += b"fatal" in request
+        self.server.is_up &= b"fatal" not in request
+        if self.server.is_up:
+            self.request.sendall(b"stream: OK\0")
+
+
+def test_a_message_that_clamd_dies_on_twice_passes_with_a_warning(trained):
+    with socketserver.TCPServer(("127.0.0.1", 0), Mortal) as clamd:
+        threading.Thread(target=clamd.serve_forever, daemon=True).start()
+        trained.start({"workers": 2, "antivirus.clamd": f"127.0.0.1:{clamd.server_address[1]}"})
+        clamd.seen, fatal = 0, carrying(ham(97, body="fatal"), b"figures")
+
+        def send(content, is_up):
+            clamd.is_up = is_up
+            return Client(trained.port).send(b"Received: at %f\r\n" % time.time() + content)[:3]
+
+        assert [send(fatal, up) for up in (True, False, True, True)] == ["451", "451", "250", "250"]
+        assert clamd.seen == 2
+        assert all(b"VIRUS_SCAN_INCOMPLETE" in file.read_bytes() for file in trained.delivered())
+        assert [send(CLEAN, False) for _ in range(3)] == ["451"] * 3
+        clamd.shutdown()

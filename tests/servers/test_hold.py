@@ -193,3 +193,15 @@ def test_init_holds_viruses_where_the_position_can(site, scratch):
         rules = [(rule.test, rule.then) for rule in load(scratch / position).rules]
         assert rules == [("VIRUS", "hold")] * (position == "milter")
     assert "rule programs only marks" in findings(site.configure(SETTINGS["delivery"] | RECIPE))
+
+
+@pytest.mark.parametrize("position", ["after-queue", "before-queue"])
+def test_mail_is_held_whatever_main_cf_says_of_delaying_rejections(holding, trained, position):
+    postfix = holding(position, main="smtpd_delay_reject = no\n")
+    assert send(program(1))
+    queued(1)
+    assert "should hold" not in findings(trained)
+    master = postfix.config / "master.cf"
+    master.write_text(master.read_text().replace("  -o smtpd_delay_reject=yes\n", ""))
+    os.utime(master, (1e9, 1e9))
+    assert re.search("failed .* give it -o smtpd_delay_reject=yes", findings(trained))

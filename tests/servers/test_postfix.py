@@ -2,12 +2,15 @@
 
 import re
 import smtplib
+import time
 
+import psutil
 import pytest
 
 from tests.support.mail import gtube, ham, header, spam, verdict
 from tests.support.postfix import POSITIONS, behind_opendkim, swaks
 from tests.support.servers import DkimKey, OpenDkim
+from tests.support.smtp import Client
 from tests.support.system import eventually
 
 
@@ -129,3 +132,17 @@ def key_only(delivered):
     """A message with nothing but the verified result and the author, so that they weigh most."""
     results = " ".join(header(delivered, "Authentication-Results").split())
     return f"Authentication-Results: {results}\r\nFrom: other@shop.example\r\n\r\n".encode()
+
+
+def test_a_reload_refuses_no_session_of_the_milter(start, trained):
+    start("milter")
+    greeted, between = Client(25), Client(25)
+    assert between.send(ham(1)).startswith("250")
+    old = trained.events("ready")[0]["workers"]
+    trained.reload({"policy.spam_score": 6})
+    time.sleep(1)  # past the time for which an idle connection of another protocol is kept
+    assert [client.send(ham(2))[:3] for client in (greeted, between, Client(25))] == ["250"] * 3
+    greeted.close()
+    between.close()
+    eventually(lambda: not any(map(psutil.pid_exists, old)))
+    assert trained.events("library fault") == []

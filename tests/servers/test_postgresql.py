@@ -3,9 +3,12 @@ import signal
 
 import pytest
 
+from spamfilter.config import load
+from spamfilter.ledger.ledger import Ledger
+from tests.support.history import add_rows, row
 from tests.support.mail import ham, spam, verdict, write_folder
 from tests.support.product import Site, spamfilter
-from tests.support.servers import PgBouncer
+from tests.support.servers import Certificates, PgBouncer, Postgresql
 from tests.support.system import eventually, run
 
 
@@ -125,3 +128,25 @@ def test_sql_ascii_behind_pgbouncer(need, postgresql, taught, scratch, running):
     assert site.reports()[-1]["user"] == "zoë"
     assert site.history("--subject", "привет", count=1)[0]["subject"] == "Привет"
     assert not site.events("learning waits")
+
+
+def test_the_manuals_url_trusts_the_systems_authorities(need, site, scratch, running, monkeypatch):
+    need("postgres")
+    server, tls = running(Postgresql(scratch / "postgresql")), Certificates(scratch / "tls")
+    shutil.chown(tls.pem, "postgres")
+    tls.pem.chmod(0o600)
+    server.command += ("--ssl=on", f"--ssl_cert_file={tls.pem}", f"--ssl_key_file={tls.pem}")
+    site.configure({"ledger": f"{server.start().new_database()}?sslmode=verify-full"})
+    assert "verify failed" in site.run("status", codes=(75,)).stderr
+    monkeypatch.setenv("SSL_CERT_FILE", str(tls.ca))
+    assert site.status()["learned"] == {"ham": 0, "spam": 0}
+
+
+def test_the_history_is_narrowed_to_an_organisation(postgresql, site):
+    law = {"name": "law", "domains": ["law.example"]}
+    site.configure({"ledger": postgresql.new_database(), "organisations": [law]})
+    with Ledger.open(load(site.config)) as ledger:
+        add_rows(ledger, row(), row(recipients=["lee@eu.law.example"]))
+    assert len(site.history("--organisation", "law")) == 1
+    assert site.objects("summary", "--organisation", "law")[0]["totals"]["messages"] == 1
+    assert site.objects("review", "--organisation", "law") == []

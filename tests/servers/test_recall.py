@@ -13,6 +13,7 @@ from spamfilter.ledger.ledger import Ledger
 from tests.support.dns import DnsServer
 from tests.support.dovecot import Dovecot
 from tests.support.mail import ham, phish
+from tests.support.servers import Server
 from tests.support.system import eventually, open_directory, run
 from tests.support.users import ALICE, BOB, lessons, move, subjects
 
@@ -58,7 +59,8 @@ def serve(need, trained, scratch, running):
     open_directory(scratch / "public", "nobody")
 
     def serve(extra="", kind=Dovecot):
-        dovecot = running(kind(scratch / "dovecot", extra=extra.format(scratch))).start()
+        dovecot = running(kind(scratch / "dovecot", extra=extra.format(scratch)))
+        (Server if "INBOX." in extra else kind).start(dovecot)  # which opens no folder
         settings = {
             "history.days": 30,
             "smtp.next_hop": "lmtp://127.0.0.1:10026",
@@ -269,3 +271,19 @@ def test_a_forgery_with_only_its_victims_links_is_not_taught(
     assert "not taught as spam" in trained.run("recall", "--like", 1, "--apply").stdout
     assert recalled(dovecot) == ["Your invoice"]
     assert trained.check(invoice(3, SUPPLIER, True))["verdict"] == "ham"
+
+
+def test_a_recall_makes_junk_under_the_prefix_and_outlasts_a_broken_mailbox(serve, trained):
+    dovecot = serve(
+        "namespace inbox {{\nprefix = INBOX.\nseparator = .\nmailbox Junk {{\nauto = no\n}}\n}}"
+    )
+    for number, user in enumerate((ALICE, BOB), 1):
+        trained.send(phish(number), [user])
+    row = trained.history(count=2)[0]["id"]
+    (obstacle := dovecot.homes / "example.org/alice/Maildir/.Junk").write_text("no folder")
+    said = trained.run("recall", "--like", row, "--apply", codes=(69,)).stderr
+    assert f"moved but those of {ALICE}" in said
+    assert len(subjects(dovecot, "INBOX.Junk", BOB)) == 1
+    obstacle.unlink()
+    trained.run("recall", "--like", row, "--apply")
+    assert len(subjects(dovecot, "INBOX.Junk")) == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Config
-from spamfilter.feedback.sources.doveconf import DoveconfFails, read_doveconf
+from spamfilter.feedback.sources.doveconf import DoveconfFails, inbox_prefix, read_doveconf, setting
 
 VERSIONS = ("2.3", "2.4")
 JUNK_RULE = "/etc/dovecot/sieve/junk.sieve"
@@ -18,7 +18,6 @@ _FILES_SPAM = re.compile(r"^[^#\n]*(x-spam-(flag|status|score|level)|spamtest)",
 # In the forms of 2.3 and of 2.4.
 _SCRIPT = re.compile(r"^\s*(?:sieve_(?:before|after|default)\d*|path) = (?:file:)?(/[^;\n]*)", re.M)
 _PLUGIN = r"^\s*(?:mail_plugins =.*[ \"]{0}\b|{0} = yes)"
-_NAMESPACE = re.compile(r"^namespace .*\{\n((?: .*\n)*)\}", re.M)
 _NO_PREFIX = 'set "prefix" "";'
 _USER_VARIABLE = re.compile(r"%\{[^}]*\}|%[\d.A-Z]*[a-z]")
 
@@ -39,29 +38,18 @@ def settings_if_readable() -> str:
     return ""
 
 
-def inbox_prefix(settings: str) -> str:
-    """What the names of a user's folders begin with, such as "INBOX."."""
-    inboxes = (block for block in _NAMESPACE.findall(settings) if "  inbox = yes\n" in block)
-    return _value("  prefix", next(inboxes, ""))
-
-
 def maildir_pattern(settings: str) -> str | None:
     """A glob of all users' Maildirs. None for another format, and empty if the path is unknown."""
-    driver, _, rest = _value("mail_location", settings).partition(":")
-    if (driver or _value("mail_driver", settings)) != "maildir":
+    driver, _, rest = setting("mail_location", settings).partition(":")
+    if (driver or setting("mail_driver", settings)) != "maildir":
         return None
-    path = rest.partition(":")[0] or _value("mail_path", settings)
+    path = rest.partition(":")[0] or setting("mail_path", settings)
     in_userdb = re.search(r"\bhome=(/\S+)", settings)
-    home = _value("mail_home", settings) or (in_userdb[1] if in_userdb else "")
+    home = setting("mail_home", settings) or (in_userdb[1] if in_userdb else "")
     if not home and re.search(r"^userdb (?:passwd \{|\{\n  driver = passwd$)", settings, re.M):
         home = "/home/*"
     path = re.sub(r"^(?:~|%h|%\{home\})", lambda _: home or "~", path)
     return _USER_VARIABLE.sub("*", path) if path.startswith("/") else ""
-
-
-def _value(name: str, settings: str) -> str:
-    found = re.search(rf"^{name} = (.*)", settings, re.M)
-    return found[1].strip('"') if found else ""
 
 
 def fitted_junk_rule(snippet: str, settings: str) -> str:
@@ -73,7 +61,7 @@ def fitted_junk_conf(snippet: str, settings: str) -> str:
     scripts = dict(re.findall(r"^\s*(sieve_after\d*) = (.+)", settings, re.M))
     names = ("sieve_after", *(f"sieve_after{n}" for n in range(2, len(scripts) + 2)))
     free = next(name for name in names if scripts.get(name, JUNK_RULE) == JUNK_RULE)
-    extensions = [*_value("  sieve_global_extensions", settings).split(), "+editheader"]
+    extensions = [*setting("  sieve_global_extensions", settings).split(), "+editheader"]
     snippet = snippet.replace("+editheader", " ".join(dict.fromkeys(extensions)))
     return snippet.replace("sieve_after", free)
 

@@ -15,6 +15,7 @@ from spamfilter.logs import log
 _SECONDS = 10
 _MOST_NESTED_INCLUDES = 8
 _MAILBOX = re.compile(r'^\s*mailbox "?(.+?)"? \{\n(?:[^}\n]*\n)*?\s*special_use = (.*)', re.M)
+_NAMESPACE = re.compile(r"^namespace .*\{\n((?: .*\n)*)\}", re.M)
 _INCLUDE = re.compile(r"^[ \t]*!include(?:_try)?[ \t]+(\S+)", re.M)
 
 
@@ -49,6 +50,17 @@ def read_doveconf(file: str) -> str:
             raise ConfigProblem(f"feedback.dovecot_config: `doveconf -n -c {file}` fails") from None
         return ""
     return output.decode(errors="replace")
+
+
+def inbox_prefix(settings: str) -> str:
+    """What the names of a user's folders begin with, such as "INBOX."."""
+    inboxes = (block for block in _NAMESPACE.findall(settings) if "  inbox = yes\n" in block)
+    return setting("  prefix", next(inboxes, ""))
+
+
+def setting(name: str, settings: str) -> str:
+    found = re.search(rf"^{name} = (.*)", settings, re.M)
+    return found[1].strip('"') if found else ""
 
 
 def _main_file(file: str) -> Path:

@@ -83,6 +83,7 @@ _DISK_MARKS, _DISK_MARK_AT = (b"CD001", b"BEA01"), 0x8001  # of ISO 9660 and of 
 _BOOKMARK = re.compile(
     rb"(?>(?:\[(?:InternetShortcut|DEFAULT)\]|(?:BASE)?URL=https?://[!-~]++|Modified=\w++)\s*+)++"
 )
+_DROPPED, _STREAM = ". \t\0", "::$data"
 _END_OF_ZIP = b"PK\x05\x06\0\0\0\0"
 _NOT_TEXT = re.compile(rb"[\0-\x08\x0e-\x1a]")
 _JPEG_FRAMES = b"\xc0\xc1\xc2"  # the markers of the segment that gives the size
@@ -180,9 +181,15 @@ def ways_to_open(
     return [way for way in dict.fromkeys(ways) if way in _OPENED]
 
 
+def as_saved(name: str) -> str:
+    """Windows drops dots and spaces from the end of a name, and the name of its main stream."""
+    name = name.rstrip(_DROPPED)
+    return name[: -len(_STREAM)].rstrip(_DROPPED) if name.lower().endswith(_STREAM) else name
+
+
 def ending(name: str) -> str:
-    """In lower case, and without the dots and spaces that Windows drops from the end of a name."""
-    _, dot, last = name.rstrip(". \t\0").rpartition(".")
+    """In lower case."""
+    _, dot, last = as_saved(name).rpartition(".")
     is_ending = dot and len(last) <= budgets.ENDING_CHARACTERS and last.replace("-", "").isalnum()
     return last.lower() if is_ending else ""
 
@@ -190,7 +197,7 @@ def ending(name: str) -> str:
 def short_name(name: str) -> str:
     """As it is stored. No padding pushes its ending out."""
     limit = budgets.NAME_CHARACTERS
-    return name if len(name) <= limit else name.rstrip(". \t\0")[-limit:]
+    return name if len(name) <= limit else as_saved(name)[-limit:]
 
 
 def has_macro_part(names: Iterable[str]) -> bool:
@@ -236,5 +243,5 @@ def zip_names(blocks: Iterable[bytes]) -> Iterator[str]:
         limit = len(data) if block is None else max(len(data) - _LONGEST_ENTRY, 0)
         for entry in _ENTRY.finditer(data, 0, limit + _FIXED_BYTES - 1):
             name = data[entry.end() : entry.end() + int.from_bytes(entry[1], "little")]
-            yield name.rstrip(b". ")[-budgets.NAME_CHARACTERS :].decode(errors="replace")
+            yield as_saved(name.decode(errors="replace"))[-budgets.NAME_CHARACTERS :]
         data = data[limit:]

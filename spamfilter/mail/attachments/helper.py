@@ -52,6 +52,7 @@ class Reply(NamedTuple):
     pieces: list[Piece]
     seconds_left: float
     is_complete: bool
+    is_late: bool = False  # the deadline passed, which says nothing of the file
 
 
 class _Helper:
@@ -113,7 +114,7 @@ def read_document(
     global _helper
     pieces: list[Piece] = []
     if (wait := deadline - time.monotonic()) <= 0 or not _turn.acquire(timeout=wait):
-        return Reply(pieces, 0.0, False)
+        return Reply(pieces, 0.0, False, is_late=True)
     try:
         if _helper and not _helper.is_alive:
             _stop()
@@ -122,9 +123,9 @@ def read_document(
         while (piece := _helper.receive()).seconds_left is None:
             pieces.append(piece)
         return Reply(pieces, piece.seconds_left, not piece.has_failed)
-    except (OSError, ValueError, msgspec.DecodeError):
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         _stop()
-        return Reply(pieces, 0.0, False)
+        return Reply(pieces, 0.0, False, isinstance(error, TimeoutError))
     finally:
         _turn.release()
 

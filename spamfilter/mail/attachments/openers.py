@@ -8,6 +8,7 @@ import signal
 import struct
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from itertools import islice
@@ -47,8 +48,8 @@ _SMALLEST_PDF = (
 )
 _QR_SEGMENTS = 200  # of paths; the smallest code takes more to draw
 _PICTURE_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP", "TIFF")
-_QR_LIBRARIES = ("zxingcpp", *(f"PIL.{name}ImagePlugin" for name in ("Png", "Jpeg", "Gif", "Bmp")))
-_DECODING = "spamfilter.mail.decoding"
+_QR_LIBRARIES = ("pyrxing", *(f"PIL.{name}ImagePlugin" for name in ("Png", "Jpeg", "Gif", "Bmp")))
+_DECODING, _DISGUISES = "spamfilter.mail.decoding", "spamfilter.mail.attachments.disguises"
 _UNICODE_PATH = re.compile(rb"up(..)\x01....", re.S)  # APPNOTE 4.6.9
 _PDF_FILE = re.compile(rb"/Type\s*+/EmbeddedFile\b")
 _HEADER_START = re.compile(rb"[!-9;-~]{1,100}:|\r?\n")
@@ -191,6 +192,8 @@ _JOINED_ENDINGS = {"svgz": ".svg", **dict.fromkeys(("tgz", "tbz", "tbz2", "txz")
 def _compressed(way: str, name: str, content: bytes) -> Items:
     """One file. Programs name it after the outer file, or as a gzip header says."""
     library = _library(_STREAMS[way])
+    if way == formats.GZIP:  # some mailers add line ends, which the library takes for damage
+        content = content.rstrip(b"\r\n")
     names = [_without_ending(name) + _JOINED_ENDINGS.get(formats.ending(name), "")]
     if content.startswith(b"\x1f\x8b\x08") and content[3] & 8:  # FNAME, which follows FEXTRA
         start = 12 + int.from_bytes(content[10:12], "little") if content[3] & 4 else 10
@@ -206,7 +209,7 @@ def _compressed(way: str, name: str, content: bytes) -> Items:
 
 def _message(content: bytes) -> Items:
     """By the standard parser: ours needs NumPy, and here the timer ends what takes too long."""
-    decoding = _library(_DECODING)
+    decoding, disguises = _library(_DECODING), _library(_DISGUISES)
 
     class Part(_library("email.message").Message):  # type: ignore[misc]
         def get_content_maintype(self) -> str:
@@ -237,6 +240,10 @@ def _message(content: bytes) -> Items:
             yield Words(html=text) if kind == formats.HTML else Words(text)
         if name or not is_text or part.get_content_disposition() == "attachment":
             yield from _named(name, data, kind)
+        naming = [*part.get_all("content-type", []), *part.get_all("content-disposition", [])]
+        yield Names([each for each in disguises.all_names(list(map(str, naming))) if each != name])
+        for file in disguises.files_in_text(data) if kind == "text/plain" else ():
+            yield from _named(*file)
 
 
 def _smime(name: str, content: bytes) -> Items:
@@ -341,7 +348,9 @@ def _pdf(content: bytes, pages: int) -> Items:
         yield Mark.ENCRYPTED if error.err_code == pdfium.FPDF_ERR_PASSWORD else Mark.UNREAD
         return
     for file in map(document.get_attachment, range(document.count_attachments())):
-        yield from _named(file.get_name(), bytes(file.get_data()))
+        yield Names([file.get_name()])
+        with suppress(pypdfium2.PdfiumError):  # as it raises for an empty file
+            yield Inner(file.get_name(), partial(io.BytesIO, bytes(file.get_data())))
     if len(_PDF_FILE.findall(content)) > document.count_attachments():
         yield Mark.UNREAD  # such as a file that is pinned to a page
     for page in islice(document, pages):
@@ -408,8 +417,7 @@ def _decoded(content: bytes) -> Any:
 
 
 def qr_codes(picture: Picture) -> list[str]:
-    zxing = _library("zxingcpp")
-    codes = zxing.read_barcodes(picture.draw(), formats=zxing.BarcodeFormat.QRCode)
+    codes = _library("pyrxing").read_barcodes(picture.draw().convert("L"), formats=["QRCode"])
     return [code.text[: budgets.REDIRECT_CHARACTERS] for code in codes[: budgets.ATTACHED_LINKS]]
 
 
@@ -431,8 +439,8 @@ _LIBRARIES = {
     formats.TAR: ("tarfile",),
     formats.RAR: ("rarfile",),
     formats.SEVEN_ZIP: ("py7zr",),
-    formats.MESSAGE: ("email.parser", "email.message", _DECODING),
-    formats.SMIME: ("asn1crypto.cms", "email.parser", "email.message", _DECODING),
+    formats.MESSAGE: ("email.parser", "email.message", _DISGUISES),
+    formats.SMIME: ("asn1crypto.cms", "email.parser", "email.message", _DISGUISES),
     formats.TNEF: ("tnefparse", "striprtf.striprtf"),
     formats.OLE: ("olefile",),
 }

@@ -86,6 +86,9 @@ class _Attachment:
         self.ways = [way for way in ways if way != PICTURE]  # those left for the helper
         self.pages: list[Page] = []
         self.own = helper.Piece()  # what was found without the helper
+        if not sniffed.startswith("image/"):  # whose other name may be made of a Content-ID
+            others = {ending(name) for name in part.other_names} - {ending(self.name)}
+            self.own.kinds += sorted(others - {"", formats.DOS_ENDING})
         self.reply = self.qr_reply = _NOT_ASKED
 
     @property
@@ -189,6 +192,10 @@ class Attachments:
     def _pictures(self) -> list[_Attachment]:
         return [file for file in self._by_size if self._reads_qr_codes and file.has_pictures]
 
+    @property
+    def is_late(self) -> bool:
+        return any(file.reply.is_late or file.qr_reply.is_late for file in self._all)
+
     def read_documents(self, seconds: float | None = None, since: float | None = None) -> bool:
         """The only step that waits. Without it, `read` takes all documents for unread.
 
@@ -199,7 +206,11 @@ class Attachments:
             if not file.reply.is_complete:  # as it may be from a short turn
                 file.reply = turn.ask(helper.Request(file.name, file.ways), file.body)
         # Last, so that a large photograph leaves no document unread.
-        for file in self._pictures()[: budgets.DOCUMENTS]:
+        count, room = budgets.PICTURES, budgets.PICTURE_BYTES
+        for file in self._pictures():
+            count -= 1 if file.is_picture else budgets.PDF_PAGES
+            if count < 0 or (room := room - file.size) < 0:
+                break
             request = helper.Request(file.name, [PICTURE] if file.is_picture else file.ways, True)
             file.qr_reply = turn.ask(request, file.body)
         return turn.seconds <= 0 and not turn.is_complete

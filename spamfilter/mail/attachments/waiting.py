@@ -30,15 +30,16 @@ _waiting: dict[Future[bool], _Turn] = {}
 _messages_of: Counter[str] = Counter()
 
 
-async def read_in_turn(attachments: Attachments, client: str) -> None:
-    """Returns within `DOCUMENT_WAIT_SECONDS`. The documents not read by then stay unread."""
-    if not attachments.has_documents:
-        return
+async def read_in_turn(attachments: Attachments, client: str) -> bool:
+    """Returns within `DOCUMENT_WAIT_SECONDS`, and says whether that was enough."""
     turn = _Turn(False, _messages_of[client], time.monotonic(), attachments)
     _messages_of[client] += 1
     try:
         if await _needs_more_after(turn):
             await _needs_more_after(turn._replace(is_second=True))
+        return not attachments.is_late
+    except TimeoutError:
+        return False
     finally:
         _messages_of[client] -= 1
         if not _messages_of[client]:
@@ -48,7 +49,7 @@ async def read_in_turn(attachments: Attachments, client: str) -> None:
 async def _needs_more_after(turn: _Turn) -> bool:
     seconds = turn.joined + budgets.DOCUMENT_QUEUE_SECONDS - time.monotonic()
     if seconds <= 0:
-        return False
+        raise TimeoutError
     result: Future[bool] = Future()
     with _lock:
         _waiting[result] = turn
@@ -59,7 +60,9 @@ async def _needs_more_after(turn: _Turn) -> bool:
     finally:
         with _lock:
             has_begun = _waiting.pop(result, None) is None
-    return has_begun and await needs_more
+    if not has_begun:
+        raise TimeoutError
+    return await needs_more
 
 
 def _take_next_turn() -> None:

@@ -14,6 +14,7 @@ from spamfilter.protocols.admission import (
     TURNED_AWAY,
     ClientConnection,
     Refusal,
+    has_room_for,
     serve_stream,
 )
 from spamfilter.protocols.milter import codec
@@ -85,9 +86,11 @@ class Session:
                 mail.mail_from = _address(packet)
                 self._client.is_busy = True
             case codec.RCPT:
-                if len(mail.recipients) >= self._service.config.limits.recipients:
+                if not has_room_for(
+                    recipient := _address(packet), mail.recipients, self._service.config
+                ):
                     return self._refuse(Refusal("too-many-recipients"))
-                if self._needs_own_copy(recipient := _address(packet)):
+                if self._needs_own_copy(recipient):
                     return self._refuse(Refusal("other-rules"))
                 mail.recipients.append(recipient)
             case codec.HEADER:
@@ -234,6 +237,7 @@ async def serve(
 ) -> None:
     async def converse(client: ClientConnection) -> None:
         session, decoder = Session(service, client), codec.Decoder()
+        client.lasts_a_session = True
         while not session.is_over:
             is_idle = decoder.is_between_packets and not client.buffer.held
             async with asyncio.timeout(_IDLE_SECONDS if is_idle else client.deadline.remaining):

@@ -22,6 +22,7 @@ from spamfilter.protocols.admission import (
     ClientConnection,
     Refusal,
     as_refusal,
+    has_room_for,
 )
 from spamfilter.protocols.service import Service
 from spamfilter.protocols.smtp.codec import (
@@ -321,7 +322,9 @@ class Session(_Connection):
             await self.push("503 5.5.1 Say MAIL first")
         elif not recipient:
             await self.push("501 5.1.3 Syntax: RCPT TO:<address>")
-        elif len(self._recipients) >= self.service.config.limits.recipients:
+        elif not has_room_for(
+            recipient.address, [r.address for r in self._recipients], self.service.config
+        ):
             await self.push(self.refuse(Refusal("too-many-recipients")))
         else:
             reply = self._failure or await self._of_hop(self._hop.rcpt(recipient))
