@@ -1,7 +1,7 @@
 """The process that does, as root, the four things that the console may ask for.
 
-The console runs as the daemon's user, and is not trusted. A request holds only an action and an id.
-The id must be that of held mail with our stamp, of a row of the history, or of a recall. Requests
+The console runs as the daemon's user, and is not trusted. A request holds only an action and ids.
+An id must be that of held mail with our stamp, of a row of the history, or of a recall. Requests
 come over a socket in the state directory, which only that user and root can enter.
 """
 
@@ -19,7 +19,7 @@ from spamfilter.admin import hold
 from spamfilter.admin.wording import counted, printable
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem, Problem
-from spamfilter.history.campaign import campaign, imitated_domain
+from spamfilter.history.campaign import Choice, campaign, imitated_domain
 from spamfilter.history.entries import Specimen, entry
 from spamfilter.history.recall import Recaller
 from spamfilter.ledger.ledger import Ledger
@@ -28,13 +28,14 @@ from spamfilter.logs import where
 
 LISTED = 200  # of the newest held messages; reading each takes a few milliseconds
 _SOCKET, _LOCK = "assistant.sock", "assistant.lock"
-_REQUEST_BYTES = 200
+_REQUEST_BYTES = 1 << 16
 _REQUEST_SECONDS, _ANSWER_SECONDS = 2, 45
 
 
 class Request(msgspec.Struct, forbid_unknown_fields=True):
-    action: Literal["list", "release", "discard", "recall", "recall-any-links", "undo"]
+    action: Literal["list", "release", "discard", "recall", "undo"]
     id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{0,32}\Z")] = ""
+    choice: Choice = Choice()  # of a recall
 
 
 class Answer(msgspec.Struct):
@@ -135,9 +136,9 @@ def _carry_out(config: Config, request: Request) -> Answer:
         if not specimen.row.fingerprint.whole:
             raise InputProblem("that message was not scanned, so its copies cannot be found")
         entries = campaign(ledger, specimen)
-        copies = recaller.locate(entries, specimen, request.action == "recall-any-links")
+        copies = recaller.locate(entries, specimen, request.choice)
         done = recaller.apply(specimen, copies, not imitated_domain(ledger, specimen, entries))
-    missed = " A public or shared folder could not be searched." * bool(recaller.search_fault)
+    missed = " A folder could not be searched." * bool(recaller.search_fault)
     return Answer(f"{_copies(done.moved)} moved to Junk, and {done.taught} taught as spam.{missed}")
 
 

@@ -21,6 +21,7 @@ from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix
 from spamfilter.admin.site import examine_clients, examine_settings
 from spamfilter.admin.status import in_words, read_status
+from spamfilter.admin.wording import LABEL_WORDS
 from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
 from spamfilter.errors import Problem
@@ -158,10 +159,10 @@ def _model(config: Config, is_running: bool) -> Iterator[Diagnosis]:
         needs = in_words(status.missing)
         yield warning("model", f"marks only by its tests until it has {needs}: run train or import")
     elif max(ham, spam) > _WORST_BALANCE * min(ham, spam):
-        rare = HAM if ham < spam else SPAM
-        yield warning("model", f"knows {ham} ham and {spam} spam: train more {rare}")
+        rare = LABEL_WORDS[HAM if ham < spam else SPAM]
+        yield warning("model", f"knows {ham} good and {spam} spam: train more {rare}")
     else:
-        yield ok("model", f"ready, with {ham} ham and {spam} spam")
+        yield ok("model", f"ready, with {ham} good and {spam} spam")
     # The daemon's rights are not ours, so what it cannot read is shown too.
     for name, cause in list(status.unreadable.items())[:_SOURCE_FAULTS_SHOWN]:
         yield failed("feedback", f"the daemon cannot read {name} ({cause}): check path and access")
@@ -193,7 +194,12 @@ def _daemon(config: Config, is_running: bool) -> Iterator[Diagnosis]:
         yield _listener(name, parse_address(text), is_running)
     running = read_health(Path(config.state_dir)).settings if is_running else {}
     ours = setting_digests(config)
-    if differing := [key for key, digest in running.items() if ours.get(key) != digest]:
+    if (flow := current_flow(config) if is_running else None) and flow.refused_reload:
+        text = (
+            f"refused the last reload, and runs with the config from before: {flow.refused_reload}"
+        )
+        yield failed("daemon", f"{text}; mend that, and reload")
+    elif differing := [key for key, digest in running.items() if ours.get(key) != digest]:
         text = f"runs with other settings for {', '.join(differing)}: reload it, or give its flags"
         yield warning("daemon", text)
     elif running:

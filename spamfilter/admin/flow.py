@@ -36,7 +36,7 @@ def diagnose_flow(flow: MailFlow) -> Diagnosis:
     cause = f'the last with "{flow.last_failure}"'
     advice = "see the mail server's log; this clears when a message passes"
     if flow.lost_recipients >= RUN_LENGTH:
-        lost = f"{flow.lost_recipients:,} recipients who got mail before"
+        lost = f"{flow.lost_recipients:,} recipients who have a mailbox"
         return failed(SUBJECT, f"{text}, and the next hop turned away {lost}, {cause}: {advice}")
     if flow.failed:
         level = failed if flow.failed >= RUN_LENGTH else warning
@@ -44,5 +44,6 @@ def diagnose_flow(flow: MailFlow) -> Diagnosis:
         return level(SUBJECT, f"{text}, and {attempts} deferred or refused, {cause}: {advice}")
     if flow.kept_back:
         messages = counted(flow.kept_back, "message was", "messages were")
-        text += f"; {messages} kept back as spam, by a rule, or for an address, a size or a quota"
+        text += f"; {messages} kept back, by a rule, a score or the next hop"
+        text += f', which last said "{flow.last_failure}"' * bool(flow.last_failure)
     return ok(SUBJECT, text)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,10 +29,13 @@ from spamfilter.admin.wording import counted
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.history.held import note_hold_end
+from spamfilter.history.row import ATTACHMENTS
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import copied_rules
+from spamfilter.mail.attachments.formats import short_name
 from spamfilter.mail.decoding import decode_field
 from spamfilter.mail.message import Message, to_crlf
+from spamfilter.mail.mime import parts
 from spamfilter.mail.stamp import unstamp
 from spamfilter.policy.case import Action
 from spamfilter.protocols.smtp.relay import HOLD_NAME
@@ -62,6 +66,7 @@ class Held(NamedTuple):
     rule: str
     tests: list[str]  # that gave points
     message: bytes  # its identity
+    files: list[str]  # the names of its attachments
 
 
 def hold_queue() -> list[Queued]:
@@ -92,7 +97,12 @@ def held_by_us(config: Config, queue: list[Queued]) -> Iterator[Held]:
         if stamp and stamp.held_by:
             subject = decode_field(message.header.values.get("subject", ""))
             tests = [name for name, points in stamp.tests if points > 0]
-            yield Held(queued, subject, stamp.held_by, tests, stamp.identity)
+            header = message.strict_header
+            names = (
+                part.filename for part in parts(message.data, header.fields, header.body_start)
+            )
+            files = list(islice(filter(None, map(short_name, names)), ATTACHMENTS))
+            yield Held(queued, subject, stamp.held_by, tests, stamp.identity, files)
 
 
 def find_held(config: Config, ids: tuple[str, ...]) -> list[Held]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from spamfilter.admin.times import short_time
-from spamfilter.classifier.reports import HAM
+from spamfilter.admin.wording import verdict_word
 from spamfilter.config import Config
 from spamfilter.history.entries import IS_OFF
 from spamfilter.history.search import Query, terms
@@ -46,12 +46,14 @@ def _wanted(query: Query) -> Iterator[str]:
     if query.organisation:
         yield f"is to or from {query.organisation.name}"
     if query.verdict:
-        yield f"has the verdict {'good' if query.verdict == HAM else query.verdict}"
+        yield f"has the verdict {verdict_word(query.verdict)}"
     if query.since is not None:
         yield f"came at or after {short_time(query.since)}"
     if query.until is not None:
         yield f"came before {short_time(query.until)}"
     if query.disagreed:
         yield "got another verdict from the old filter"
+    if query.action or query.warned or query.test or query.corrected:
+        yield "is of the kind that is ticked above"
     if query.like:
         yield "is a near-copy of that message"

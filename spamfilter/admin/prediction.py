@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from spamfilter.admin.inspection import Inspection
+from spamfilter.admin.sender_rules import remedy_by_settings, suggest_allow, suggest_block
 from spamfilter.checks import named_test
 from spamfilter.checks.base import Kind, Test
 from spamfilter.checks.content import GTUBE, SCAN_FAILED
@@ -38,7 +39,7 @@ from spamfilter.mail.message import Message
 from spamfilter.policy.case import Action, Case
 from spamfilter.policy.copies import Abilities, copies
 from spamfilter.policy.decision import UNSCANNED, Decision, Row, decide
-from spamfilter.policy.rules import RuleSet, list_entry
+from spamfilter.policy.rules import RuleSet, list_entry, match_of
 from spamfilter.reputation.senders import SENDER_WARNINGS
 from spamfilter.scan import stages
 from spamfilter.scan.scan import Scan
@@ -103,7 +104,7 @@ def prediction_of_row(
         scan.found[place] = (*tests, *(test for test in present if test in _REPORTED))
     scan.possible = frozenset(row.possible)
     stages.make_cases(scan)
-    return _prediction(scan, report, ledger, row_id)
+    return _prediction(scan, report, ledger, row, row_id)
 
 
 def prediction_of_file(inspection: Inspection, ledger: Ledger, user: str = "") -> Prediction | None:
@@ -117,7 +118,7 @@ def prediction_of_file(inspection: Inspection, ledger: Ledger, user: str = "") -
         return None
     _check_as_another(scan)
     scan.possible = Abilities().actions
-    return _prediction(scan, report, ledger, row_id)
+    return _prediction(scan, report, ledger, inspection.row, row_id)
 
 
 def _report_on(ledger: Ledger, message: bytes, user: str) -> Report | None:
@@ -152,7 +153,9 @@ def _check_as_another(scan: Scan) -> None:
     stages.check(scan)
 
 
-def _prediction(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) -> Prediction:
+def _prediction(
+    scan: Scan, report: Report, ledger: Ledger, row: HistoryRow, row_id: int | None
+) -> Prediction:
     decision = copies(list(map(decide, scan.cases)), Abilities(scan.possible))[0].decision
     action, is_good = decision.action, report.label == HAM
     is_as_taught = action is Action.DELIVER if is_good else decision.verdict == SPAM
@@ -163,10 +166,22 @@ def _prediction(scan: Scan, report: Report, ledger: Ledger, row_id: int | None) 
         reasons = [f"{_score(decision)} Mail with other words may score otherwise."]
     if _is_learning(scan.config, ledger, report.message):
         reasons.append("The model has not finished learning this, so its score may yet change.")
-    has_payload = is_good and decision.row is Row.PAYLOAD  # which no rule for a sender lets in
-    rule_kind = "" if is_as_taught or has_payload else "allow" if is_good else "block"
+    rule_kind = "" if is_as_taught else _rule_that_helps(scan, row, is_good)
+    if is_good and not is_as_taught and (remedy := remedy_by_settings(scan.config, row)):
+        reasons.append(remedy)
     answer = f"Mail like it {will}{still} {_FATES[action]}."
     return Prediction(answer, reasons, is_as_taught, rule_kind, row_id)
+
+
+def _rule_that_helps(scan: Scan, row: HistoryRow, is_good: bool) -> str:
+    """Only if there is a safe rule for this sender, and deciding again with it gives the label."""
+    if not (rule := (suggest_allow if is_good else suggest_block)(scan.config, row).rule):
+        return ""
+    match = match_of(rule, scan.config)
+    actions = {decide(case._replace(rules=(match, *case.rules))).action for case in scan.cases}
+    if is_good:
+        return "allow" if actions == {Action.DELIVER} else ""
+    return "block" if min(actions) >= Action.JUNK else ""
 
 
 def _is_learning(config: Config, ledger: Ledger, message: bytes) -> bool:
@@ -188,10 +203,10 @@ def _obstacles(scan: Scan, decision: Decision, is_good: bool) -> Iterator[str]:
         yield f"The entry {value} of policy.{setting} decides that, and teaching changes no entry."
     elif dangers:
         yield from map(_named, dangers)
-        yield "That is a danger, and teaching excuses it for this one message at most."
+        yield "That always makes mail spam, and teaching excuses it for one message at most."
     elif is_good and decision.action is Action.WARN:
         yield from (_named(test) for test in tests if test.kind is Kind.DOUBT)
-        yield "That is a doubt, and teaching excuses it for this one message only."
+        yield "That brings a warning, and teaching excuses it for this one message only."
     elif decision.row is Row.REPORT:
         yield "The recipient has reported this sender otherwise, and that counts for their mail."
     else:
@@ -211,7 +226,7 @@ def _points_against(scan: Scan, decision: Decision, sign: int) -> Iterator[str]:
     for rule in decision.rules:
         yield f'The rule "{rule.name}" gives it {rule.effect}.'
     if not decision.missing:
-        yield "Teaching more such mail moves only the points of its text and its signs."
+        yield "Teaching more such mail moves only the points of its text and its tests."
 
 
 def _score(decision: Decision) -> str:

@@ -1,20 +1,23 @@
 """Lists, adds and removes rules, and puts them and their trials into words."""
 
-import secrets
-import shlex
+import math
+import re
 import time
 from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
 from spamfilter.checks import named_test
 from spamfilter.config import Config
-from spamfilter.config.rules import Rule, rule_faults
+from spamfilter.config.reference import explain_error
+from spamfilter.config.rules import FILE, REGEX, Rule, rule_faults
 from spamfilter.errors import InputProblem
 from spamfilter.history.rule_trial import RuleTrial
 from spamfilter.ledger.ledger import Ledger
@@ -25,12 +28,34 @@ from spamfilter.reputation.free_mail import is_free_mail
 
 REFUSED = "the rule is refused: "
 _FOLLOWED_SECONDS = 5  # within which the daemon reads a changed file
+_EFFECTS = {
+    "deliver": "Let it in",
+    "warn": "Add a warning",
+    "junk": "Mark as spam",
+    "hold": "Hold it",
+    "defer": "Defer it",
+    "reject": "Reject it",
+}
+_CONDITIONS = {
+    "to": "it is to",
+    "from": "it is from",
+    "mail_from": "its envelope sender is",
+    "client": "it comes from the host",
+    "login": "it is sent by the login",
+    "subject": "its subject has",
+    "text": "its text has",
+    "link": "it links to",
+    "attachment": "it has a file like",
+    "header": "its header has",
+    "test": "it fails the test",
+}
 
 
 class ListedRule(NamedTuple):
     rule: Rule
     origin: str  # "added", "config", "policy.allow" or "policy.deny"
     hits: Hits
+    ended: float = 0.0
 
     @property
     def is_stopped_login(self) -> bool:
@@ -42,8 +67,8 @@ class ListedRule(NamedTuple):
 
     @property
     def until(self) -> str:
-        ends = self.rule.ends
-        return short_time(ends) + " (ended)" * (ends < time.time()) if self.rule.until else ""
+        ends = self.ended or self.rule.ends
+        return short_time(ends) + " (ended)" * (ends < time.time()) if ends < math.inf else ""
 
 
 def list_rules(config: Config, ledger: Ledger) -> list[ListedRule]:
@@ -56,12 +81,38 @@ def list_rules(config: Config, ledger: Ledger) -> list[ListedRule]:
     return [ListedRule(*rule, each) for rule, each in zip(rules, hits, strict=True)]
 
 
+def ended_rules(ledger: Ledger) -> list[ListedRule]:
+    stored = StoredRules(ledger.database)
+    ended = stored.ended()
+    hits = stored.hits([rule.name for rule, _ in ended])
+    return [
+        ListedRule(rule, "added", each, at) for (rule, at), each in zip(ended, hits, strict=True)
+    ]
+
+
+def with_free_name(rule: Rule, config: Config, ledger: Ledger) -> Rule:
+    """For a name that we made up. The same rule again keeps its name, so it is added only once."""
+    taken = {each.rule.name: each.rule for each in list_rules(config, ledger)}
+    named = (replace(rule, name=f"{rule.name}-{n}" if n > 1 else rule.name) for n in count(1))
+    return next(each for each in named if is_same(taken.get(each.name, each), each))
+
+
+def is_same(one: Rule, other: Rule) -> bool:
+    """Apart from the time at which they end."""
+    return (one.name, in_words(one)) == (other.name, in_words(other))
+
+
 def new_rule(config: Config, table: dict[str, Any]) -> Rule:
     """From the keys of a `[[rules]]` table. Raises if the config would refuse it."""
     try:
-        rule = msgspec.convert({"name": f"rule-{secrets.token_hex(3)}"} | table, Rule)
+        rule = msgspec.convert(table, Rule)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputProblem(f"{REFUSED}{error}") from None
+        key, text = explain_error(str(error).replace("`$.", "`$.rules."))
+        raise InputProblem(f"{REFUSED}{key.removeprefix('rules.') or 'it'}: {text}") from None
+    if "name" not in table:
+        first = next((entry for entries in rule.conditions.values() for entry in entries), "")
+        words = re.findall(r"[\w.@]+", f"{rule.then or 'score'} {first}".lower())
+        rule = replace(rule, name="-".join(words)[:60])
     faults = rule_faults(rule, config.policy.spam_score, config.can_authenticate)
     if fault := next(faults, "") or next(unknown_tests(rule), ""):
         raise InputProblem(f"{REFUSED}{fault}")
@@ -123,6 +174,12 @@ def add_rule(config: Config, ledger: Ledger, rule: Rule) -> None:
     stored.copy_to(Path(config.state_dir))
 
 
+def change_rule(config: Config, ledger: Ledger, rule: Rule) -> None:
+    stored = StoredRules(ledger.database)
+    stored.change(rule)
+    stored.copy_to(Path(config.state_dir))
+
+
 def remove_rule(config: Config, ledger: Ledger, name: str) -> None:
     stored = StoredRules(ledger.database)
     if not (name.isprintable() and stored.remove(name)):
@@ -132,13 +189,32 @@ def remove_rule(config: Config, ledger: Ledger, name: str) -> None:
     stored.copy_to(Path(config.state_dir))
 
 
-def conditions_in_words(rule: Rule) -> str:
-    words = ", ".join(
-        f"{key} {' or '.join(map(shlex.quote, entries))}"
+def in_words(rule: Rule) -> str:
+    """What it does, as a sentence."""
+    if rule.spam_score is not None:
+        effect = f"Mark as spam only from {rule.spam_score:g} points"
+    elif rule.points is not None:
+        effect = f"{'Add' if rule.points >= 0 else 'Take off'} {abs(rule.points):g} points"
+    else:
+        effect = _EFFECTS[rule.then or ""]
+    exception = rule.exception(0)
+    unless = f", unless {_conditions(exception)}" if exception else ""
+    return f"{effect} if {_conditions(rule)}{unless}."
+
+
+def _conditions(rule: Rule) -> str:
+    return " and ".join(
+        f"{_CONDITIONS[key]} {' or '.join(_entry(key, each) for each in entries)}"
         for key, entries in rule.conditions.items()
     )
-    exception = rule.exception(0)
-    return f"{words}, unless {conditions_in_words(exception)}" if exception else words
+
+
+def _entry(key: str, entry: str) -> str:
+    if entry.startswith(FILE):
+        return f"an entry of {entry.removeprefix(FILE)}"
+    if entry.startswith(REGEX):
+        return f"the pattern {entry.removeprefix(REGEX)}"
+    return f'"{entry}"' if key in ("subject", "text", "header", "attachment") else entry
 
 
 def trial_sentences(trial: RuleTrial) -> Iterator[str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from spamfilter.admin.servers.forwards import forwarded
 from spamfilter.admin.times import short_time
+from spamfilter.admin.wording import LABEL_WORDS
 from spamfilter.checks import named_test
 from spamfilter.checks.antivirus import VIRUS
 from spamfilter.checks.base import Test
@@ -22,7 +23,7 @@ from spamfilter.checks.senders import (
     REPORTED_HAM,
     REPORTED_SPAM,
 )
-from spamfilter.classifier.explanation import HEADINGS, UNFAMILIAR
+from spamfilter.classifier.explanation import HEADINGS, UNFAMILIAR, is_telling
 from spamfilter.classifier.reports import (
     CHECK,
     EVERYONE,
@@ -43,17 +44,16 @@ from spamfilter.policy.rules import list_entry
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.senders import Word
 
-LABEL_WORDS = {SPAM: "spam", HAM: "good mail"}
 ROWS = {
     Row.OUTAGE: "it needs a server of ours that is down",
     Row.PAYLOAD: "it carries a virus or a dangerous file",
     Row.ACCOUNT: "its account is stopped, or over its limit",
     Row.RULE: "it matches a rule",
     Row.OWN: "it is the site's own mail",
-    Row.DANGER: "it shows a danger",
+    Row.DANGER: "it fails a test that makes any mail spam",
     Row.REPORT: "it or its sender has been reported",
     Row.SCORE: "it scores at the threshold or above",
-    Row.DOUBT: "it has a doubt, or is suspect",
+    Row.DOUBT: "it fails a test that brings a warning, or is near the threshold",
     Row.CLEAN: "nothing stops it",
 }
 _LEAST_SCORE = 0.005  # about a twentieth of a point; a link that weighs less is not named
@@ -80,6 +80,7 @@ _RULE_ACTIONS = {
 _IF_EXEMPT = "It is the site's own mail, and no score marks such mail."
 _RETRY = "The server that has it should try again."
 _IF_IT_LASTS = "If this goes on, the postmaster should run `spamfilter doctor`."
+_RESCUE = "If it is good mail, move it out of Junk"
 _SEND_AGAIN = "If you need it, the sender must send it again."
 _NO_RESCUE = "Neither moving it out of Junk nor allowing its sender lets such mail through."
 _IF_VIRUS = "Do not open its attachments, and tell the sender by another way."
@@ -217,6 +218,12 @@ def parts_of(row: HistoryRow) -> list[tuple[str, float]]:
     return sorted((part for part in parts if abs(part[1]) >= 0.05), key=lambda part: -part[1])
 
 
+def sender_of(row: HistoryRow) -> str:
+    """For a list. The address comes first, since a sender could push it out with a long name."""
+    name = f" ({row.sender_name})" if row.sender_name else ""
+    return (row.address or row.mail_from or "(no sender)") + name
+
+
 def reporter(report: StoredEntry) -> str:
     return report.user or _SPEAKING_FOR_ALL.get(report.source, "the postmaster")
 
@@ -321,7 +328,7 @@ def _tests(row: HistoryRow, quoted_warning: str) -> Iterator[str]:
         elif test in (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED):
             yield sentence
     if row.has_danger and row.reason != BY_RULE:
-        yield "With such a danger, nothing in the message's favour counts."
+        yield "That test makes a message spam whatever its text."
 
 
 def _is_own(word: Word, copy: Delivery | None) -> bool:
@@ -341,7 +348,7 @@ def _effect(row: HistoryRow, label: str) -> str:
         has_say = row.reason in SCORED_REASONS and not row.has_danger
         return "which settles it" if has_say else "which agrees with the verdict"
     if label == HAM and row.has_danger:
-        return "but that does not excuse this danger"
+        return "but that does not excuse what was found"
     return "but a report does not change this verdict"
 
 
@@ -364,7 +371,7 @@ def _words_and_links(row: HistoryRow) -> Iterator[str]:
         ("good mail", reasons.ham_words, [d for s, d in links[::-1] if s < -_LEAST_SCORE]),
     ]
     for label, words, domains in sides if row.verdict == SPAM else sides[::-1]:
-        signs = []
+        signs, words = [], list(filter(is_telling, words))
         if words:
             signs.append(f"the word{'s' * (len(words) > 1)} " + _listed([f'"{w}"' for w in words]))
         if domains:
@@ -396,15 +403,18 @@ def _remedy(row: HistoryRow, outcome: Outcome) -> Iterator[str]:
     elif row.reason in _HOW_TO_UNSETTLE:
         yield _HOW_TO_UNSETTLE[row.reason]
     elif outcome is Outcome.REJECTED:
-        yield "If it is good mail, the postmaster can add the sender to policy.allow."
+        how = "add the sender to policy.allow" if row.is_authenticated else "let it in with a rule"
+        yield f"If it is good mail, the postmaster can {how}."
         yield "The sender must then send it again."
     elif outcome in (Outcome.MOVED_TO_JUNK, Outcome.RESCUED):
         yield "If your move was a mistake, move it back."
+    elif outcome is Outcome.JUNK and row.is_authenticated:
+        yield f"{_RESCUE}, and the filter will let this sender's mail through."
+    elif outcome is Outcome.JUNK and row.has_danger:
+        yield f"{_RESCUE}, and tell the postmaster."
+        yield "Nothing proves who sent it, so the next such message may be marked too."
     elif outcome is Outcome.JUNK:
-        covered = "this sender's mail" if row.is_authenticated else "such mail from this sender"
-        yield (
-            f"If it is good mail, move it out of Junk, and the filter will let {covered} through."
-        )
+        yield f"{_RESCUE}, and the filter will learn from that."
     else:
         yield "If it is spam, move it into Junk, and the filter will learn to mark such mail."
         if row.warning and row.is_authenticated:

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from spamfilter.admin.flow import current_flow
+from spamfilter.admin.wording import verdict_word
 from spamfilter.config import Config
 from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.ledger import Ledger
@@ -35,7 +36,7 @@ class Status(Struct):
 
 
 def in_words(missing: dict[str, int]) -> str:
-    return " and ".join(f"{count} more {label}" for label, count in missing.items())
+    return " and ".join(f"{count} more {verdict_word(label)}" for label, count in missing.items())
 
 
 def read_status(config: Config) -> Status:

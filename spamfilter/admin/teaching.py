@@ -44,10 +44,11 @@ def retrieve(config: Config, ledger: Ledger, message: bytes) -> Report | None:
 
 
 def teach(ledger: Ledger, report: Report, label: str) -> str:
-    """As the postmaster's report, like `train`. Returns the outcome."""
+    """As the postmaster's report, like `train`. Says what became of it."""
     who = {"user": EVERYONE, "source": CONSOLE, "inferred": False}
     ((_, outcome),) = submit(ledger, [replace(report, label=label, time=time.time(), **who)])
-    return outcome
+    instead = " in place of your earlier label" * (outcome == "relabelled")
+    return f"Your report is stored{instead}, and Reports can undo it."
 
 
 def _stored(ledger: Ledger, message: bytes) -> Report | None:

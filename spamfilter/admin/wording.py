@@ -5,6 +5,18 @@ import unicodedata
 
 from spamfilter.mail.decoding import without_invisible
 
+LABEL_WORDS = {"spam": "spam", "ham": "good mail"}
+_SOURCES = {
+    **dict.fromkeys(("maildir", "imap", "spool"), "the mailbox"),
+    "folder": "a teaching folder",
+    "forwarded": "a forward",
+    "check": "a trap, a block list or a reply",
+    "console": "the console",
+    "recall": "a recall",
+    "train": "spamfilter train",
+    "import": "spamfilter import",
+}
+
 _LATIN_LIKE = "[.0-9A-Za-z\xc0-\u058f\u1e00-\u1fff]"  # also Greek and Cyrillic
 # Emoji, and the scripts from Hebrew on, which are spelled with joiners and selectors.
 _JOINED = "[\u0590-\u1cff\u2190-\u2bff\u2e80-\ud7ff\uf900-\ufdff\ufe70-\ufefc\U0001f000-\U0003ffff]"
@@ -45,6 +57,20 @@ def _printable_word(word: str) -> str:
         return found[0] if is_plain else ascii(found[0])[1:-1]
 
     return re.sub(_UNUSUAL, shown, word)
+
+
+def verdict_word(name: str) -> str:
+    """For a verdict or a label. Headers, the log and JSON keep the name."""
+    return {"ham": "good", "unscanned": "not scored"}.get(name, name)
+
+
+def source_in_words(source: str) -> str:
+    return _SOURCES.get(source, source)
+
+
+def stored_name(word: str) -> str:
+    """The other way round, for what people type."""
+    return {"good": "ham", "not scored": "unscanned"}.get(word.lower(), word)
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -4,6 +4,7 @@
 times the cost.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,12 @@ from spamfilter.mail.extract import Extract
 
 _WORDS_KEPT = 5  # of each sign
 _WORD_BYTES = 40  # a longer one is no word to a reader
-UNFAMILIAR = "moved towards 0, since the filter has seen little mail like this"
+_EMPTY_WORDS = re.findall(
+    r"\w+",
+    "after again also because before being could does each else even here http https into just "
+    "many more most much only other over should some such than then these those very were where",
+)
+UNFAMILIAR = "taken back, since the filter has seen little mail like this"
 # What each of `Reasons.parts` is about: the groups of tokens in their order, and three more.
 HEADINGS = (
     "hidden text, markup and link paths",
@@ -62,6 +68,13 @@ def parts_of_score(classifier: Classifier, weighing: Weighing, points: float) ->
     return [*(scale * part for part in parts), classifier.points_of(0.0), taken_back]
 
 
+def is_telling(word: str) -> bool:
+    """Whether a reader would take it for a word, and one that says something."""
+    data = word.encode()
+    is_word = word[:1].isalpha() and 3 < len(data) < _WORD_BYTES
+    return is_word and data not in STOP_WORDS and word not in _EMPTY_WORDS
+
+
 def telling_words(
     features: Features, weighing: Weighing, vocabulary: Vocabulary
 ) -> tuple[list[str], list[str]]:
@@ -74,8 +87,8 @@ def telling_words(
         for at in places:
             if sign * listed[at] <= 0 or len(words) == _WORDS_KEPT:
                 break
-            if (word := vocabulary.words[at]) not in STOP_WORDS and 2 < len(word) < _WORD_BYTES:
-                words.append(word.decode(errors="replace"))
+            if is_telling(word := vocabulary.words[at].decode(errors="replace")):
+                words.append(word)
         return words
 
     return heaviest(reversed(order), 1), heaviest(order, -1)

@@ -51,6 +51,7 @@ _WORDS_AROUND_A_NAME, _WORDS_AROUND_A_NAME_WITH_LINK = 6, 3
 _WORDS_IN_A_NAME = 3
 _MOST_LEFT_OUT = 8  # a sender writes the names, and must not make any text pass for another
 _RECIPIENTS_READ = 10
+_START_WORDS, _START_CHARACTERS = 16, 400
 
 _HAS_DIGIT = re.compile(rb"\d").search
 _ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w")
@@ -136,6 +137,12 @@ class Fingerprint(NamedTuple):
         if self.whole and self.whole == self.opening:
             return Fingerprint(self.whole, b"", (sha256(identity).digest(),))
         return self
+
+
+def sketch_of_start(text: str) -> bytes:
+    """Of the first words. It tells how near two texts are that are too short for `Fingerprint`."""
+    words = _words(_ADDRESS.sub(" ", text[:_START_CHARACTERS]))[:_START_WORDS]
+    return sketch(token_hashes(words)) if words else b""
 
 
 def _digests(extract: Extract, example: Example, recipients: Sequence[str]) -> tuple[bytes, ...]:

@@ -33,7 +33,8 @@ class _Moment(click.ParamType):  # type: ignore[type-arg]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return parse_moment(value, is_end=bool(param and param.name == "until"))
+            is_end = bool(param and param.name == "until")
+            return parse_moment(value, is_end, ctx.params.get("since") if ctx and is_end else None)
         except ValueError as error:
             raise click.UsageError(f"{param and param.opts[0]} {error}") from None
 
@@ -41,7 +42,10 @@ class _Moment(click.ParamType):  # type: ignore[type-arg]
 MOMENT = _Moment()
 OUTPUT = _Output(dir_okay=False, readable=False, path_type=Path)
 since_option = click.option(
-    "--since", type=MOMENT, help="From a day (monday), a time (9:00) or an age (36h, 2d)."
+    "--since",
+    type=MOMENT,
+    is_eager=True,
+    help="From a day (monday), a time (9:00) or an age (36h, 2d).",
 )
 until_option = click.option(
     "--until", type=MOMENT, help="Up to a time, an age or the end of a day."

@@ -22,7 +22,7 @@ from spamfilter.ledger.live_accuracy import LiveAccuracy
 from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 _SHARE = click.FloatRange(0, 1)
-_FILTERING_TITLES = ("1-ROCA", "ham marked", "spam missed", "spam missed at 0.1% ham marked")
+_FILTERING_TITLES = ("1-ROCA", "good marked", "spam missed", "spam missed at 0.1% good marked")
 
 
 @command("evaluate", "--spam spam.mbox --ham ham.mbox --folds 10 --plot accuracy.png")
@@ -193,7 +193,7 @@ def _print_measures(measures: Measures, live: LiveAccuracy | None) -> None:
         )
         print()
         print_table(
-            ("policy.spam_score", "ham marked", "spam missed"),
+            ("policy.spam_score", "good marked", "spam missed"),
             [
                 (t.threshold, f"{t.ham_marked:.3%}", f"{t.spam_missed:.3%}")
                 for t in measures.thresholds

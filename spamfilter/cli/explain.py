@@ -11,7 +11,7 @@ from spamfilter.admin.inputs import recipient_named
 from spamfilter.admin.inspection import Inspection, Inspector, messages_at, row_number
 from spamfilter.admin.sentences import ROWS, parts_of, reporter, sentences, stories
 from spamfilter.admin.times import short_time
-from spamfilter.admin.wording import printable
+from spamfilter.admin.wording import printable, verdict_word
 from spamfilter.checks import describe
 from spamfilter.classifier.explanation import explain
 from spamfilter.cli.common import command, json_option, with_state
@@ -105,7 +105,12 @@ def _print_entry(recorded: HistoryEntry, ledger: Ledger) -> None:
     _print_section(("recorded", ""), [pair for pair in facts.items() if pair[1]])
     _print_points(row)
     reports = [
-        (short_time(r.time), reporter(r), r.label + " (inferred)" * r.inferred, r.source)
+        (
+            short_time(r.time),
+            reporter(r),
+            verdict_word(r.label) + " (a guess)" * r.inferred,
+            r.source,
+        )
         for r in recorded.reports
     ]
     _print_section(("reported", "by", "as", "source"), reports)
@@ -118,9 +123,8 @@ def _print_inspection(
     reasons = sentences(row, ledger)
     if mail.stamp:
         when = short_time(mail.stamp.time)
-        reasons.append(
-            f"When it arrived, on {when}, it was {mail.stamp.verdict} at {mail.stamp.score}."
-        )
+        verdict = verdict_word(mail.stamp.verdict)
+        reasons.append(f"When it arrived, on {when}, it was {verdict} at {mail.stamp.score}.")
     _print_paragraph(" ".join(reasons))
     _print_verdict(printable(name), row)
     if mail.attached():
@@ -148,11 +152,11 @@ def _print_paragraph(text: str) -> None:
 
 
 def _print_verdict(name: str, row: HistoryRow) -> None:
-    print(f"{name}: {row.verdict}, score {row.score:.1f}, reason: {row.reason}")
+    print(f"{name}: {verdict_word(row.verdict)}, score {row.score:.1f}, reason: {row.reason}")
     if row.table_row:
         print(f"Row {row.table_row} of the decision table applies: {ROWS[Row(row.table_row)]}.")
     if row.missing:
-        print(f"Only tests mark spam until more is learned. Still missing: {row.missing}.")
+        print("Only tests mark spam until more is learned. See spamfilter status.")
 
 
 def _print_points(row: HistoryRow) -> None:

@@ -10,9 +10,10 @@ import msgspec
 
 from spamfilter.admin.inspection import specimen_at
 from spamfilter.admin.nothing_found import nothing_found
-from spamfilter.admin.sentences import outcomes, reporter, stories_as_fields
+from spamfilter.admin.sentences import outcomes, reporter, sender_of, stories_as_fields
 from spamfilter.admin.site import organisation_named
 from spamfilter.admin.times import exact_time, short_time
+from spamfilter.admin.wording import stored_name, verdict_word
 from spamfilter.classifier.reports import CLASSES
 from spamfilter.cli.common import (
     command,
@@ -26,7 +27,7 @@ from spamfilter.cli.display import cell, print_table, update_model
 from spamfilter.history.counts import FINAL_ACTIONS, Counts
 from spamfilter.history.entries import IS_OFF, HistoryEntry, find
 from spamfilter.history.review import KEPT_MESSAGES, SKIP, answer, take_back, to_review
-from spamfilter.history.search import Query
+from spamfilter.history.search import Query, without_tags
 from spamfilter.history.summary import (
     TRIAL_CAVEAT,
     VERDICTS,
@@ -55,7 +56,7 @@ _organisation_option = click.option(
 @click.option("--id", default="", metavar="TEXT", help="In the Message-ID or a queue id.")
 @since_option
 @until_option
-@click.option("--verdict", type=click.Choice(VERDICTS, case_sensitive=False))
+@click.option("--verdict", type=click.Choice(("good", *VERDICTS), case_sensitive=False))
 @click.option("--disagreed", is_flag=True, help="In a trial, the other filter said otherwise.")
 @click.option(
     "--like", metavar="PATH", help="Near-copies of a message, or of the row with this id."
@@ -67,6 +68,8 @@ def history_command(like: str | None, limit: int, as_json: bool, **flags: Any) -
     """Find scanned messages, the newest first. Letter case and accents are ignored."""
     config = with_state(flags)
     flags["organisation"] = organisation_named(flags["organisation"], config)
+    flags |= {"verdict": stored_name(flags["verdict"] or "")}
+    flags |= {"subject": without_tags(flags["subject"], config)}
     query = Query(**{name: flags[name] for name in Query._fields if flags.get(name) is not None})
     with Ledger.open(config) as ledger:
         if like is not None:
@@ -144,19 +147,19 @@ def as_object(entry: HistoryEntry, ledger: Ledger) -> dict[str, Any]:
 
 def _cells(entry: HistoryEntry, ledger: Ledger) -> list[object]:
     row = entry.row
-    later = [f"{r.label}{'?' * r.inferred} by {reporter(r)}" for r in entry.reports]
+    later = [f"{verdict_word(r.label)}{'?' * r.inferred} by {reporter(r)}" for r in entry.reports]
     reply = f": {row.replies[0]}" if len(row.replies) == 1 else ""
     texts = (
-        row.address or row.mail_from or "",
+        sender_of(row),
         ", ".join(row.recipients),
         row.subject,
         ", ".join(outcomes([entry], ledger)[entry.id]) + reply,
         ", ".join(later),
     )
-    verdict = row.verdict + ", warned" * bool(row.warning)
+    verdict = verdict_word(row.verdict) + ", warned" * bool(row.warning)
     verdict += f", {cell(row.virus)}" if row.virus else ""
     verdict += f", rule {cell(row.rules[0][0])}" if row.rules else ""
-    verdict += f" (other: {row.other_verdict})" if row.other_verdict else ""
+    verdict += f" (other: {verdict_word(row.other_verdict)})" if row.other_verdict else ""
     cut = [cell(text) for text in texts]
     return [entry.id, short_time(row.time), verdict, f"{row.score:.1f}", *cut]
 
@@ -208,7 +211,7 @@ def _print_summary(summary: Summary) -> None:
 
 def _print_totals(totals: Totals) -> None:
     def listed(counts: dict[str, int]) -> str:
-        return ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+        return ", ".join(f"{count} {verdict_word(name)}" for name, count in counts.items() if count)
 
     taken = {action: n for action, n in totals.actions.items() if action in FINAL_ACTIONS}
     others = {action: n for action, n in totals.actions.items() if action not in taken}
@@ -216,7 +219,7 @@ def _print_totals(totals: Totals) -> None:
         ("messages", f"{totals.messages}: {listed(taken)}" if taken else "0"),
         ("verdicts", listed(totals.verdicts) or "none"),
         ("warnings", f"{totals.warned} passed on with a warning"),
-        ("not taken", listed(others) or "none"),
+        ("not passed on", listed(others) or "none"),
         ("corrections", f"{totals.rescued} good mail marked, {totals.missed} spam missed"),
     ]
     if totals.accuracy is not None:

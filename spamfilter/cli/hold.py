@@ -21,7 +21,7 @@ from spamfilter.cli.display import cell, print_table
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 
-_HEADS = ("id", "time", "sender", "to", "subject", "rule", "tests")
+_HEADS = ("id", "time", "sender", "to", "subject", "rule", "tests", "files")
 _ids = click.argument("ids", metavar="ID...", nargs=-1, required=True)
 
 
@@ -32,8 +32,9 @@ def held_command(as_json: bool, **flags: Any) -> None:
     config, queue = with_state(flags), hold_queue()
     ours = list(held_by_us(config, queue))
     if as_json:
-        for queued, subject, rule, tests, _ in ours:
-            print(json.dumps(queued._asdict() | {"subject": subject, "rule": rule, "tests": tests}))
+        for queued, subject, rule, tests, _, files in ours:
+            found = {"subject": subject, "rule": rule, "tests": tests, "files": files}
+            print(json.dumps(queued._asdict() | found))
     elif ours:
         rows = (
             (
@@ -42,8 +43,9 @@ def held_command(as_json: bool, **flags: Any) -> None:
                 *map(cell, (each.sender, " ".join(each.recipients), subject)),
                 rule,
                 ",".join(tests),
+                cell(", ".join(files)),
             )
-            for each, subject, rule, tests, _ in ours
+            for each, subject, rule, tests, _, files in ours
         )
         print_table(_HEADS, rows)
     else:

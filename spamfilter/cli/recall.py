@@ -10,21 +10,25 @@ from spamfilter.cli.common import command, complain, repeated_flags, with_state
 from spamfilter.cli.display import cell, print_table, update_model
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem
-from spamfilter.history.campaign import as_delivered, campaign, imitated_domain
+from spamfilter.history.campaign import Choice, as_delivered, campaign, imitated_domain
 from spamfilter.history.doveadm import DoveadmProblem
 from spamfilter.history.entries import IS_OFF, HistoryEntry
+from spamfilter.history.kinship import LIKELY
 from spamfilter.history.recall import Copy, Recaller
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 
+_ROW = click.IntRange(1, 10**15)
 _HEADS = ("id", "time", "from", "subject")
 
 
 @command("recall", "--like phish.eml --apply")
 @click.option("--like", metavar="PATH", help="One copy: a message, or the id of a history row.")
 @click.option("--any-links", is_flag=True, help="Also copies whose links lead to other domains.")
+@click.option("--also", type=_ROW, multiple=True, metavar="ID", help="Take this likely copy too.")
+@click.option("--without", type=_ROW, multiple=True, metavar="ID", help="Leave this copy.")
 @click.option("--apply", is_flag=True, help="Teach it as spam, and move the copies to Junk.")
-@click.option("--undo", type=click.IntRange(1, 10**15), metavar="N", help="Undo this recall.")
+@click.option("--undo", type=_ROW, metavar="N", help="Undo this recall.")
 def recall_command(
     like: str | None, any_links: bool, apply: bool, undo: int | None, **flags: Any
 ) -> None:
@@ -32,12 +36,13 @@ def recall_command(
 
     Runs doveadm, which needs root. It deletes nothing.
     """
-    if (like is None) == (undo is None) or (undo and (apply or any_links)):
+    choice = Choice(any_links, flags["also"], flags["without"])
+    if (like is None) == (undo is None) or (undo and (apply or choice != Choice())):
         raise click.UsageError("Give either --like, with or without --apply, or --undo.")
     config = with_state(flags)
     with Ledger.open(config) as ledger:
         if like is not None:
-            return _recall(config, ledger, like, any_links, apply, repeated_flags(flags, config))
+            return _recall(config, ledger, like, choice, apply, repeated_flags(flags, config))
         assert undo
         _, moved, erased = Recaller(config, ledger).undo(undo)
         print(
@@ -48,15 +53,14 @@ def recall_command(
 
 
 def _recall(
-    config: Config, ledger: Ledger, like: str, any_links: bool, apply: bool, flags: str
+    config: Config, ledger: Ledger, like: str, choice: Choice, apply: bool, flags: str
 ) -> None:
     if not config.history.days and not History(ledger).id_range():
         raise ConfigProblem(IS_OFF)
-    specimen = specimen_at(like, config, ledger)
+    specimen = as_delivered(ledger, specimen_at(like, config, ledger))
     entries, recaller = campaign(ledger, specimen), Recaller(config, ledger)
-    specimen = as_delivered(specimen, entries)
     try:
-        copies = recaller.locate(entries, specimen, any_links)
+        copies = recaller.locate(entries, specimen, choice)
     except DoveadmProblem as problem:
         _print_rows("sent to", entries, ledger)
         if apply:
@@ -70,6 +74,8 @@ def _recall(
     _print_rows("in no mailbox here; sent to", elsewhere, ledger)
     if imitated := imitated_domain(ledger, specimen, entries):
         print(f"It is not taught as spam, since real mail from {imitated} would then be marked.")
+    if any(copy.why_left in LIKELY for copy in copies):
+        print("A copy that is only likely is left. To take it too, give its id with --also.")
     if not apply:
         count = sum(not copy.why_left for copy in copies)
         print(f"{counted(len(entries), 'message')} like it in the history.", end=" ")

@@ -11,13 +11,15 @@ from spamfilter.admin.rules import (
     ListedRule,
     add_rule,
     cautions,
-    conditions_in_words,
+    ended_rules,
     exception_from,
+    in_words,
     list_rules,
     new_rule,
     refuse_taken_name,
     remove_rule,
     trial_sentences,
+    with_free_name,
 )
 from spamfilter.admin.times import age_of, exact_time, parse_deadline, short_time
 from spamfilter.cli.common import command, command_group, complain, json_option, with_state
@@ -35,32 +37,32 @@ _ROWS_SHOWN = 10
 
 
 @command("rules list", "--json")
+@click.option("--ended", is_flag=True, help="Those that ran out or were removed lately.")
 @json_option
-def _list(as_json: bool, **flags: Any) -> None:
+def _list(ended: bool, as_json: bool, **flags: Any) -> None:
     """Show all rules in the order in which they are tried, with their hits."""
     config = with_state(flags)
     with Ledger.open(config) as ledger:
-        rules = list_rules(config, ledger)
+        rules = ended_rules(ledger) if ended else list_rules(config, ledger)
     if as_json:
         for listed in rules:
             last = exact_time(listed.hits.last) if listed.hits.messages else None
             facts = {"origin": listed.origin, "hits": listed.hits.messages, "last_matched": last}
             print(json.dumps(msgspec.to_builtins(listed.rule) | facts))
     elif rules:
-        heads = ("name", "origin", "if", "then", "until", "hits", "last matched")
-        print_table(heads, map(_cells, rules), "     #")
+        heads = ("name", "origin", "what it does", "until", "hits", "last matched")
+        print_table(heads, map(_cells, rules), "    #")
     else:
         complain("there are no rules")
 
 
 def _cells(listed: ListedRule) -> list[object]:
-    rule, origin, hits = listed
-    meaning = (conditions_in_words(rule), rule.effect, listed.until)
-    return [rule.name, origin, *meaning, hits.messages, listed.last_matched]
+    rule, origin, hits, _ = listed
+    return [rule.name, origin, in_words(rule), listed.until, hits.messages, listed.last_matched]
 
 
 @command("rules add", '--subject "your parcel" --then junk --for 2d --try')
-@click.option("--name", metavar="NAME", help="By default one is made up.")
+@click.option("--name", metavar="NAME", help="By default it says what the rule does.")
 @click.option(
     "--unless", multiple=True, metavar="KEY=TEXT", help="An exception, such as from=example.org."
 )
@@ -85,6 +87,7 @@ def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **f
     table |= {"until": _end(span, until), "unless": exception_from(flags["unless"]) or None}
     rule = new_rule(config, table)
     with Ledger.open(config) as ledger:
+        rule = rule if "name" in table else with_free_name(rule, config, ledger)
         if is_trial:
             return _try(rule, config, ledger, as_json)
         add_rule(config, ledger, rule)
@@ -123,13 +126,14 @@ def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
     if as_json:
         return print(json.dumps(msgspec.to_builtins(trial)))
     print(*trial_sentences(trial), *cautions(rule, config), "Nothing was added.", sep="\n")
-    if kept := History(ledger).rows(trial.kept_rows[:_ROWS_SHOWN]):
-        print()
-        cells = [
-            (id, short_time(r.time), *(cell(t) for t in (r.address, r.subject)))
-            for id, r in kept.items()
-        ]
-        print_table(("kept", "time", "from", "subject"), cells, "#")
+    for title, ids in (("kept", trial.kept_rows), ("matched", trial.rows)):
+        if rows := History(ledger).rows(ids[:_ROWS_SHOWN]):
+            print()
+            cells = [
+                (id, short_time(r.time), *(cell(t) for t in (r.address, r.subject)))
+                for id, r in rows.items()
+            ]
+            print_table((title, "time", "from", "subject"), cells, "#")
     return None
 
 

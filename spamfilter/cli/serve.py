@@ -20,7 +20,7 @@ from spamfilter.errors import ConfigProblem
 @click.option("--spamd", metavar="HOST:PORT", help="Also listen as spamd.")
 @click.option("--workers", type=int, metavar="N", help="Processes that scan mail.")
 @click.option("--spam-folder", multiple=True, metavar="PATH", help="Learn its mail as spam.")
-@click.option("--ham-folder", multiple=True, metavar="PATH", help="Learn its mail as ham.")
+@click.option("--ham-folder", multiple=True, metavar="PATH", help="Learn its mail as good.")
 @click.option("--maildirs", multiple=True, metavar="GLOB", help="Learn from these users' Maildirs.")
 def serve_command(**flags: Any) -> None:
     """Run the daemon.

@@ -12,7 +12,7 @@ from spamfilter.admin.flow import diagnose_flow
 from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.times import exact_time
-from spamfilter.admin.wording import counted, printable
+from spamfilter.admin.wording import printable, stored_name, verdict_word
 from spamfilter.classifier.reports import Report, fold_user
 from spamfilter.cli.common import command, complain, json_option, since_option, with_state
 from spamfilter.cli.display import print_table
@@ -41,14 +41,17 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     for stop in status.stopped:
         yield "account", printable(stop_in_words(stop))
     yield "ledger", status.ledger
-    yield "learned", ", ".join(f"{count} {label}" for label, count in status.learned.items())
+    yield (
+        "learned",
+        ", ".join(f"{count} {verdict_word(label)}" for label, count in status.learned.items()),
+    )
     needs = in_words(status.missing)
     readiness = f"not ready: mail passes as unsure until it has {needs}" if needs else "ready"
     yield (
         "model",
         f"{status.learner}, {readiness}" + ", catching up" * (not status.model_is_current),
     )
-    waiting = f" for {status.ham_missing_to_reject} more ham" * (status.rejecting == "waiting")
+    waiting = f" for {status.ham_missing_to_reject} more good" * (status.rejecting == "waiting")
     yield "rejecting", status.rejecting + waiting
     live = status.live
     ratios = [
@@ -56,8 +59,8 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
         for name in ("precision", "recall", "accuracy")
         if live[name] is not None
     ]
-    kinds = ("positive", "negative")
-    errors = [counted(int(live[f"false_{kind}"] or 0), f"false {kind}") for kind in kinds]
+    marked, missed = (int(live[f"false_{kind}"] or 0) for kind in ("positive", "negative"))
+    errors = [f"{marked:,} good mail marked", f"{missed:,} spam missed"]
     yield f"last {live['days']} days", ", ".join(errors + ratios)
     yield "", "These are estimates: an uncorrected mistake, and all rejected mail, counts as right."
     if status.fault:
@@ -72,7 +75,7 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
 @click.option("--user", metavar="NAME", help="Only this user's.")
 @click.option("--subject", default="", metavar="WORDS", help="All in the subject, in any order.")
 @click.option("--from", "sender", default="", metavar="WORDS", help="Likewise, in From.")
-@click.option("--label", default="", metavar="LABEL", help="spam, ham or a category.")
+@click.option("--label", default="", metavar="LABEL", help="spam, good or a category.")
 @click.option(
     "--limit", type=click.IntRange(1, 10_000), default=20, help="How many, by default 20."
 )
@@ -84,7 +87,9 @@ def reports_command(
 ) -> None:
     """List who taught what, the newest first."""
     config, user = with_state(flags), user and fold_user(user)
-    query = ReportQuery(user, flags["subject"], flags["sender"], flags["label"], since or 0.0)
+    query = ReportQuery(
+        user, flags["subject"], flags["sender"], stored_name(flags["label"]), since or 0.0
+    )
     if by_user and query.is_search:
         raise click.UsageError("--by-user takes no --subject, --from or --label")
     with Ledger.open(config) as ledger:
@@ -99,7 +104,8 @@ def reports_command(
     if as_json:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
     elif rows:
-        print_table(list(rows[0]), (starmap(_shown, row.items()) for row in rows))
+        heads = [{"weak": "", "ham": "good"}.get(name, name) for name in rows[0]]
+        print_table(heads, (starmap(_shown, row.items()) for row in rows))
     else:
         print("no user has reported" if by_user else "no reports")
 
@@ -118,5 +124,7 @@ def _described(report: Report) -> dict[str, Any]:
 
 def _shown(column: str, value: object) -> object:
     if column == "weak":
-        return "inferred" if value else ""
+        return "a guess" if value else ""
+    if column in ("label", "verdict"):
+        return verdict_word(str(value))
     return "(site)" if column == "user" and not value else value

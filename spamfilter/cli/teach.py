@@ -9,7 +9,7 @@ from spamfilter.admin.inspection import Inspector
 from spamfilter.admin.prediction import prediction_of_file
 from spamfilter.admin.status import in_words
 from spamfilter.admin.training import forget_mail, import_mailboxes, train
-from spamfilter.admin.wording import counted
+from spamfilter.admin.wording import counted, verdict_word
 from spamfilter.classifier.reports import CLASSES, NO_CATEGORY, fold_user
 from spamfilter.cli.common import clean_up_on_signals, command, complain, since_option, with_state
 from spamfilter.cli.display import tracked, update_model
@@ -56,7 +56,7 @@ def train_command(user: str, as_is: bool, **flags: Any) -> int:
 def import_command(**flags: Any) -> int:
     """Start a site from its existing mailboxes.
 
-    Junk is spam, and mail that was answered, flagged, or read and kept is ham. Reads the Maildirs
+    Junk is spam, and mail that was answered, flagged, or read and kept is good. Reads the Maildirs
     and the configured IMAP accounts, and changes nothing in them.
     """
     config = with_state(flags, may_create=True)
@@ -135,5 +135,5 @@ def _print_tally(tally: Tally) -> None:
 
 
 def _print_counts(title: str, counts: dict[str, int], form: str) -> None:
-    details = "; ".join(form.format(n=n, name=name) for name, n in counts.items())
+    details = "; ".join(form.format(n=n, name=verdict_word(name)) for name, n in counts.items())
     print(f"{title} {sum(counts.values())}" + (f" ({details})" if details else ""))

@@ -162,7 +162,7 @@ def _is_narrow(key: str, entry: str) -> bool:
 
 def rule_faults(rule: Rule, spam_score: float, can_authenticate: bool) -> Iterator[str]:
     if not re.fullmatch(_NAME, rule.name):
-        yield "expected a name of up to 128 letters, digits and . _ @ + -"
+        yield "name: expected a name of up to 128 letters, digits and . _ @ + -"
     if [rule.then, rule.points, rule.spam_score].count(None) != 2:
         yield "expected exactly one of then, points and spam_score"
     if rule.until and not 1970 < rule.until.year < 9999:

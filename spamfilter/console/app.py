@@ -4,9 +4,16 @@ from flask import Flask, render_template
 from werkzeug.exceptions import HTTPException, NotFound, RequestEntityTooLarge
 
 from spamfilter.admin.assistant import is_assisted
-from spamfilter.admin.sentences import LABEL_WORDS, reporter
+from spamfilter.admin.sentences import reporter, sender_of
 from spamfilter.admin.times import short_time
-from spamfilter.admin.wording import brief, counted, printable
+from spamfilter.admin.wording import (
+    LABEL_WORDS,
+    brief,
+    counted,
+    printable,
+    source_in_words,
+    verdict_word,
+)
 from spamfilter.checks import describe
 from spamfilter.config import Config
 from spamfilter.console import (
@@ -20,6 +27,7 @@ from spamfilter.console import (
     search,
     trying,
 )
+from spamfilter.console.answers import told
 from spamfilter.console.guard import guard
 from spamfilter.console.request_state import close_ledger
 from spamfilter.errors import InputProblem, Problem
@@ -45,13 +53,18 @@ def create_app(config: Config, flags: str) -> Flask:
         "counted": counted,
         "time": short_time,
         "reporter": reporter,
+        "source": source_in_words,
+        "sender": sender_of,
         "describe": describe,
         "label": lambda name: LABEL_WORDS.get(name, name),
+        "verdict": verdict_word,
         "number": "{:,}".format,
     }
     app.jinja_env.globals |= {
         "settings": config,
         "flags": flags,
+        "told": told,
+        "rules_in_words": rules.rules_in_words,
         "is_assisted": lambda: is_assisted(config),
     }
     app.register_blueprint(guard)

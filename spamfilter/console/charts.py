@@ -4,10 +4,20 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from spamfilter.admin.wording import counted
+from spamfilter.admin.wording import counted, verdict_word
 from spamfilter.classifier.reports import HAM, SPAM, UNSURE
 from spamfilter.history.summary import Totals
 from spamfilter.policy.decision import UNSCANNED
+
+# The search that lists the messages of each series.
+SEARCHES = {
+    **{verdict_word(name): {"verdict": name} for name in (SPAM, HAM, UNSURE, UNSCANNED)},
+    **{name: {"action": name} for name in ("held", "rejected", "deferred", "refused")},
+    "passed on": {"action": "accepted"},
+    "warned": {"warned": "1"},
+    "rescued": {"corrected": HAM},
+    "missed": {"corrected": SPAM},
+}
 
 
 class Mark(NamedTuple):
@@ -22,27 +32,30 @@ Column = tuple[str, list[Mark]]  # with its figures in words
 class Chart(NamedTuple):
     title: str
     headline: str
-    series: dict[str, int]  # each with its total, if there are several
+    series: dict[str, int]  # each with its total
     columns: list[Column]
     axis: list[str]  # from the top down
     is_bars: bool = True
 
 
 def charts(totals: Totals, steps: Sequence[Totals]) -> list[Chart]:
+    """Only those that have something to show."""
+
     def bars(
         title: str, headline: str, parts: Callable[[Totals], dict[str, int]], shares: bool = False
     ) -> Chart:
-        series = parts(totals) if len(parts(totals)) > 1 else {}
-        return Chart(title, headline, series, *_bars([parts(step) for step in steps], shares))
+        return Chart(title, headline, parts(totals), *_bars(list(map(parts, steps)), shares))
 
-    return [
+    drawn = [
         bars("Volume", counted(totals.messages, "message"), _outcomes),
         bars("Verdicts", f"{totals.verdicts[SPAM]:,} spam", _verdicts, shares=True),
         bars("Warnings", f"{totals.warned:,} with a warning", lambda t: {"warned": t.warned}),
-        bars("Not taken", counted(sum(_not_taken(totals).values()), "attempt"), _not_taken),
+        bars("Not passed on", counted(sum(_not_taken(totals).values()), "attempt"), _not_taken),
         bars("Corrections", f"{totals.rescued:,} rescued, {totals.missed:,} missed", _corrections),
         _accuracy(totals.accuracy, [step.accuracy for step in steps]),
     ]
+    # An accuracy that nobody has corrected is always 100%.
+    return [each for each in drawn if any((each.series or _corrections(totals)).values())]
 
 
 def _outcomes(totals: Totals) -> dict[str, int]:
@@ -52,8 +65,7 @@ def _outcomes(totals: Totals) -> dict[str, int]:
 
 def _verdicts(totals: Totals) -> dict[str, int]:
     counts = totals.verdicts
-    undecided = counts[UNSURE] + counts[UNSCANNED]
-    return {"spam": counts[SPAM], "good": counts[HAM], "undecided": undecided}
+    return {verdict_word(name): counts[name] for name in (SPAM, HAM, UNSURE, UNSCANNED)}
 
 
 def _not_taken(totals: Totals) -> dict[str, int]:

@@ -3,15 +3,15 @@
 Only root can read Postfix's queue. Without the assistant, the page shows what the history says.
 """
 
-import hmac
 from itertools import islice
-from typing import Any
 
 import msgspec
-from flask import Blueprint, abort, g, redirect, render_template, request, url_for
+from flask import Blueprint, abort, render_template
 from werkzeug import Response
 
 from spamfilter.admin.assistant import LISTED, Answer, Request, ask, is_assisted
+from spamfilter.console.answers import answer, once
+from spamfilter.console.campaign import ticked
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, number, text
 from spamfilter.history.held import still_held
 from spamfilter.history.table import History
@@ -33,29 +33,15 @@ def held() -> str:
 
 
 @pages.post("/assist")
+@once
 def assist() -> Response:
+    wish = {"action": text("action"), "id": text("id"), "choice": ticked()}
     try:
-        wish = msgspec.convert({"action": text("action"), "id": text("id")}, Request)
+        done, row_id = ask(config(), msgspec.convert(wish, Request)), number("campaign")
     except msgspec.ValidationError:
         abort(400, "Go back, and press one of the buttons.")
-    answer, row_id = ask(config(), wish), number("campaign")
-    if not answer.is_done:
-        abort(409, answer.text)
-    told: dict[str, Any] = {"told": answer.text, "by": _signed(answer.text)}
-    page = (
-        url_for("campaign.campaign_of", row_id=row_id, **told)
-        if row_id
-        else url_for(".held", **told)
-    )
-    return redirect(page, 303)
-
-
-@pages.app_template_global()
-def assistants_answer() -> str:
-    """It is signed, or any link could put its own words on the page."""
-    told, by = request.args.get("told", ""), request.args.get("by", "")
-    return told if told and hmac.compare_digest(by.encode(), _signed(told).encode()) else ""
-
-
-def _signed(words: str) -> str:
-    return hmac.new(g.get("form_token", "").encode(), words.encode(), "sha256").hexdigest()[:16]
+    if not done.is_done:
+        abort(409, done.text)
+    if row_id:
+        return answer(done.text, "campaign.campaign_of", row_id=row_id)
+    return answer(done.text, ".held")

@@ -28,7 +28,7 @@ def part_of(rows: Sequence[T], path: str, size: int = 0, /, **arguments: object)
 
     def link(to: int) -> str:
         page, mark, anchor = path.partition("#")
-        return f"{page}?{urlencode(arguments | {'start': to})}{mark}{anchor}"
+        return f"{page}?{urlencode(arguments | {'start': to}, doseq=True)}{mark}{anchor}"
 
     previous = link(max(start - size, 0)) if start else ""
     following = link(start + size) if start + size < len(rows) else ""

@@ -13,13 +13,15 @@ from spamfilter.admin.diagnosis import Diagnosis
 from spamfilter.admin.doctor import examine
 from spamfilter.admin.flow import SUBJECT, current_flow, diagnose_flow, is_flowing
 from spamfilter.admin.status import Status, read_status
+from spamfilter.admin.times import exact_time
 from spamfilter.config import Config
-from spamfilter.console.charts import charts
+from spamfilter.console.charts import SEARCHES, charts
 from spamfilter.console.request_state import config, ledger, organisation, text
 from spamfilter.errors import Problem
 from spamfilter.history.counts import Counts
 from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
 from spamfilter.ledger.trainer import current_model
+from spamfilter.scan.flow import MailFlow
 
 _FRESH_SECONDS = 60
 _PATIENCE_SECONDS = 0.3
@@ -51,10 +53,12 @@ class _Checkup:
                 self._thread = threading.Thread(target=self._run, args=(config,), daemon=True)
                 self._thread.start()
 
-    def refresh(self, config: Config, status: Status | None, mail: Diagnosis | None) -> None:
+    def refresh(self, config: Config, status: Status | None, flow: MailFlow | None) -> None:
         """Runs again if the diagnoses are old, or may contradict the status shown beside them."""
         shown = status and (status.missing, status.fault, status.unreadable, status.stopped)
-        state = shown, mail and mail.level
+        state = shown, flow and (diagnose_flow(flow).level, flow.refused_reload)
+        if flow and flow.refused_reload and state != self._state:
+            self.diagnoses = []  # they would say that all is well
         if not self.is_running and (
             state != self._state or time.time() > self.time + _FRESH_SECONDS
         ):
@@ -92,7 +96,7 @@ def overview() -> str:
         shown = _figures(PERIODS[period])
     flow = current_flow(config())  # read anew for each page, unlike the checkup
     mail = diagnose_flow(flow) if flow else None
-    _checkup.refresh(config(), shown.get("status"), mail)
+    _checkup.refresh(config(), shown.get("status"), flow)
     _checkup.wait(deadline)
     shown |= {"checkup": _checkup, "mail": mail, "is_flowing": flow and is_flowing(flow)}
     return render_template("overview.html", periods=PERIODS, period=period, **shown)
@@ -115,6 +119,8 @@ def _figures(period: Period) -> dict[str, Any]:
     return {
         "status": status,
         "totals": totals,
+        "searches": SEARCHES,
+        "since": exact_time(hours.start * 3600),
         "charts": charts(totals, timeline(volume, corrections, hours)),
         "checks": check_states(config(), model, counts.tests(), corrections),
         "times": [time.strftime(period.time_format, time.localtime(h * 3600)) for h in hours],

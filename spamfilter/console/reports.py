@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 
-from flask import Blueprint, abort, redirect, render_template, url_for
+from flask import Blueprint, abort, render_template
 from werkzeug import Response
 
 from spamfilter.admin.reports import (
@@ -19,7 +19,9 @@ from spamfilter.admin.reports import (
     plan_undo,
     teachers,
 )
+from spamfilter.admin.wording import counted
 from spamfilter.classifier.reports import CLASSES, fold_user
+from spamfilter.console.answers import answer, once
 from spamfilter.console.long_lists import READING_SECONDS, part_of
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, moment, number, text
 from spamfilter.history.table import History
@@ -50,7 +52,6 @@ def reports() -> str:
         stopped_time=stopped_at and ledger().time_of(stopped_at),
         teachers=[] if before or query.is_search else _teachers(user),
         days=TEACHERS_DAYS,
-        erased=number("erased"),
     )
 
 
@@ -87,11 +88,15 @@ def preview() -> str:
 
 
 @pages.post("/reports/undo")
+@once
 def undo() -> Response:
     """The form has the bounds of the preview, so no report is erased that was not in it."""
     if number("first") is None or number("last") is None:
         abort(400, "An undo begins with its preview. Start again from Reports.")
-    return redirect(url_for(".reports", erased=ledger().erase(_planned().erased)), 303)
+    if not (count := ledger().erase(_planned().erased)):
+        return answer("Those reports have been erased already.", ".reports")
+    done = f"Undone: {counted(count, 'report')} erased."
+    return answer(f"{done} The model is being rebuilt, while mail flows.", ".reports")
 
 
 def _planned() -> Undo:

@@ -44,10 +44,16 @@ def number(name: str) -> int | None:
     return int(text(name)) if text(name) else None
 
 
+def numbers(name: str) -> tuple[int, ...]:
+    given = request.values.getlist(name)
+    return tuple(sorted({int(each) for each in given if re.fullmatch("[0-9]{1,15}", each)}))
+
+
 def moment(name: str) -> float | None:
     """Raises `ValueError`, with a text for the page."""
     try:
-        return parse_moment(text(name), is_end=name == "until") if text(name) else None
+        since = moment("since") if name == "until" else None
+        return parse_moment(text(name), name == "until", since) if text(name) else None
     except ValueError as error:
         raise ValueError(f"{name.capitalize()} {error}") from None
 

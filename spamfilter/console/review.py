@@ -1,11 +1,11 @@
 """The page that asks for the labels which teach most."""
 
-from typing import Any
-
 from flask import Blueprint, make_response, redirect, render_template, url_for
 from werkzeug import Response
 
 from spamfilter.admin.prediction import wait_until_learned
+from spamfilter.admin.wording import LABEL_WORDS
+from spamfilter.console import answers
 from spamfilter.console.guard import WITH_OUR_SCRIPT
 from spamfilter.console.request_state import (
     ROW_PATH,
@@ -32,7 +32,7 @@ def review() -> Response:
         "review.html",
         entries=to_review(ledger(), classifier, _SHOWN, organisation()),
         missing=classifier.missing,
-        answered=History(ledger()).rows([last] if last else []),
+        answered=History(ledger()).rows([last] if last and answers.told() else []),
     )
     return make_response(page, WITH_OUR_SCRIPT)
 
@@ -41,15 +41,12 @@ def review() -> Response:
 def answer_for(row_id: int) -> Response:
     answer(ledger(), row_id, given := SKIP if text("label") == SKIP else label())
     wait_until_learned(config(), ledger())
-    return redirect(_review_url(last=row_id, label=given), 303)
+    words = "Skipped" if given == SKIP else f"Taught as {LABEL_WORDS[given]}"
+    return answers.answer(words, ".review", last=row_id, organisation=text("organisation") or None)
 
 
 @pages.post(f"{ROW_PATH}/review/undo")
 def undo(row_id: int) -> Response:
     take_back(ledger(), row_id)
     wait_until_learned(config(), ledger())
-    return redirect(_review_url(), 303)
-
-
-def _review_url(**arguments: Any) -> str:
-    return url_for(".review", organisation=text("organisation") or None, **arguments)
+    return redirect(url_for(".review", organisation=text("organisation") or None), 303)

@@ -3,6 +3,7 @@
 from flask import Blueprint, render_template, request
 
 from spamfilter.admin.nothing_found import nothing_found
+from spamfilter.admin.wording import stored_name
 from spamfilter.console.request_state import (
     PAGE_ROWS,
     config,
@@ -13,7 +14,7 @@ from spamfilter.console.request_state import (
     text,
 )
 from spamfilter.history.entries import entry, find
-from spamfilter.history.search import Query
+from spamfilter.history.search import Query, without_tags
 from spamfilter.history.summary import VERDICTS
 
 _FILTERS = (
@@ -29,12 +30,20 @@ _FILTERS = (
     "organisation",
 )
 
+# These come from the figures of the overview.
+_NARROWINGS = {
+    "action": "Only mail that was {}",
+    "warned": "Only mail with a warning",
+    "test": "Only mail with the test {}",
+    "corrected": "Only mail whose verdict somebody corrected",
+}
+
 pages = Blueprint("search", __name__)
 
 
 @pages.get("/messages")
 def search() -> tuple[str, int]:
-    filters = {name: text(name) for name in _FILTERS if text(name)}
+    filters = {name: text(name) for name in (*_FILTERS, *_NARROWINGS) if text(name)}
     entries, why_none, fault = [], [], ""
     try:
         query = _query()
@@ -51,6 +60,7 @@ def search() -> tuple[str, int]:
         why_none=why_none,
         filters=filters,
         verdicts=VERDICTS,
+        narrowings=_NARROWINGS,
         fault=fault,
     )
     return page, 400 if fault else 200
@@ -61,13 +71,17 @@ def _query() -> Query:
     return Query(
         recipient=text("to"),
         sender=text("from"),
-        subject=text("subject"),
+        subject=without_tags(text("subject"), config()),
         id=text("id"),
-        verdict=text("verdict").lower(),
+        verdict=stored_name(text("verdict").lower()),
         since=moment("since"),
         until=moment("until"),
         disagreed="disagreed" in request.args,
         like=None if like is None else entry(ledger(), like).row.fingerprint,
         before=number("before"),
         organisation=organisation(),
+        action=text("action"),
+        warned=bool(text("warned")),
+        test=text("test"),
+        corrected=text("corrected"),
     )

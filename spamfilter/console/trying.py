@@ -21,12 +21,12 @@ from spamfilter.admin.prediction import prediction_of_file, wait_until_learned
 from spamfilter.admin.sentences import parts_of, sentences
 from spamfilter.admin.teaching import teach
 from spamfilter.classifier.reports import CONSOLE
+from spamfilter.console.answers import answer, once, told
 from spamfilter.console.request_state import config, label, ledger, number, text
 from spamfilter.errors import InputProblem
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.mailboxes import read_stream
 from spamfilter.mailboxes.messages import SKIP_TEXTS, only_if_mail
-from spamfilter.mailboxes.resaved import as_sent
 
 MOST_KEPT = 20  # messages that were tried last, and can still be taught
 MOST_KEPT_BYTES = 64 << 20  # of them all; the last one is kept whatever its size
@@ -83,11 +83,12 @@ def result(key: str) -> str:
             subjects=[mail.subject for mail in messages],
             part=part,
             is_quoting=len(messages) == 1 and _FORWARD_SUBJECT.match(row.subject),
-            prediction=prediction_of_file(inspection, ledger()) if text("done") else None,
+            prediction=prediction_of_file(inspection, ledger()) if told() else None,
         )
 
 
 @pages.post("/try/<key>")
+@once
 def teach_tried(key: str) -> Response:
     content, _, fault = _given(key)
     if fault:
@@ -97,7 +98,7 @@ def teach_tried(key: str) -> Response:
         report = messages[part].report("", CONSOLE)
     done = teach(ledger(), report, label())
     wait_until_learned(config(), ledger())
-    return redirect(url_for(".result", key=key, part=part, done=done), 303)
+    return answer(done, ".result", key=key, part=part)
 
 
 def _given(key: str) -> _Given:
@@ -133,17 +134,14 @@ def _given_message(pasted: str) -> bytes:
     what = f"The file {name}" if upload else "That text"
     if len(data) > limit:
         raise InputProblem(f"{what} has over {limit:,} bytes: see limits.message_bytes.")
-    is_single = name.lower().endswith(".eml")
-    messages = read_stream(io.BufferedReader(io.BytesIO(data)), name, limit, is_single)
+    messages = read_stream(io.BufferedReader(io.BytesIO(data)), name, limit, is_single=False)
     found = list(islice(messages, 2))
     if len(found) > 1:
         raise InputProblem(f"{what} is a mailbox. Give one message, or use spamfilter train.")
     if skipped := only_if_mail(found[0]).skipped if found else "empty":
         advice = "Save the message as an .eml file." if upload else "Paste the whole source."
         raise InputProblem(f"{what} is {SKIP_TEXTS[skipped]}. {advice}")
-    # Editors save as UTF-8 without that mark too. Only a stamp shows that the sender did so.
-    mail = ReturnedMail(found[0].content, ledger().stamp_key())
-    return mail.content if mail.is_as_scanned else as_sent(mail.content, is_certain=False)
+    return found[0].content
 
 
 def _given_recipient() -> str:

@@ -38,7 +38,7 @@ from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
 from spamfilter.logs import log, where
 from spamfilter.policy.rules import refuse_unknown_tests
 from spamfilter.protocols.smtp.setup import ProxySetup
-from spamfilter.scan.flow import FlowWriter
+from spamfilter.scan.flow import FlowWriter, note_reload
 from spamfilter.scan.outbox import WAITING_ROWS, open_channel
 
 AUTOMATIC_WORKERS = 8  # at most
@@ -222,10 +222,12 @@ class Supervisor:
         except Exception as error:  # whatever a config does, mail must go on flowing
             metrics.RELOADS.add("refused")
             fault = str(error) if isinstance(error, Problem) else where(error)
+            note_reload(fault)
             log.error("reload refused; the old config stays", fault=fault)
             notify("READY=1")
             return
         self._config, self._proxy = config, proxy
+        note_reload("")
         metrics.RELOADS.add("applied")
         log.info("reloading")
         self._is_announced = False

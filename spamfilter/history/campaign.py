@@ -12,7 +12,8 @@ from typing import NamedTuple
 from spamfilter.checks.authentication import DMARC_FAIL, SPF_FAIL, SPF_SOFTFAIL
 from spamfilter.checks.senders import ALLOW_LIST, CORRESPONDENT, REPLY
 from spamfilter.classifier.reports import EVERYONE, HAM, SPAM, fold_user, user_names
-from spamfilter.history.entries import HistoryEntry, Specimen, find
+from spamfilter.history.entries import HistoryEntry, Specimen, with_reports
+from spamfilter.history.kinship import OTHER_LINKS, SECONDS, kinship
 from spamfilter.history.outcomes import Delivery, Outcome, as_recorded, deliveries
 from spamfilter.history.row import HistoryRow
 from spamfilter.history.search import Query, search
@@ -22,7 +23,8 @@ from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.mail.domains import registered_domain
 
 NOT_DELIVERED = "it was not delivered"
-OTHER_LINKS = "its links lead elsewhere"
+LEFT_OUT, CAME_LATER = "you left it out", "it came after you looked"
+NEIGHBOURS = 5000  # rows on each side of the specimen, among which likely copies are sought
 _TRUSTED_TESTS = {ALLOW_LIST.name, REPLY.name, CORRESPONDENT.name}
 _FORGERY_TESTS = {DMARC_FAIL.name, SPF_FAIL.name, SPF_SOFTFAIL.name}
 _ROWS_TRIED = 200  # of one domain's latest mail, to find some that is authenticated
@@ -34,14 +36,31 @@ class Forecast(NamedTuple):
     why_left: str  # empty if it is to be moved
 
 
+class Choice(NamedTuple):
+    """Which messages a recall takes, beside the sure copies. The numbers are of rows."""
+
+    any_links: bool = False  # all likely copies that differ only in their links
+    also: tuple[int, ...] = ()
+    without: tuple[int, ...] = ()
+    through: int = sys.maxsize  # the newest row that the postmaster has seen
+
+
 def campaign(ledger: Ledger, specimen: Specimen) -> list[HistoryEntry]:
-    return list(find(ledger, Query(like=specimen.row.fingerprint), sys.maxsize))
+    """The sure and the likely copies, the newest first."""
+    history, own = History(ledger), specimen.row
+    rows = dict(search(history, Query(like=own.fingerprint)))
+    middle = next(reversed(history.ids_of(own.message)), history.id_range().stop)
+    near = history.ids_between(own.time - SECONDS, own.time + SECONDS, middle, NEIGHBOURS)
+    rows |= history.rows(number for number in near if number not in rows)
+    kin = (each for each in rows.items() if kinship(each[1], own) is not None)
+    return list(with_reports(ledger, sorted(kin, key=lambda each: -each[0])))
 
 
-def as_delivered(specimen: Specimen, entries: list[HistoryEntry]) -> Specimen:
-    """A file cannot prove who sent it. Its row in the history can."""
-    own = (entry.row for entry in entries if entry.row.message == specimen.row.message)
-    return specimen._replace(row=next(own, specimen.row)) if specimen.mail else specimen
+def as_delivered(ledger: Ledger, specimen: Specimen) -> Specimen:
+    """A file cannot prove who sent it, or when. Its row in the history can."""
+    history = History(ledger)
+    own = history.rows(history.ids_of(specimen.row.message)[-1:]).values()
+    return specimen._replace(row=next(iter(own), specimen.row)) if specimen.mail else specimen
 
 
 def imitated_domain(ledger: Ledger, specimen: Specimen, entries: list[HistoryEntry]) -> str:
@@ -90,27 +109,29 @@ def newest_of_each(entries: list[HistoryEntry]) -> dict[bytes, HistoryEntry]:
     return {entry.row.message: entry for entry in reversed(entries)}
 
 
-def why_spared(
-    entry: HistoryEntry, readers: set[str], specimen: Specimen, with_any_links: bool
-) -> str:
+def why_spared(entry: HistoryEntry, readers: set[str], specimen: Specimen, choice: Choice) -> str:
     """Why a copy that these users can see is left, wherever it lies. Empty if it is not."""
     if entry.reports and has_stated(
         HAM, entry.reports, {EVERYONE}.union(*map(user_names, readers))
     ):
         return "it was reported as good"
-    return _why_no_copy(entry, specimen, with_any_links)
+    if why := why_no_copy(entry, specimen):
+        return why
+    if entry.id in choice.without:
+        return LEFT_OUT
+    doubt = kinship(entry.row, specimen.row) or ""
+    if entry.id in choice.also or (choice.any_links and doubt == OTHER_LINKS):
+        doubt = ""
+    return doubt or CAME_LATER * (entry.id > choice.through)
 
 
-def _why_no_copy(entry: HistoryEntry, specimen: Specimen, with_any_links: bool) -> str:
-    """Why a message with the specimen's words may not be the campaign's. Empty if it is."""
+def why_no_copy(entry: HistoryEntry, specimen: Specimen) -> str:
+    """Why a message with the specimen's words is not the campaign's. Empty if it may be."""
     row = entry.row
     if row.message == specimen.row.message:
         return ""
     if _is_imitated(row, specimen.row):
         return f"it really is from {_domain(row)}"
-    # A phish often has the very words of the mail that it imitates.
-    if list(row.link_domains) != list(specimen.row.link_domains) and not with_any_links:
-        return OTHER_LINKS
     if row.login != specimen.row.login:
         return "a user sent it" if row.login else "it came from outside"
     if row.address != specimen.row.address and not _TRUSTED_TESTS.isdisjoint(row.test_names):
@@ -123,7 +144,7 @@ def has_stated(label: str, reports: Iterable[StoredEntry], users: set[str]) -> b
 
 
 def forecasts(
-    ledger: Ledger, entries: list[HistoryEntry], specimen: Specimen, with_any_links: bool
+    ledger: Ledger, entries: list[HistoryEntry], specimen: Specimen, choice: Choice
 ) -> list[Forecast]:
     """One for each message and recipient, however often it was tried. The newest come first."""
     newest, copies = newest_of_each(entries), dict[tuple[bytes, str], Forecast]()
@@ -135,7 +156,7 @@ def forecasts(
             if not delivery.outcome.is_delivered:
                 copies.setdefault(key, Forecast(entry, recipient, NOT_DELIVERED))
             elif key not in copies or copies[key].why_left == NOT_DELIVERED:
-                why = why_spared(newest[entry.row.message], {recipient}, specimen, with_any_links)
+                why = why_spared(newest[entry.row.message], {recipient}, specimen, choice)
                 copies[key] = Forecast(entry, recipient, why or _why_in_junk(entry, delivery))
     return list(copies.values())
 

@@ -34,7 +34,7 @@ from spamfilter.feedback.sources.doveconf import (
     local_folder_roles,
     read_doveconf,
 )
-from spamfilter.history.campaign import has_stated, newest_of_each, why_spared
+from spamfilter.history.campaign import Choice, has_stated, newest_of_each, why_spared
 from spamfilter.history.doveadm import Doveadm, DoveadmProblem, Stored
 from spamfilter.history.entries import HistoryEntry, Specimen
 from spamfilter.ledger import recalls
@@ -72,9 +72,7 @@ class Recaller:
             self._junk = inbox_prefix(read_doveconf(config.feedback.dovecot_config)) + "Junk"
         self._folders = cache(self._doveadm.folders)
 
-    def locate(
-        self, entries: list[HistoryEntry], specimen: Specimen, with_any_links: bool
-    ) -> list[Copy]:
+    def locate(self, entries: list[HistoryEntry], specimen: Specimen, choice: Choice) -> list[Copy]:
         if not entries:
             return []
         # An alias hides who got a message, so all mailboxes are searched if Dovecot lists them.
@@ -100,7 +98,7 @@ class Recaller:
             if entry := by_message.get(self._read(views[0]).identity):
                 stored, why = self._choose(entry, views) if is_public else (views[0], "")
                 why, readers = why or self._why_left(stored), {view.owner for view in views}
-                why = why or why_spared(entry, readers, specimen, with_any_links)
+                why = why or why_spared(entry, readers, specimen, choice)
                 copies.append(Copy(entry, stored, why))
         return copies
 

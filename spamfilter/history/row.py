@@ -11,7 +11,7 @@ from spamfilter.checks.base import Kind
 from spamfilter.classifier.explanation import Reasons, link_scores, telling_words
 from spamfilter.classifier.features import Example
 from spamfilter.classifier.learner import Weighing
-from spamfilter.classifier.likeness import Fingerprint, Vocabulary
+from spamfilter.classifier.likeness import Fingerprint, Vocabulary, sketch_of_start
 from spamfilter.classifier.reports import fold_user
 from spamfilter.mail.domains import canonical, in_unicode, registered_domain
 from spamfilter.mail.extract import Extract
@@ -24,6 +24,7 @@ TEXT_CHARACTERS = 256  # of an address, a subject, a name or a reply; a sender c
 LINK_DOMAINS, ATTACHMENTS = 20, 10
 DECIDING = "*"  # behind a test's name in the `tests` column
 ID_DIGITS = 12  # of the row's id, behind each key of its fingerprint: see `search._alike`
+_NAMED = re.compile(r'(?:^|,)\s*+("[^"]*+"|[^,<>"]*+)\s*+<([^<>]++)>')
 _QUEUED_AS = re.compile(r"\bqueued as (\S+)")  # as Postfix answers
 
 
@@ -78,6 +79,8 @@ class HistoryRow(Struct, array_like=True):
     possible: Sequence[Action] = tuple(Action)  # in the protocol's position
     cases: Sequence[Case] = ()  # what the decisions went by; recipients who are alike share one
     case_of: Sequence[int] = ()  # for each recipient, if there are several cases
+    start: bytes = b""  # a sketch of the first words of a short text
+    names: dict[str, str] = {}  # that To and Cc give the recipients
 
     def __post_init__(self) -> None:
         self.fingerprint = self.fingerprint.upgraded(self.message)
@@ -94,6 +97,10 @@ class HistoryRow(Struct, array_like=True):
     @property
     def address(self) -> str:
         return split_mailbox(self.author)[1]
+
+    @property
+    def sender_name(self) -> str:
+        return split_mailbox(self.author)[0] if self.address else ""
 
     @property
     def hold_id(self) -> str:
@@ -137,7 +144,7 @@ def to_columns(number: int, row: HistoryRow) -> tuple[object, ...]:
         ",".join([test.name + DECIDING * test.is_deciding for test in row.tests]),
         address.replace("\0", ""),
         _lines([address, row.mail_from or "", row.login], split_mailbox(row.author)[0]),
-        _lines(row.recipients),
+        _lines(row.recipients, "\n".join(row.names.values())),
         folded(row.subject),
         # Each kind of next hop words its own id differently, so all of its reply is searched.
         folded("\n".join([row.message_id, row.queue_id, *row.replies])),
@@ -176,18 +183,28 @@ class DraftRow(NamedTuple):
 
     def finished(self) -> HistoryRow:
         row, extract = self.row, self.extract
+        row.names = _names_of(row.recipients, extract)
         if self.scored:
             example, weighing = self.scored
             domains = sorted(set(map(registered_domain, extract.link_hosts)))[:LINK_DOMAINS]
             vocabulary = Vocabulary.of(example)
             row.link_domains, row.attachments = domains, extract.attachments[:ATTACHMENTS]
             row.fingerprint = Fingerprint.of(extract, example, vocabulary, row.recipients)
+            row.start = sketch_of_start(extract.text) if row.fingerprint.digests else b""
             if parts := row.reasons.parts:
                 words = telling_words(example.features, weighing, vocabulary)
                 row.reasons = Reasons(
                     parts, *words, link_scores(example.features, weighing, domains)
                 )
         return row
+
+
+def _names_of(recipients: Sequence[str], extract: Extract) -> dict[str, str]:
+    """For those whom To or Cc names beside their address."""
+    fields = " , ".join([value for name, value in extract.headers if name in ("to", "cc")])
+    named = {address.lower(): name for name, address in _NAMED.findall(fields)}
+    names = ((to, named.get(to.lower(), "").strip('" ')) for to in recipients if named)
+    return {to: name[:TEXT_CHARACTERS] for to, name in names if name and "@" not in name}
 
 
 def storable(text: str) -> str:

@@ -36,6 +36,7 @@ class RuleTrial(Struct):
     kept: int = 0  # of those, a user kept or rescued
     reported: int = 0  # of those, a user reported as spam
     kept_rows: list[int] = []  # the newest
+    rows: list[int] = []  # the newest of all that match
     unread: int = 0  # about so many older rows, if time ran out
     oldest: float = 0.0  # the time of the last row that was read
 
@@ -114,6 +115,8 @@ def _count(trial: RuleTrial, entry: HistoryEntry) -> None:
     trial.marked += entry.row.verdict == SPAM
     trial.kept += is_kept
     trial.reported += any(r.label == SPAM and not r.inferred for r in entry.reports)
+    if len(trial.rows) < KEPT_NAMED:
+        trial.rows.append(entry.id)
     if is_kept and len(trial.kept_rows) < KEPT_NAMED:
         trial.kept_rows.append(entry.id)
 

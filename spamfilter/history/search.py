@@ -7,15 +7,21 @@ from typing import NamedTuple
 import numpy as np
 
 from spamfilter.classifier.likeness import ALIKE, HASHES, Fingerprint, picks_agreeing_at
+from spamfilter.classifier.reports import SPAM
+from spamfilter.config import Config
 from spamfilter.config.organisations import Organisation
 from spamfilter.history.row import ID_DIGITS, TEXT_CHARACTERS, HistoryRow
 from spamfilter.history.table import DISAGREED, History
 from spamfilter.ledger.database import Database, batches
+from spamfilter.ledger.ledger import IN_FORCE
 from spamfilter.mail.domains import in_unicode
 from spamfilter.mail.folding import folded, search_word
 
 _FIRST_STRETCH, _LONGEST_STRETCH = 2000, 16_000  # rows
 _WHOLE_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s.]+")
+_MAILTO = re.compile(r"[\[<]?mailto:([^\s\]>]+)[\]>]?$", re.I)  # as Outlook quotes a sender
+# What a mail program or a filter puts in front, and the history's subject therefore lacks.
+_PREFIXES = re.compile(r"^(?:\s*(?:[^\W\d]{1,7}\s?[:\uff1a]|\[[^\]]*\]|\*+\s?\w+\s?\*+))+")
 _ADDRESS_COLUMNS = ("recipients", "senders")
 
 
@@ -33,6 +39,10 @@ class Query(NamedTuple):
     like: Fingerprint | None = None
     before: int | None = None  # a row's id, for the next page
     organisation: Organisation | None = None
+    action: str = ""  # as `HistoryRow` has it
+    warned: bool = False
+    test: str = ""
+    corrected: str = ""  # the label that a person gave it against our verdict
 
 
 def search(history: History, query: Query) -> Iterator[tuple[int, HistoryRow]]:
@@ -89,6 +99,13 @@ def _alike(
     return list(ids)
 
 
+def without_tags(subject: str, config: Config) -> str:
+    """The user sees a subject with our tags, and the history has it as it came."""
+    for tag in filter(None, (config.policy.subject_tag, config.policy.warning_tag)):
+        subject = subject.replace(tag, "", 1) if subject.strip() != tag else subject
+    return subject
+
+
 def terms(query: Query) -> dict[str, list[str]]:
     """The words, as typed, that each column must have, in any order."""
     # A row keeps only the start of a long text.
@@ -96,7 +113,7 @@ def terms(query: Query) -> dict[str, list[str]]:
     words = {
         "recipients": _address_words(query.recipient),
         "senders": _address_words(query.sender),
-        "subject": subject.split(),
+        "subject": (_PREFIXES.sub("", subject).replace("*", " ").split() or subject.split()),
         "ids": ids.split(),
     }
     return {column: each for column, each in words.items() if each}
@@ -104,7 +121,8 @@ def terms(query: Query) -> dict[str, list[str]]:
 
 def _address_words(text: str) -> list[str]:
     """A name beside an address is dropped, since each mail program shows its own."""
-    name, _, address = text.strip()[: 2 * TEXT_CHARACTERS].rpartition("<")
+    text = _MAILTO.sub(r"<\1>", text.strip()[: 2 * TEXT_CHARACTERS])
+    name, _, address = text.replace("*", " ").strip().rpartition("<")
     if _WHOLE_ADDRESS.fullmatch(address := address.removesuffix(">")):
         return [address]
     return f"{name} {address}".split()
@@ -146,5 +164,20 @@ def _conditions(query: Query) -> Iterator[tuple[str, object]]:
         yield "time >= ?", query.since
     if query.until is not None:
         yield "time < ?", query.until
+    if query.action:
+        yield "action = ?", query.action
+    if query.warned:
+        yield "is_warned AND action = 'accepted'", None
+    if query.test:
+        yield (
+            "',' || replace(tests, '*', '') || ',' LIKE ? ESCAPE '!'",
+            _containing(f",{query.test},"),
+        )
+    if query.corrected:
+        stated = f"SELECT message FROM reports WHERE NOT weak AND label = ? AND {IN_FORCE}"
+        yield (
+            f"(verdict = '{SPAM}') <> {query.corrected == SPAM} AND message IN ({stated})",
+            query.corrected,
+        )
     if query.disagreed:
         yield DISAGREED, None

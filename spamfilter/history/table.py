@@ -47,6 +47,12 @@ class History:
         select = "SELECT id FROM history WHERE message = ? ORDER BY id"
         return [number for (number,) in self._database.run(select, (message,))]
 
+    def ids_between(self, since: float, until: float, middle: int, reach: int) -> list[int]:
+        """Of a period, and at most so far from the row in the middle."""
+        select = "SELECT id FROM history WHERE id BETWEEN ? AND ? AND time BETWEEN ? AND ?"
+        values = middle - reach, middle + reach, since, until
+        return [number for (number,) in self._database.run(select, values)]
+
     def id_range(self) -> range:
         select = "SELECT (SELECT MIN(id) FROM history), (SELECT MAX(id) FROM history)"
         ((first, last),) = self._database.run(select)
@@ -185,7 +191,8 @@ def _remainder(row: HistoryRow, forgotten: Forgotten) -> HistoryRow | None:
         replies = [row.replies[at] for at in others] if has_own_replies else row.replies
         recipients = [row.recipients[at] for at in others]
         reasons = row.reasons._replace(spam_words=(), ham_words=())  # these are from the text
-        row = replace(row, recipients=recipients, replies=replies, reasons=reasons)
+        names = {to: name for to, name in row.names.items() if to in recipients}
+        row = replace(row, recipients=recipients, replies=replies, reasons=reasons, names=names)
         if row.case_of:
             row.cases, row.case_of = [row.case_for(at) for at in others], [*range(len(others))]
     return forgotten.redacted(row, row.time)

@@ -20,6 +20,8 @@ from spamfilter.ledger.state import replace_private
 FILE_NAME = "rules.json"
 STOLEN = "stolen-"  # begins the name of a rule that we made for an account
 TABLES = {"rules": "name, added, ends, stolen_login, rule, reason", "rule_hits": "id, hits, last"}
+ENDED_DAYS = 30  # for which an ended rule is kept, with its hits
+_CLOCKS_DIFFER_SECONDS = 30  # so that no host takes a removed rule for one that ends soon
 _NEVER = 1e18  # in the column `ends`
 
 
@@ -43,10 +45,16 @@ class StoredRules:
 
     def in_force(self) -> list[Rule]:
         """The newest first."""
-        select = "SELECT rule FROM rules WHERE ends > ? ORDER BY added DESC"
-        rows = self._database.run(select, (time.time(),))
+        return [rule for rule, _ in self._rules("ends > ? ORDER BY added DESC")]
+
+    def ended(self) -> list[tuple[Rule, float]]:
+        """Those that ran out or were removed lately, and when. The latest first."""
+        return self._rules("ends <= ? ORDER BY ends DESC")
+
+    def _rules(self, condition: str) -> list[tuple[Rule, float]]:
+        rows = self._database.run(f"SELECT rule, ends FROM rules WHERE {condition}", (time.time(),))
         try:
-            return [msgspec.json.decode(rule, type=Rule) for (rule,) in rows]
+            return [(msgspec.json.decode(rule, type=Rule), ends) for rule, ends in rows]
         except msgspec.DecodeError:
             raise StateProblem(f"{self._database.name} is damaged; restore a backup") from None
 
@@ -74,8 +82,23 @@ class StoredRules:
         return True
 
     def remove(self, name: str) -> bool:
-        """False if there is no such rule."""
-        return self._remove(self._database.run("SELECT name FROM rules WHERE name = ?", (name,)))
+        """False if there is no such rule. One of the postmaster's is kept among the ended."""
+        with self._database.writing():
+            if not self.has(name):
+                return False
+            self._database.run("DELETE FROM rules WHERE name = ? AND stolen_login <> ''", (name,))
+            self._set("ends = ?", name, time.time() - _CLOCKS_DIFFER_SECONDS)
+        return True
+
+    def change(self, rule: Rule) -> None:
+        """Takes the place of the rule of its name, in force or ended, and keeps its hits."""
+        with self._database.writing():
+            text = msgspec.json.encode(rule).decode()
+            self._set("rule = ?, ends = ?", rule.name, text, min(rule.ends, _NEVER))
+
+    def _set(self, columns: str, name: str, *values: object) -> None:
+        self._database.run(f"UPDATE rules SET {columns} WHERE name = ?", (*values, name))
+        self._database.run("UPDATE ledger SET rules_revision = ?", (new_token(),))
 
     def keep_stops(self, rules: Iterable[Rule]) -> None:
         """Adds those that stop a login, in place of any rule of their name."""
@@ -86,10 +109,14 @@ class StoredRules:
             self.add(rule, str(rule.login) if is_ours else "", reasons.get(rule.name, ""))
 
     def expire(self) -> None:
-        self._remove(self._database.run("SELECT name FROM rules WHERE ends <= ?", (time.time(),)))
+        self._erase_ended(time.time() - ENDED_DAYS * 86400)
+
+    def _erase_ended(self, before: float) -> None:
+        self._remove(self._database.run("SELECT name FROM rules WHERE ends <= ?", (before,)))
 
     def forget(self, is_forgotten: Callable[[str, float], bool]) -> None:
-        """Erases the rules that we made for these logins. The postmaster's own stay."""
+        """Erases the rules that we made for these logins. The postmaster's own stay in force."""
+        self._erase_ended(time.time())
         select = "SELECT name, stolen_login, added FROM rules WHERE stolen_login <> ''"
         self._remove([(name,) for name, *of in self._database.run(select) if is_forgotten(*of)])
 

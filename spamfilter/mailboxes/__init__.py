@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from spamfilter.mail.message import Message, to_crlf
+from spamfilter.mail.stamp import STAMP, identity
 from spamfilter.mailboxes.compression import Allowance, CannotUnpack, decompressed, unzipped
 from spamfilter.mailboxes.folders import MailFile, mailboxes_in, skip_by_path
 from spamfilter.mailboxes.mbox import (
@@ -67,7 +69,19 @@ def _read(source: Any, name: str, limit: int, is_single: bool) -> Iterator[Saved
     # No mail program writes this mark, so an editor has saved the text as UTF-8.
     is_resaved = source.peek(len(codecs.BOM_UTF8)).startswith(codecs.BOM_UTF8)
     for message in _split(source, name, limit, is_single):
-        yield message._replace(content=as_sent(message.content)) if is_resaved else message
+        # Editors save as UTF-8 without the mark too, but no mail server names a file so.
+        if is_resaved or (name.lower().endswith((".eml", ".txt")) and not _is_as_stamped(message)):
+            message = message._replace(content=as_sent(message.content, is_certain=is_resaved))
+        yield message
+
+
+def _is_as_stamped(saved: SavedMessage) -> bool:
+    """If so, the charset that it declares was wrong from the start."""
+    if saved.content.isascii():
+        return True
+    message = Message(to_crlf(saved.content))
+    claimed = message.header.values.get(STAMP.lower(), "")
+    return bool(claimed) and identity(message).hex() in claimed
 
 
 def _split(source: Any, name: str, limit: int, is_single: bool) -> Iterator[SavedMessage]:

@@ -24,13 +24,14 @@ from spamfilter.policy.case import Action
 from spamfilter.policy.decision import Decision, Row
 
 FLOW_FILE = "flow"
-_REPLY_BYTES = 200
+_REPLY_BYTES, _FAULT_BYTES = 200, 600
 _REMEMBERED_RECIPIENTS = 1 << 16
 
 # By the status codes of RFC 3463. Exchange answers 5.4.1 for an unknown recipient.
 _ABOUT_RECIPIENT = re.compile(r"\d+ (?:[45]\.(?:1\.(?:[1236]|10)|2\.[12])|5\.4\.1)\b")
-_ABOUT_MESSAGE = re.compile(r"\d+ [45]\.(?:1\.\d+|2\.3|3\.4|6\.\d+)\b")
-_MAILBOX_UNAVAILABLE = re.compile(r"(?:45[02]|55[0-3]) (?![45]\.[1-7]\.)")  # with no such code
+_ABOUT_MESSAGE = re.compile(r"\d+ (?:[45]\.1\.\d+|5\.(?:2\.3|3\.4|6\.\d+))\b")
+_OF_A_MAILBOX = re.compile(r"4\d+ 4\.2\.")  # which exists, so no guessed address gets this
+_MAILBOX_UNAVAILABLE = re.compile(r"(?:450|55[0-3]) (?![45]\.[1-7]\.)")  # with no such code
 
 
 class MailFlow(Struct):
@@ -39,8 +40,9 @@ class MailFlow(Struct):
     last_passed: float = 0.0
     failed: int = 0  # attempts that were deferred or refused by a fault of ours or the next hop's
     kept_back: int = 0  # as spam, by a rule, or for their sender, size or recipient
-    lost_recipients: int = 0  # who got mail before, and are now turned away
+    lost_recipients: int = 0  # who are known to exist, and are now turned away
     last_failure: str = ""  # the reply, without addresses
+    refused_reload: str = ""  # why the daemon still runs with an earlier config
 
 
 class _Record(ctypes.Structure):
@@ -50,6 +52,7 @@ class _Record(ctypes.Structure):
         ("kept_back", ctypes.c_uint64),
         ("lost_recipients", ctypes.c_uint64),
         ("last_failure", ctypes.c_char * _REPLY_BYTES),
+        ("refused_reload", ctypes.c_char * _FAULT_BYTES),
     )
 
 
@@ -82,14 +85,20 @@ def note_refusal(reply: str, recipient: str = "") -> None:
     if recipient and (_ABOUT_RECIPIENT.match(reply) or _MAILBOX_UNAVAILABLE.match(reply)):
         _record.kept_back += 1
         place, mark = _place_of(recipient)
-        if _served[place] == mark:
-            _served[place] = 0  # one full or deleted mailbox counts once
+        if _served[place] == mark or (_OF_A_MAILBOX.match(reply) and _served[place] != ~mark):
+            _served[place] = ~mark  # one full or deleted mailbox counts once
             _record.lost_recipients += 1
-            _keep(reply)
+        _keep(reply)
     elif _ABOUT_MESSAGE.match(reply):
         _record.kept_back += 1
+        _keep(reply)
     else:
         note_failure(reply)
+
+
+def note_reload(fault: str) -> None:
+    """Why the config was refused. Empty once one is taken."""
+    _record.refused_reload = fault.encode(errors="replace")[:_FAULT_BYTES]
 
 
 def note_failure(reply: str) -> None:
@@ -136,4 +145,5 @@ def read_flow(state_dir: Path) -> MailFlow | None:
     except (OSError, ValueError):
         return None
     counts = record.failed, record.kept_back, record.lost_recipients
-    return MailFlow(record.last_passed, *counts, record.last_failure.decode(errors="replace"))
+    texts = (each.decode(errors="replace") for each in (record.last_failure, record.refused_reload))
+    return MailFlow(record.last_passed, *counts, *texts)

@@ -67,7 +67,7 @@ def test_a_rescue_lets_no_program_through_to_anyone():
             assert {decision.action for decision in scan.decisions} == {Action.JUNK}
             assert scan.decision.action is Action.JUNK
     text = why(scanned(mail_filter, script))
-    assert "as good mail, but that does not excuse this danger." in text
+    assert "as good mail, but that does not excuse what was found." in text
     assert "settles" not in text
     assert "move it out of Junk" not in text
 

@@ -15,7 +15,7 @@ from spamfilter.config import Config
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.extract import Extract
 from spamfilter.protocols.smtp.maildir_hop import create_maildir
-from tests.support.mail import ham, message, spam, write_folder
+from tests.support.mail import ham, message, spam, verdict, write_folder
 from tests.support.product import COMMAND, Site
 from tests.support.system import eventually
 
@@ -137,7 +137,9 @@ class Mailboxes:
         return {r["subject"].strip("[]"): r["label"] + "?" * r["weak"] for r in reports}
 
 
-def test_moving_a_server_keeps_what_was_learned_and_what_was_erased(trained, scratch, running):
+def test_moving_a_server_keeps_what_was_learned_and_what_was_erased(
+    trained, taught, scratch, running
+):
     boxes = Mailboxes(scratch)
     boxes.start(trained)
     boxes.move(trained, ham(90, subject="[erased]"), ".Junk/cur/1:2,")
@@ -148,6 +150,9 @@ def test_moving_a_server_keeps_what_was_learned_and_what_was_erased(trained, scr
     trained.run("forget", "--user", "alice")
     trained.run("forget", boxes.teach / "taught and erased")
     trained.run("train", "--ham", boxes.teach / "corrected")
+    # What the site had been trained with was addressed to alice, and has gone with her.
+    trained.run("train", "--spam", taught.directory / "spam", "--ham", taught.directory / "ham")
+    eventually(lambda: verdict(trained.deliver(spam(89))) == "spam")
     boxes.move(trained, ham(93, subject="[junked]"), ".Junk/cur/3:2,")
     boxes.move(trained, spam(94, subject="[rescued]"), "cur/4:2,")
     trained.send(spam(95, subject="[marked]"))

@@ -129,8 +129,8 @@ def test_until_includes_its_day_and_an_empty_result_says_what_was_searched(site)
     assert len(site.configure(ON).history("--until", "2025-03-01")) == 1
     assert site.objects("summary", "--until", "2025-03-01")[0]["totals"]["messages"] == 1
     said = site.run("history", "--from", "Ann Lee", "--until", "2025-03-01").stderr
-    assert 'has "Ann" and "Lee" in the sender, and came before 2025-03-02 00:00.' in said
-    assert "covers mail from 2025-03-01 23:59 to 2025-03-02 23:59." in said
+    assert 'has "Ann" and "Lee" in the sender, and came before Sun 2025-03-02 00:00 UTC.' in said
+    assert "covers mail from Sat 2025-03-01 23:59 UTC to Sun 2025-03-02 23:59 UTC." in said
     assert "ends before it begins" in site.run("history", "--since", "1h", "--until", "2h").stderr
 
 
@@ -222,7 +222,7 @@ def test_a_recall_expires_after_the_last_row_has(ledger):
     [
         ({"verdict": "spam", "other_verdict": "ham"}, "move it into Junk"),
         ({"verdict": "ham", "other_verdict": "spam"}, "move it out of Junk"),
-        ({"tests": [Weighed("DMARC_REJECT", 10.0, True)]}, "nothing in the message's favour"),
+        ({"tests": [Weighed("DMARC_REJECT", 10.0, True)]}, "spam whatever its text"),
     ],
 )
 def test_the_sentences_fit_what_became_of_the_message(fields, said):
@@ -284,7 +284,7 @@ def test_explain_gives_the_reasons_as_they_were_and_names_the_report(trained):
         "ham",
         "reported",
     )
-    settled = f"On {report['time'][:16]}, alice@example.org reported an earlier message from this"
+    settled = f"{report['time'][:16]} UTC, alice@example.org reported an earlier message from this"
     assert settled in said(trained, second["id"])
     assert said(trained, first["id"]) == then
     today = said(trained, "-", "--user", "alice@example.org", stdin=marked)

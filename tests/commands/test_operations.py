@@ -116,7 +116,7 @@ def test_doctor_says_what_to_do_about_each_failure(site, scratch):
         "chmod 700",
         "another program has",
         "correct smtp.next_hop",
-        "20 more ham",
+        "20 more good",
         "no: No such file",
     )
     assert [text for text in advice if text not in output] == []

@@ -17,7 +17,7 @@ def test_train_reads_every_kind_of_path_and_sums_up(site, scratch):
     folder = write_folder(scratch / "folder", [spam(1), spam(2), spam(2), b""])
     hams = [flag for name in ("md", "box", "one.gz") for flag in ("--ham", scratch / name)]
     output = site.run("train", *hams, "--spam", folder, "--spam", "-", stdin=spam(3)).stdout
-    assert output == "learned 7 (4 ham; 3 spam)\nknown 1 (1 spam)\nskipped 1 (1: empty)\n"
+    assert output == "learned 7 (4 good; 3 spam)\nknown 1 (1 spam)\nskipped 1 (1: empty)\n"
     assert (
         "known 1"
         in site.run("train", "--ham", "-", stdin=ham(2, body="x\n\nFrom me to you")).stdout
@@ -133,7 +133,7 @@ def test_an_index_as_people_type_it(site, scratch):
     index.write_bytes(
         b"\xef\xbb\xbfSPAM  my mail/0000.eml \r\n\r\n# a note\r\n Ham\tmy mail/0001.eml"
     )
-    assert "(1 ham; 1 spam)" in site.run("train", "--index", index).stdout
+    assert "(1 good; 1 spam)" in site.run("train", "--index", index).stdout
     index.write_text("ham my mail/0000.eml\nham gone.eml\n")
     assert "line 2: there is no file" in site.run("train", "--index", index, codes=(65,)).stderr
     assert site.status()["learned"] == {"ham": 1, "spam": 1}
@@ -154,7 +154,7 @@ def test_explain_names_the_learners_and_the_tokens_and_prints_no_control_charact
 
 def test_status_says_what_rejecting_waits_for(trained):
     trained.configure({"smtp.position": "before-queue", "policy.reject_score": 10})
-    assert "waiting for 960 more ham" in trained.run("status").stdout
+    assert "waiting for 960 more good" in trained.run("status").stdout
 
 
 def test_a_changed_option_rebuilds_the_model_by_itself(trained):

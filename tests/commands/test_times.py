@@ -35,6 +35,12 @@ def monday_noon(monkeypatch):
         ("2025-03-01T14:00Z", "03-01 15:00", "03-01 15:00"),
         ("2025-03-01 14:00:00+02:00", "03-01 13:00", "03-01 13:00"),
         ("2h", "03-31 10:00", "03-31 10:00"),
+        ("2 minutes", "03-31 11:58", "03-31 11:58"),
+        ("an hour ago", "03-31 11:00", "03-31 11:00"),
+        ("1 day ago", "03-30 12:00", "03-30 12:00"),
+        *((text, "03-29", "03-30") for text in ("29 Mar", "March 29th", "29.3.2025", "Sat 29.03.")),
+        ("29 mar 2025, 9:00", "03-29 09:00", "03-29 09:00"),
+        ("Sat 2025-03-29 09:00 CET", "03-29 09:00", "03-29 09:00"),
     ],
 )
 def test_a_period_starts_and_ends_where_people_mean(monday_noon, text, start, end):
@@ -42,7 +48,15 @@ def test_a_period_starts_and_ends_where_people_mean(monday_noon, text, start, en
     assert [parse_moment(text), parse_moment(text, is_end=True)] == expected
 
 
-@pytest.mark.parametrize("text", ["", "9", "25:00", "9:", "soon 9:00", "mo", "9999-12-31"])
+def test_an_end_with_no_day_follows_its_start_and_a_day_with_no_year_has_passed(monday_noon):
+    since = parse_moment("tuesday 10:00")
+    assert parse_moment("11:00", is_end=True, since=since) == since + 3600
+    assert parse_moment("29 Dec") == datetime(2024, 12, 29).timestamp()
+
+
+@pytest.mark.parametrize(
+    "text", ["", "9", "25:00", "9:", "soon 9:00", "mo", "9999-12-31", "3/4", "31 Feb", "2 months"]
+)
 def test_what_is_no_time_is_refused_with_examples(text):
     with pytest.raises(ValueError, match="yesterday"):
         parse_moment(text, is_end=True)

@@ -113,7 +113,7 @@ def test_bad_input_gets_advice_and_uploads_have_the_limit_of_mail(trained, conso
         (console.submit("/try", text="\0\0"), 200, "not mail"),
         (console.post("/try/forgotten", label="spam"), 410, "Try it again"),
         (console.post("/reports/undo", user="a"), 400, "preview"),
-        (console.get("/messages?since=soon"), 400, "an age (36h)"),
+        (console.get("/messages?since=soon"), 400, "an age (36h"),
         (console.get("/messages?before=" + "9" * 30), 400, "Start again"),
         (console.get("/messages?to=%00%ff&verdict=%27"), 200, "The history is empty"),
         (console.get("/messages/7"), 404, "expired"),

@@ -79,11 +79,13 @@ def test_held_mail_is_released_and_discarded(page, trained, dovecot, assist):
     swaks(ham(3, subject="wait"))
     trained.history(count=3)
     page.goto("/held")
-    assert "spamfilter release" in shown(page)
+    why = "Hold it if it fails the test DANGEROUS_ATTACHMENT. Files setup.exe Found A program"
+    assert "spamfilter release" in shown(page) and why in shown(page)
     assist()
     page.goto("/held")
     text = shown(page)
     assert "tool 1" in text and "spamfilter release" not in text and "wait" not in text
+    assert why in text
     first = page.locator("main h2").first.inner_text()
     assert press(page, "Release").startswith("It is released.")
     assert header(eventually(dovecot.messages)[0], "Subject") == first
@@ -109,9 +111,21 @@ def test_a_campaign_is_recalled_and_put_back(page, trained, dovecot, assist):
     assist()
     for number, user in enumerate((ALICE, BOB)):
         swaks(phish(number), user)
+        trained.history(count=number + 1)
     eventually(lambda: dovecot.messages() and dovecot.messages(user=BOB))
     page.goto(f"/messages/{trained.history(count=2)[0]['id']}/campaign")
-    assert press(page, "Recall").startswith("2 copies moved to Junk")
+    page.get_by_label("Recall message 2").uncheck()
+    swaks(phish(7, host="other.example"), BOB)
+    swaks(phish(8), BOB)  # after the page was made
+    trained.history(count=4)
+    eventually(lambda: len(dovecot.messages(user=BOB)) == 3)
+    assert press(page, "Recall what is ticked").startswith("1 copy moved to Junk")
+    assert press(page, "Undo").startswith("1 copy moved back")
+    page.locator("#copies [type=checkbox]").first.uncheck()
+    page.get_by_label("Recall message 2").uncheck()
+    page.locator("#likely [type=checkbox]").check()
+    assert press(page, "Recall what is ticked").startswith("2 copies moved to Junk")
+    assert b"other.example" in dovecot.messages("Junk", BOB)[0]
     assert [len(dovecot.messages("Junk", user)) for user in (ALICE, BOB)] == [1, 1]
     assert press(page, "Undo").startswith("2 copies moved back")
-    assert [len(dovecot.messages("INBOX", user)) for user in (ALICE, BOB)] == [1, 1]
+    assert [len(dovecot.messages("INBOX", user)) for user in (ALICE, BOB)] == [1, 3]

@@ -79,10 +79,10 @@ def test_the_pages_follow_each_copy(need, trained, console, scratch, running, mo
 
         open_message(page, "Parcel")
         number = page.url.rpartition("/")[2]
+        assert not page.get_by_role("link", name="Always let this sender in").count()  # loopback
         for name, target in (
-            ("Always let this sender in", f"/rules/new?message={number}&kind=allow"),
             ("Block this", f"/rules/new?message={number}&kind=block"),
-            ("near-copies", f"/messages/{number}/campaign"),
+            ("See its copies", f"/messages/{number}/campaign"),
         ):
             assert page.get_by_role("link", name=name).get_attribute("href") == target
         trained.run("recall", "--like", number, "--apply")

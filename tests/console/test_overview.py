@@ -64,8 +64,8 @@ def test_the_overview_tells_what_happens_to_mail_and_what_the_checks_do(page, tr
     trained.run("train", "--user", "alice", "--spam", "-", stdin=ham(95))
     trained.run("train", "--user", "alice", "--ham", "-", stdin=hop.messages[0])
     text = press(page, "Day", "link")
-    assert "Volume 5 messages 4 passed on 1 held 0 rejected" in text
-    assert "3 spam 2 good 0 undecided" in text and "3 attempts 3 deferred 0 refused" in text
+    assert "Volume 5 messages 4 passed on 1 held" in text
+    assert "3 spam 2 good" in text and "3 attempts 3 deferred" in text
     assert "1 with a warning" in text and "1 rescued, 1 missed" in text
     assert page.locator("svg rect.warned").count() == page.locator("svg rect.held").count() == 1
     assert "Viruses off: needs antivirus.clamd" in text and "DANGEROUS_ATTACHMENT" not in text

@@ -19,6 +19,7 @@ SITE = {
     ],
 }
 ALICE, BOB, CAROL = (f"{name}@example.org" for name in ("alice", "bob", "carol"))
+CLIENT = "198.51.100.7"
 
 
 def notice(reply):
@@ -43,13 +44,14 @@ def test_the_answer_holds_for_the_next_message(trained, console):
     ]
     for index, (make, recipient, fate, reason) in enumerate(cases):
         row, label = 2 * index + 1, "spam" if make is spam else "ham"
-        trained.run("train", f"--{label}", "-", stdin=trained.deliver(make(100 + row), [recipient]))
+        first = trained.deliver(make(100 + row), [recipient], CLIENT)
+        trained.run("train", f"--{label}", "-", stdin=first)
         trained.history(count=row)
         text = notice(console.submit(f"/messages/{row}", label=label))
         assert f"Mail like it will {fate}." in text and reason in text
         link = f"/rules/new?message={row}&kind={'block' if make is spam else 'allow'}"
-        assert (link in text) == ("still" in fate and reason != "thief")
-        following = trained.deliver(make(200 + row), [recipient])
+        assert (link in text) == ("still" in fate and reason not in ("thief", "FORGED_NAME"))
+        following = trained.deliver(make(200 + row), [recipient], CLIENT)
         assert (verdict(following) == "spam") == (fate == marked)
         assert bool(header(following, "X-Spam-Warning")) == ("warning" in fate)
 

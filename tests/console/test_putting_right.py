@@ -53,7 +53,7 @@ def fill_in_from(page, mail, sender, kind):
 def let_a_sender_in(page, mail):
     assert verdict(mail, spam, 100, SHOP, FRIEND) == "spam"
     text = fill_in_from(page, mail, SHOP, "allow")
-    assert f"If from {SHOP}, then deliver." in text and "SPF or DKIM authenticates" in text
+    assert f"Let it in if it is from {SHOP}." in text and "SPF or DKIM authenticates" in text
     assert "matched 1 message of 1 in the history, and changed the outcome of 1" in text
     assert len(mail.filter.run("rules", "list", "--json").stdout.splitlines()) == 1
     assert f"Added allow-{SHOP}" in press(page, "Add this rule")
@@ -62,7 +62,8 @@ def let_a_sender_in(page, mail):
 
     form = "form@unsigned.example"
     assert verdict(mail, spam, 103, form, FRIEND) == "spam"
-    assert f"If from {form}, client {FRIEND}, then" in fill_in_from(page, mail, form, "allow")
+    text = fill_in_from(page, mail, form, "allow")
+    assert f"if it is from {form} and it comes from the host {FRIEND}." in text
     press(page, "Add this rule")
     eventually(lambda: verdict(mail, spam, 104, form, FRIEND) == "ham")
     assert verdict(mail, spam, 105, form, STRANGER) == "spam"
@@ -101,12 +102,12 @@ def write_and_remove_a_rule(page, mail):
     text = press(page, "Try it")
     assert "Users kept 1," in text and "Your parcel" in text and "token" not in page.url
     page.locator("[name=then]").select_option("junk")
-    assert "has changed since its trial" in press(page, "Add this rule")
+    assert "has changed since you tried it" in press(page, "Add this rule")
     assert "Added parcel" in press(page, "Add this rule")
     eventually(lambda: mail.deliver(parcel)[0] == "spam")
-    listed = r"1 hit \d{4}-\S+ \S+ junk parcel subject parcel or '<b>customs' added until"
+    listed = r'its subject has "parcel" or "<b>customs"\. parcel 1 hit last on .* added until'
     eventually(lambda: page.goto("/rules") and re.search(listed, shown(page)))
-    assert "0 hits never reject no-iso attachment iso the config" in shown(page)
+    assert 'Reject it if it has a file like "iso". no-iso 0 hits the config' in shown(page)
     assert not page.get_by_role("button", name="Remove no-iso").count()
     assert "Removed parcel" in press(page, "Remove parcel")
     eventually(lambda: mail.deliver(parcel)[0] == "ham")
@@ -139,9 +140,9 @@ def search_and_undo(page, site):
     with Ledger.open(load(site.config)) as ledger:
         ledger.add(reports)
     eventually(lambda: site.status()["model_is_current"])
-    assert f"{MALLORY} has a weight of" in press(page, "Reports", "link")
+    assert f"{MALLORY} teaches the filter" in press(page, "Reports", "link")
     text = press(page, "All users", "link")
-    assert f"% {MALLORY} 0 spam, 60 good" in text and f"weight 100% {ALICE}" in text
+    assert f"% {MALLORY} 0 spam, 60 good" in text and f"counts 100% {ALICE}" in text
     page.goto("/reports")
     page.get_by_label("Subject").fill("NO7X cafe")
     page.get_by_label("From").fill("zoe")
@@ -161,6 +162,6 @@ def search_and_undo(page, site):
     stale.goto(page.url)
     site.run("train", "--user", MALLORY, "--spam", "-", stdin=spam(300))  # after the preview
     assert "Undone: 60 reports erased" in press(page, "Erase 60 reports")
-    text = press(stale, "Erase 60 reports")
-    assert "Nothing was erased" in text and "Undone" not in text
+    # Within seconds, the same form again counts as a double click.
+    assert re.search("erased already|Undone: 60 reports erased", press(stale, "Erase 60 reports"))
     assert [each["label"] for each in site.objects("reports", "--user", MALLORY)] == ["spam"]

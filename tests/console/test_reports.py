@@ -17,12 +17,13 @@ def report(number, subject="", sender="", label="spam", user="bob", **fields):
 
 def test_any_lost_weight_shows_however_old_or_inferred_the_reports(client, ledger, monkeypatch):
     ledger.add([report(1), report(2, user="old", time=1e9), report(3, user="mute", inferred=True)])
-    assert "every user has full weight" in words(client.get("/reports"))
+    assert "every user's reports count in full" in words(client.get("/reports"))
     weights = {"bob": 0.83, "old": 0.99, "mute": 0.6}
     monkeypatch.setattr(Influence, "weight_of", lambda _, user, time: weights[user])
     text = words(client.get("/reports"))
-    assert "mute has a weight of 60%. bob has a weight of 83%. old has a weight of 99%." in text
-    table = re.findall(r"weight (\d+)% (\w+) (\d) spam", words(client.get("/reports/users")))
+    shares = re.findall(r"(\w+) teaches the filter (\d+)% as much", text)
+    assert shares == [("mute", "60"), ("bob", "83"), ("old", "99")]
+    table = re.findall(r"counts (\d+)% (\w+) (\d) spam", words(client.get("/reports/users")))
     assert table == [("60", "mute", "0"), ("83", "bob", "1"), ("99", "old", "0")]
 
 
@@ -88,4 +89,4 @@ def test_a_stale_undo_spares_a_report_that_got_the_same_number(client, ledger):
     with ledger.writing():  # as after a restore
         ledger.database.run("UPDATE reports SET time = 2 WHERE reporter = 'bob'")
     done = client.post("/reports/undo", data=form, follow_redirects=True)
-    assert "Nothing was erased" in words(done) and ledger.by_user("bob", 0)
+    assert "erased already" in words(done) and ledger.by_user("bob", 0)

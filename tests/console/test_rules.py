@@ -9,7 +9,7 @@ from spamfilter.ledger.rules import StoredRules
 from tests.support.console import hidden, words
 from tests.support.history import add_rows, row
 
-ANN, HOST = "ann@gmail.com", "198.51.100.7"
+ANN, HOST = "ann@shop.example", "198.51.100.7"
 
 
 ALONE, WITH_HOST = {"from": (ANN,)}, {"from": (ANN,), "client": (HOST,)}
@@ -31,7 +31,9 @@ NO_ADDRESSES = ("*@gmail.com", "<@gmail.com>", "<gmail.com>", "a@*.com", "<a b@x
         ({"tests": [rows.TestResult("ARC_SEALED", 0, False)]}, WITH_HOST, None),
         ({"client": "10.0.0.5"}, ALONE | {"client": ("10.0.0.5",)}, None),
         ({"login": "Bob*"}, None, {"login": ("bob?",)}),
-        *(({"client": each}, None, None) for each in ("", "127.0.0.1", "10.0.0.6", "192.0.2.25")),
+        ({"client": "10.0.0.6"}, ALONE | {"client": ("10.0.0.6",)}, None),
+        ({"author": "ann@gmail.com"}, None, WITH_HOST | {"from": ("ann@gmail.com",)}),
+        *(({"client": each}, None, None) for each in ("", "127.0.0.1", "192.0.2.25")),
         *(({"author": each, "is_authenticated": True}, None, None) for each in NO_ADDRESSES),
     ],
 )
@@ -44,7 +46,7 @@ def test_the_rule_for_a_message(fields, allow, block):
 
 
 def test_a_rule_on_a_whole_free_mail_host_gets_a_caution():
-    entries = ("gmail.com", "*@gmail.com", ANN, "shop.example")
+    entries = ("gmail.com", "*@gmail.com", "ann@gmail.com", "shop.example")
     assert [len(list(cautions(Rule(from_=e, then="junk"), Config()))) for e in entries] == [
         1,
         1,
@@ -75,10 +77,11 @@ def test_a_rule_is_added_only_as_tried_and_only_once(client, ledger):
     form = {"subject": "a", "then": "points", "amount": "2.5", "name": "mine"}
     tried = hidden(client.post("/rules/new", data=form))
     assert not StoredRules(ledger.database).in_force()
-    assert [client.post("/rules/new", data=form | tried).status_code for _ in "12"] == [303, 400]
+    assert [client.post("/rules/new", data=form | tried).status_code for _ in "12"] == [303, 303]
     assert [rule.points for rule in StoredRules(ledger.database).in_force()] == [2.5]
-    assert client.post("/rules/remove", data={"name": "mine"}).status_code == 303
-    assert "Nothing was removed" in words(client.post("/rules/remove", data={"name": "mine"}))
+    for _ in range(2):
+        removed = client.post("/rules/remove", data={"name": "mine"}, follow_redirects=True)
+        assert "Removed mine" in words(removed) and not StoredRules(ledger.database).in_force()
 
 
 def test_a_trial_that_runs_out_of_time_says_what_it_covered(client, ledger, monkeypatch):

@@ -54,20 +54,20 @@ def check_searches(page, site):
         assert "budget" in searched(page, since=since, until=until)
     text = searched(page, subject="autumn fair", to="alice")
     assert 'has "alice" in the recipients, and has "autumn" and "fair" in the subject' in text
-    assert f"covers mail from {rows[0]['time'][:16]} to" in text and "never" not in text
+    assert f"covers mail from {day:%a} {rows[0]['time'][:16]}" in text and "never" not in text
 
 
 def check_campaign(page, site, number):
     page.goto(f"/messages/{number}/campaign")
     text = shown(page)
-    assert "4 copies to 2 people, in 3 messages" in text and f"{ALICE}, {BOB}" in text
+    assert "3 sure copies to 2 people" in text and f"{ALICE}, {BOB}" in text
     assert "2 copies would be moved" in text
     left = sorted(re.findall(r"1 copy would be left: (.*?)\.", text))
     assert left == ["it was reported as good", "its links lead elsewhere"]
     output = site.run(*shlex.split(page.inner_text("pre"))[1:]).stdout
     assert sorted(re.findall("left: (.*)", output)) == left and "would move 2 copies" in output
-    assert "3 copies would be moved" in press(page, "include copies with other links", "link")
-    assert "--any-links" in page.inner_text("pre")
+    assert "3 copies would be moved" in press(page, "Tick them all")
+    assert "would move 3 copies" in site.run(*shlex.split(page.inner_text("pre"))[1:]).stdout
 
     many = [f"user{n:04}@example.org" for n in range(1000)]
     with Ledger.open(load(site.config)) as ledger:
@@ -76,10 +76,10 @@ def check_campaign(page, site, number):
         add_rows(ledger, *(row(message=to.encode(), recipients=[to], **alike) for to in many))
     page.goto(f"/messages/{number}/campaign")
     text = shown(page)
-    assert "1,004 copies to 1,002 people" in text and ", ".join(many) in text
-    assert "51 to 100 of 1,004" in press(page, "Next", "link") and len(listed(page)) == 50
-    press(page, "1 copy", "link")
-    assert len(listed(page)) == 1
+    assert "1,003 sure copies to 1,002 people" in text and ", ".join(many) in text
+    assert "51 to 100 of 1,003" in press(page, "Next", "link") and len(listed(page)) == 51
+    page.goto(page.locator("tr:has-text('reported as good') .figure a").get_attribute("href"))
+    assert len(listed(page)) == 2
     page.get_by_label("To", exact=True).fill("BOB")
     press(page, "Find")
     assert len(listed(page)) == 2

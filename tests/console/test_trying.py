@@ -39,8 +39,7 @@ def teach_mail_that_a_danger_marked(page, site):
     eventually(lambda: page.goto("/messages/1") and "Teach as good mail" in shown(page))
     text = press(page, "Teach as good mail")
     assert "Mail like it will still be marked as spam. FORGED_NAME" in text
-    link = page.get_by_role("link", name="Let it in with a rule")
-    assert link.get_attribute("href") == "/rules/new?message=1&kind=allow"
+    assert "to site.people" in text and "Let it in with a rule" not in text
     send(99)
     assert site.history(count=2)[1]["verdict"] == "spam"
 

@@ -172,7 +172,7 @@ def test_import_starts_a_site_from_its_mailboxes(site, scratch):
     (maildir / ".Sent/cur/1:2,S").write_bytes(ham(500, headers="Cc: pat@partner.example\n"))
     os.utime(maildir / ".Sent/cur/1:2,S", (old, old))
     assert (
-        "learned 60 (30 ham; 30 spam)"
+        "learned 60 (30 good; 30 spam)"
         in site.run("import", "--maildirs", f"{scratch}/homes/*").stdout
     )
     assert [site.check(m)["verdict"] for m in (ham(999), spam(999))] == ["ham", "spam"]

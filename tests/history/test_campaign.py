@@ -2,23 +2,25 @@
 
 import pytest
 
+from spamfilter.classifier.likeness import Fingerprint
 from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Config
-from spamfilter.history.campaign import NOT_DELIVERED, forecasts, people
+from spamfilter.history.campaign import NOT_DELIVERED, Choice, forecasts, people
 from spamfilter.history.entries import HistoryEntry, Specimen
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.recalls import Move, add_recall
 from tests.support.history import row
 
-SPECIMEN = Specimen(row(link_domains=["bank.example"]), None)
+ALIKE = Fingerprint(bytes(32), b"\1" * 32)
+SPECIMEN = Specimen(row(link_domains=["bank.example"], fingerprint=ALIKE), None)
 ANN, BOB = "ann@example.org", "bob@example.org"
 
 
 def copy(message=b"1", reports=(), recall=None, **fields):
     usual = {"message": message, "recipients": [ANN, BOB], "link_domains": ["bank.example"]}
     stated = [StoredEntry(1, message, label, user, False, 0.0, "imap") for user, label in reports]
-    return HistoryEntry(1, row(**usual | fields), stated, recall)
+    return HistoryEntry(1, row(**usual | fields, fingerprint=ALIKE), stated, recall)
 
 
 @pytest.fixture
@@ -29,8 +31,8 @@ def ledger(tmp_path):
 
 @pytest.fixture
 def reasons(ledger):
-    def reasons(*entries, with_any_links=False):
-        return [f.why_left for f in forecasts(ledger, list(entries), SPECIMEN, with_any_links)]
+    def reasons(*entries, **choice):
+        return [f.why_left for f in forecasts(ledger, list(entries), SPECIMEN, Choice(**choice))]
 
     return reasons
 
@@ -66,10 +68,10 @@ def test_any_links_does_not_take_the_real_sender(reasons):
     real = copy(b"2", author="a@bank.example", is_authenticated=True, recipients=[ANN])
     other = copy(link_domains=["other.example"], recipients=[ANN])
     assert reasons(real, other) == ["it really is from bank.example", "its links lead elsewhere"]
-    assert reasons(real, other, with_any_links=True) == ["it really is from bank.example", ""]
+    assert reasons(real, other, any_links=True) == ["it really is from bank.example", ""]
 
 
 def test_a_person_counts_once_and_an_unknown_one_not_at_all(ledger):
     entries = [copy(), copy(b"2", recipients=["Ann+shop@example.org"]), copy(b"3", recipients=[])]
-    copies = forecasts(ledger, entries, SPECIMEN, False)
+    copies = forecasts(ledger, entries, SPECIMEN, Choice())
     assert (len(copies), people(copies)) == (4, [ANN, BOB])

@@ -71,7 +71,12 @@ def test_figures_agree_and_a_correction_counts_when_it_was_made(site, request, d
     uses = {use.name: (use.hits, use.overturned, use.corrected) for use in today.tests}
     assert uses == {"MACROS": (1, 0, 0), "SPF_FAIL": (0, 0, 1)}
     text = " ".join(site.run("summary", "--since", "1h").stdout.split())
-    for part in ("messages 3:", "1 held", "1 passed on with a warning", "not taken 2 deferred, 1"):
+    for part in (
+        "messages 3:",
+        "1 held",
+        "1 passed on with a warning",
+        "not passed on 2 deferred, 1",
+    ):
         assert part in text
 
 

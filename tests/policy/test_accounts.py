@@ -9,7 +9,7 @@ from spamfilter.config import Config
 from spamfilter.config.settings import Outbound
 from spamfilter.ledger import submissions
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.rules import StoredRules
+from spamfilter.ledger.rules import ENDED_DAYS, StoredRules
 from spamfilter.ledger.submissions import Event, Journal, Submission
 from spamfilter.policy.accounts import Watch, stolen_rule
 from spamfilter.reputation.aliases import id_of
@@ -181,9 +181,11 @@ def test_rules_are_backed_up_and_expire(site, scratch):
     site.run("restore", scratch / "backup")
     assert site.check(ham(subject=text))["rules"] == ["a"]
     with Ledger.open(Config(str(site.state))) as ledger, pytest.MonkeyPatch.context() as patch:
-        later = time.time() + 2 * 86400
-        patch.setattr(time, "time", lambda: later)
-        StoredRules(ledger.database).expire()
+        stored, now = StoredRules(ledger.database), time.time()
+        for days, ended in ((2, ["a"]), (2 + ENDED_DAYS, [])):
+            patch.setattr(time, "time", lambda days=days: now + days * 86400)
+            stored.expire()
+            assert not stored.in_force() and [rule.name for rule, _ in stored.ended()] == ended
     assert site.run("rules", "list").stdout == ""
 
 

@@ -185,4 +185,4 @@ def test_a_trial_knows_patterns_and_exceptions(trained):
     tried = trained.run("rules", *rule, "--try").stdout
     assert "matched 1 message of 3" in tried
     trained.run("rules", *rule)
-    assert ", unless to books@example.org" in trained.run("rules", "list").stdout
+    assert ", unless it is to books@example.org" in trained.run("rules", "list").stdout

@@ -50,9 +50,9 @@ def test_where_is_my_mail_and_why(start, settings, dovecot, trained, position):
     eventually(lambda: trained.history("--to", ALICE)[0]["reports"])
     (why,) = follow(trained, "Why was it marked", {"1042": line.split()[0]})
     assert why.startswith('The message "Your bonus" from news@shop.example arrived on')
-    assert re.search(rf"{ALICE} +ham +maildir", why) and re.search(r"queue id +[0-9A-F]{6}", why)
+    assert re.search(rf"{ALICE} +good +maildir", why) and re.search(r"queue id +[0-9A-F]{6}", why)
     (summary,) = follow(trained, "How did last week go")
-    assert "1 ham, 1 spam" in summary and "1 good mail marked, 0 spam missed" in summary
+    assert "1 good, 1 spam" in summary and "1 good mail marked, 0 spam missed" in summary
 
 
 def test_a_phish_is_recalled_and_put_back(start, settings, dovecot, trained, scratch):

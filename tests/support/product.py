@@ -152,17 +152,20 @@ class Site:
         lines = self.log_file.read_text().split("\n")[:-1]
         return [event for event in map(json.loads, lines) if event["event"] == name]
 
-    def send(self, content, recipients=("alice@example.org",)):
+    def send(self, content, recipients=("alice@example.org",), origin=""):
         with smtplib.SMTP("127.0.0.1", self.port, "client.example", timeout=60) as client:
+            if origin:
+                client.ehlo()
+                assert client.docmd("XFORWARD", f"ADDR={origin}")[0] == 250
             return client.sendmail("sender@example.com", list(recipients), content)
 
     def delivered(self):
         return set(self.maildir.glob("new/*")) | set(self.maildir.glob(".Junk/new/*"))
 
-    def deliver(self, content, recipients=("alice@example.org",)):
+    def deliver(self, content, recipients=("alice@example.org",), origin=""):
         """Sends a message to the embedded Maildir, and returns it as stored."""
         before = self.delivered()
-        self.send(content, recipients)
+        self.send(content, recipients, origin)
         (file,) = self.delivered() - before
         return file.read_bytes()
 
