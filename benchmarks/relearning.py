@@ -23,7 +23,7 @@ REPORTS_A_DAY = 1000
 
 def fill(site, rows, count):
     """The corpus over and over, from a user of each report's own, up to now."""
-    site.run("status")
+    site.run("rebuild")
     reports = [ReturnedMail(file.read_bytes(), b"").report(label, "spool") for label, file in rows]
     now = time.time()
     with Ledger.open(load_config(site.config)) as ledger:

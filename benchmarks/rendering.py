@@ -27,7 +27,7 @@ from PIL import Image
 
 from benchmarks.common import print_table, read_index, sandbox
 from spamfilter.mail.html import read_html
-from spamfilter.mail.html.css import HEIGHT, WIDTH
+from spamfilter.mail.html.values import HEIGHT, WIDTH
 
 TARGET = 0.98
 LEAST_CHANGE = 16  # of 255, in any channel of any pixel

@@ -1,5 +1,6 @@
 """One line an event on standard error: JSON, unless that is a terminal."""
 
+import json
 import os
 import sys
 import threading
@@ -27,7 +28,8 @@ class _StandardError:
 def _logger() -> Any:
     import structlog
 
-    as_json = structlog.processors.JSONRenderer()
+    encode = json.JSONEncoder(default=repr, check_circular=False).encode  # `dumps` makes one a call
+    as_json = structlog.processors.JSONRenderer(lambda event, **_: encode(event))
     # repr escapes the control characters that a sender may have put into a value.
     for_people = structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False)
     return structlog.wrap_logger(

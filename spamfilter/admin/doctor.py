@@ -13,7 +13,7 @@ from spamfilter.admin.antivirus import examine_antivirus
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.dkim import examine_signing
 from spamfilter.admin.dns import examine_dns
-from spamfilter.admin.flow import current_flow, diagnose_flow
+from spamfilter.admin.flow import diagnose_flow
 from spamfilter.admin.hold import examine_hold
 from spamfilter.admin.rules import examine_lists
 from spamfilter.admin.servers.dovecot import examine_dovecot
@@ -26,10 +26,11 @@ from spamfilter.classifier.reports import HAM, SPAM
 from spamfilter.config import Address, Config, parse_address
 from spamfilter.errors import Problem
 from spamfilter.feedback.sources import all_sources
-from spamfilter.ledger.state import DAEMON_LOCK, has_state, is_locked, read_health, setting_digests
+from spamfilter.ledger.state import DAEMON_LOCK, has_state, is_locked
 from spamfilter.protocols.smtp.hop import HopFailure
 from spamfilter.protocols.smtp.relay import Relay
 from spamfilter.protocols.smtp.setup import ProxySetup
+from spamfilter.scan.health import read_health, setting_digests
 
 _SECONDS = 5
 _WORST_BALANCE = 20
@@ -60,7 +61,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     is_usable = state.level != "failed" and has_state(state_dir)  # or looking would start one
     is_running = is_usable and is_locked(state_dir / DAEMON_LOCK)
     yield from _daemon(config, is_running)
-    if is_running and (flow := current_flow(config)):
+    if flow := read_health(config).mail:
         yield diagnose_flow(flow)
     if "smtp" in config.listeners:
         yield from _next_hop(config)
@@ -192,9 +193,9 @@ def _daemon(config: Config, is_running: bool) -> Iterator[Diagnosis]:
     console = {"console": config.console.listen} if config.console.is_on else {}
     for name, text in (config.listeners | console).items():
         yield _listener(name, parse_address(text), is_running)
-    running = read_health(Path(config.state_dir)).settings if is_running else {}
-    ours = setting_digests(config)
-    if (flow := current_flow(config) if is_running else None) and flow.refused_reload:
+    health, ours = read_health(config), setting_digests(config)
+    running = health.settings
+    if (flow := health.mail) and flow.refused_reload:
         text = (
             f"refused the last reload, and runs with the config from before: {flow.refused_reload}"
         )

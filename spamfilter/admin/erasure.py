@@ -14,12 +14,14 @@ from spamfilter.feedback.watcher import open_sync_state
 from spamfilter.history.table import History
 from spamfilter.ledger import submissions
 from spamfilter.ledger.backup import damaged_files
+from spamfilter.ledger.erasure import forget_users
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import StoredRules
-from spamfilter.ledger.state import DAEMON_LOCK, HEALTH_FILE, is_locked
+from spamfilter.ledger.state import DAEMON_LOCK, is_locked
 from spamfilter.mail.domains import in_unicode
 from spamfilter.reputation.aliases import Alias, id_of, in_any_domain
+from spamfilter.scan.health import HEALTH_FILE
 
 
 class Erased(NamedTuple):
@@ -30,13 +32,14 @@ class Erased(NamedTuple):
 
 def forget_user(config: Config, ledger: Ledger, user: str) -> Erased:
     """Each step can be repeated, so running it again finishes a run that was cut short."""
-    forgotten = Forgotten(dict.fromkeys(_ids_of_user(config, ledger, user), time.time()))
+    names = _names_of(user, config, ledger)
+    forgotten = Forgotten(dict.fromkeys(_ids_of(names, ledger), time.time()), names)
     with ledger.database.writing():
         forgotten.store(ledger.database)
     history, state_dir = History(ledger), Path(config.state_dir)
     rows = history.rows_of(forgotten)
     # The history shows who got mail that the site's reports name no recipient of.
-    reports = ledger.forget(forgotten, received=set(rows.values()))
+    reports = forget_users(ledger, forgotten, received=set(rows.values()))
     row_count = history.forget(rows, forgotten)
     submissions.forget(ledger.database, state_dir, forgotten)
     StoredRules(ledger.database).copy_to(state_dir)
@@ -88,9 +91,8 @@ def _names_of(user: str, config: Config, ledger: Ledger) -> set[str]:
     raise InputProblem(f"nothing was erased, since {user} may or may not be {others}: {advice}")
 
 
-def _ids_of_user(config: Config, ledger: Ledger, user: str) -> set[bytes]:
+def _ids_of(names: set[str], ledger: Ledger) -> set[bytes]:
     """Of the user's names, and of each alias that is theirs alone."""
-    names = _names_of(user, config, ledger)
     owners = defaultdict(set)
     for alias in ledger.with_label(Alias.label):
         owners[alias.message].add(alias.user)

@@ -1,25 +1,15 @@
 """Says whether mail flows, for `doctor`, `status` and the overview."""
 
 import time
-from pathlib import Path
 
 from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
-from spamfilter.config import Config
-from spamfilter.ledger.state import DAEMON_LOCK, is_locked
-from spamfilter.scan.flow import MailFlow, read_flow
+from spamfilter.scan.health import MailFlow
 
 SUBJECT = "mail"
 RECENT_SECONDS = 3600
 RUN_LENGTH = 3  # with no message passing between them, so many are no longer chance
-
-
-def current_flow(config: Config) -> MailFlow | None:
-    """None unless a daemon runs and has said."""
-    state_dir = Path(config.state_dir)
-    flow = read_flow(state_dir)
-    return flow if flow and is_locked(state_dir / DAEMON_LOCK) else None
 
 
 def is_flowing(flow: MailFlow) -> bool:

@@ -1,4 +1,4 @@
-"""Lists, adds and removes rules, and puts them and their trials into words."""
+"""Lists, adds and removes rules, and puts them and their previews into words."""
 
 import math
 import re
@@ -19,7 +19,7 @@ from spamfilter.config import Config
 from spamfilter.config.reference import explain_error
 from spamfilter.config.rules import FILE, REGEX, Rule, rule_faults
 from spamfilter.errors import InputProblem
-from spamfilter.history.rule_trial import RuleTrial
+from spamfilter.history.rule_preview import RulePreview
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import Hits, StoredRules, copied_rules
 from spamfilter.policy.list_files import files_of, last_copy, parse, read
@@ -217,33 +217,33 @@ def _entry(key: str, entry: str) -> str:
     return f'"{entry}"' if key in ("subject", "text", "header", "attachment") else entry
 
 
-def trial_sentences(trial: RuleTrial) -> Iterator[str]:
-    at_most = "at most " * bool(trial.unanswered)
+def preview_sentences(preview: RulePreview) -> Iterator[str]:
+    at_most = "at most " * bool(preview.unanswered)
     yield (
-        f"The rule would have matched {at_most}{counted(trial.messages, 'message')} "
-        f"of {trial.searched:,} in the history, and changed the outcome of {trial.changed:,}."
+        f"The rule would have matched {at_most}{counted(preview.messages, 'message')} "
+        f"of {preview.searched:,} in the history, and changed the outcome of {preview.changed:,}."
     )
     yield (
-        f"Of the matches, {trial.marked:,} were marked as spam. "
-        f"Users kept {trial.kept:,}, and reported {trial.reported:,} as spam."
+        f"Of the matches, {preview.marked:,} were marked as spam. "
+        f"Users kept {preview.kept:,}, and reported {preview.reported:,} as spam."
     )
-    if trial.unproven:
+    if preview.unproven:
         yield (
-            f"It would have missed {counted(trial.unproven, 'message')} with that From, "
+            f"It would have missed {counted(preview.unproven, 'message')} with that From, "
             "since nothing authenticates the address there."
         )
-    for key in trial.unanswered:
+    for key in preview.unanswered:
         instead = "at most its registered domain was tried" if key == "link" else "it was left out"
         yield f"The history cannot answer the condition {key}, so {instead}."
-    if trial.unread:
+    if preview.unread:
         yield (
-            f"This covers only the mail since {short_time(trial.oldest)}, "
-            f"and leaves out about {counted(trial.unread, 'older message')}."
+            f"This covers only the mail since {short_time(preview.oldest)}, "
+            f"and leaves out about {counted(preview.unread, 'older message')}."
         )
 
 
 def cautions(rule: Rule, config: Config) -> Iterator[str]:
-    """What a rule does that its author may not expect, and that a trial may not show."""
+    """What a rule does that its author may not expect, and that a preview may not show."""
     named = filter(None, (named_test(name.upper()) for name in rule.conditions.get("test", ())))
     if rule.then == "deliver" and any(test.is_payload for test in named):
         yield "Mail that it matches gets in with that virus or dangerous file."

@@ -5,16 +5,15 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from spamfilter.admin.flow import current_flow
 from spamfilter.admin.wording import verdict_word
 from spamfilter.config import Config
 from spamfilter.learning.model import ModelSpec
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.live_accuracy import WINDOW_DAYS, live_accuracy
 from spamfilter.ledger.rules import Stop, StoredRules
-from spamfilter.ledger.state import DAEMON_LOCK, Health, is_locked, read_health
+from spamfilter.ledger.state import DAEMON_LOCK, is_locked
 from spamfilter.ledger.trainer import current_model
-from spamfilter.scan.flow import MailFlow
+from spamfilter.scan.health import MailFlow, read_health
 from spamfilter.scan.stages import ham_missing_to_reject
 
 
@@ -43,7 +42,7 @@ def read_status(config: Config) -> Status:
     state_dir = Path(config.state_dir)
     file = current_model(config)
     is_running = is_locked(state_dir / DAEMON_LOCK)
-    health = read_health(state_dir) if is_running else Health()
+    health = read_health(config)
     with Ledger.open(config) as ledger:
         name, position, counts = ledger.name, ledger.position(), ledger.counts()
         live = live_accuracy(ledger, time.time())
@@ -52,7 +51,7 @@ def read_status(config: Config) -> Status:
     rejecting = "waiting" if missing_ham else "on"
     return Status(
         daemon_running=is_running,
-        mail=current_flow(config),
+        mail=health.mail,
         ledger=name,
         learned=counts | {name: counts.get(name, 0) for name in config.categories},
         learner=file.model.spec.options.learner,

@@ -20,7 +20,8 @@ from spamfilter.config import Config
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sources import mailbox_sources
 from spamfilter.feedback.sync_state import SyncState
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 
 _COPIES_TRIED = 5
 

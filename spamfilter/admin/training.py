@@ -27,7 +27,8 @@ from spamfilter.feedback.collector import Collector
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.feedback.sources import mailbox_sources
 from spamfilter.feedback.sync_state import SyncState
-from spamfilter.ledger.ledger import Ledger, Tally, submit
+from spamfilter.ledger.intake import Tally, submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.mailboxes.messages import SavedMessage
 from spamfilter.parallel import parallel_map_in_batches
 

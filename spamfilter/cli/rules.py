@@ -16,9 +16,9 @@ from spamfilter.admin.rules import (
     in_words,
     list_rules,
     new_rule,
+    preview_sentences,
     refuse_taken_name,
     remove_rule,
-    trial_sentences,
     with_free_name,
 )
 from spamfilter.admin.times import age_of, exact_time, parse_deadline, short_time
@@ -29,7 +29,7 @@ from spamfilter.config.reference import tables
 from spamfilter.config.rules import CONDITIONS, Rule, Then
 from spamfilter.errors import InputProblem
 from spamfilter.history.entries import IS_OFF
-from spamfilter.history.rule_trial import try_rule
+from spamfilter.history.rule_preview import try_rule
 from spamfilter.history.table import History
 from spamfilter.ledger.ledger import Ledger
 
@@ -71,15 +71,17 @@ def _cells(listed: ListedRule) -> list[object]:
 @click.option("--spam-score", type=float, help="In place of --then: another threshold.")
 @click.option("--for", "span", metavar="AGE", help="End after this time, such as 36h or 2d.")
 @click.option("--until", metavar="TIME", help="End at this time, such as 'monday 8:00'.")
-@click.option("--try", "is_trial", is_flag=True, help="Only say what it would have done.")
+@click.option("--try", "is_preview", is_flag=True, help="Only say what it would have done.")
 @json_option
-def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **flags: Any) -> None:
+def _add(
+    span: str | None, until: str | None, is_preview: bool, as_json: bool, **flags: Any
+) -> None:
     """Add a rule, which works on every host within five seconds.
 
     All conditions must match. Repeat a flag to match any of its values. * stands for any text.
     A value may also be regex:PATTERN or file:PATH.
     """
-    config = with_state(flags, may_create=not is_trial)
+    config = with_state(flags, may_create=not is_preview)
     keys = ("name", *CONDITIONS, "then", "points", "spam_score")
     table = {key: flags[key] for key in keys if flags[key] not in (None, ())}
     if table.keys().isdisjoint(("points", "spam_score")):
@@ -88,7 +90,7 @@ def _add(span: str | None, until: str | None, is_trial: bool, as_json: bool, **f
     rule = new_rule(config, table)
     with Ledger.open(config) as ledger:
         rule = rule if "name" in table else with_free_name(rule, config, ledger)
-        if is_trial:
+        if is_preview:
             return _try(rule, config, ledger, as_json)
         add_rule(config, ledger, rule)
     for caution in cautions(rule, config):
@@ -120,13 +122,13 @@ def _end(span: str | None, until: str | None) -> datetime | None:
 
 def _try(rule: Rule, config: Config, ledger: Ledger, as_json: bool) -> None:
     refuse_taken_name(config, ledger, rule.name)
-    trial = try_rule(rule, config, ledger)
-    if not trial.searched and not config.history.days:
+    preview = try_rule(rule, config, ledger)
+    if not preview.searched and not config.history.days:
         raise InputProblem(IS_OFF)
     if as_json:
-        return print(json.dumps(msgspec.to_builtins(trial)))
-    print(*trial_sentences(trial), *cautions(rule, config), "Nothing was added.", sep="\n")
-    for title, ids in (("kept", trial.kept_rows), ("matched", trial.rows)):
+        return print(json.dumps(msgspec.to_builtins(preview)))
+    print(*preview_sentences(preview), *cautions(rule, config), "Nothing was added.", sep="\n")
+    for title, ids in (("kept", preview.kept_rows), ("matched", preview.rows)):
         if rows := History(ledger).rows(ids[:_ROWS_SHOWN]):
             print()
             cells = [

@@ -17,7 +17,8 @@ from spamfilter.cli.labelled import labelled_mail, labelled_options
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem
 from spamfilter.learning.model import Model
-from spamfilter.ledger.ledger import Ledger, Tally
+from spamfilter.ledger.intake import Tally
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.mailboxes.messages import SKIP_TEXTS
 
 
@@ -105,7 +106,7 @@ def forget_command(
                 f"{watched[0]} is still watched, so its name stays and its new mail is learned"
             )
         update_model(config, ledger)
-        for file in wipe_copies(config, ledger):
+        for file in wipe_copies(config, ledger) if since is None else ():  # an undo needs no wipe
             print(f"deleted {file}")
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from spamfilter.console.request_state import number
 
-READING_SECONDS = 0.5  # then a search or a trial says how far it got
+READING_SECONDS = 0.5  # then a search or a preview says how far it got
 PART_ROWS = 500
 
 T = TypeVar("T")

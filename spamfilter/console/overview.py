@@ -11,7 +11,7 @@ from werkzeug import Response
 from spamfilter.admin.checks import check_states
 from spamfilter.admin.diagnosis import Diagnosis
 from spamfilter.admin.doctor import examine
-from spamfilter.admin.flow import SUBJECT, current_flow, diagnose_flow, is_flowing
+from spamfilter.admin.flow import SUBJECT, diagnose_flow, is_flowing
 from spamfilter.admin.status import Status, read_status
 from spamfilter.admin.times import exact_time
 from spamfilter.config import Config
@@ -21,7 +21,7 @@ from spamfilter.errors import Problem
 from spamfilter.history.counts import Counts
 from spamfilter.history.summary import TRIAL_CAVEAT, Totals, timeline, trial_of
 from spamfilter.ledger.trainer import current_model
-from spamfilter.scan.flow import MailFlow
+from spamfilter.scan.health import MailFlow, read_health
 
 _FRESH_SECONDS = 60
 _PATIENCE_SECONDS = 0.3
@@ -94,7 +94,7 @@ def overview() -> str:
     shown: dict[str, Any] = {}
     with suppress(Problem):  # the checkup says what is wrong
         shown = _figures(PERIODS[period])
-    flow = current_flow(config())  # read anew for each page, unlike the checkup
+    flow = read_health(config()).mail  # read anew for each page, unlike the checkup
     mail = diagnose_flow(flow) if flow else None
     _checkup.refresh(config(), shown.get("status"), flow)
     _checkup.wait(deadline)

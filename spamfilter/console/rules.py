@@ -1,4 +1,4 @@
-"""The rules and the stopped logins. A rule is added only after its trial was shown."""
+"""The rules and the stopped logins. A rule is added only after its preview was shown."""
 
 import hashlib
 import time
@@ -18,11 +18,11 @@ from spamfilter.console.long_lists import READING_SECONDS, part_of
 from spamfilter.console.request_state import PAGE_ROWS, config, ledger, number, text
 from spamfilter.errors import InputProblem
 from spamfilter.history.entries import entry, with_reports
-from spamfilter.history.rule_trial import try_rule
+from spamfilter.history.rule_preview import try_rule
 from spamfilter.history.table import History
 from spamfilter.ledger.rules import ENDED_DAYS
 
-LONG_TRIAL_SECONDS = 40  # on request; reverse proxies commonly give up after 60
+LONG_PREVIEW_SECONDS = 40  # on request; reverse proxies commonly give up after 60
 _FIELDS = ("name", *CONDITIONS, "unless", "then", "amount", "until", "edit")
 _AMOUNTS = ("points", "spam_score")  # the form offers them as choices of `then`
 _HINTS = {key: hint for key, *_, hint in tables(Rule)[0].settings if key in CONDITIONS}
@@ -138,10 +138,10 @@ def _tried(form: Form, **context: object) -> Page:
     except InputProblem as problem:
         return _refused(form, problem, source=context.get("source"))
     form = form | {"name": rule.name}  # so that a form which is sent twice adds one rule
-    seconds = LONG_TRIAL_SECONDS if text("longer") else READING_SECONDS
-    trial = try_rule(rule, config(), ledger(), seconds)
+    seconds = LONG_PREVIEW_SECONDS if text("longer") else READING_SECONDS
+    preview = try_rule(rule, config(), ledger(), seconds)
     kept, matched = (
-        History(ledger()).rows(ids[:PAGE_ROWS]) for ids in (trial.kept_rows, trial.rows)
+        History(ledger()).rows(ids[:PAGE_ROWS]) for ids in (preview.kept_rows, preview.rows)
     )
     return _page(
         form,
@@ -149,12 +149,12 @@ def _tried(form: Form, **context: object) -> Page:
         in_words=admin.in_words(rule),
         is_in_force=is_in_force and "edit" not in form,
         cautions=list(admin.cautions(rule, config())),
-        trial=trial,
-        sentences=admin.trial_sentences(trial),
+        preview=preview,
+        sentences=admin.preview_sentences(preview),
         kept=list(with_reports(ledger(), kept.items())),
         matched=list(with_reports(ledger(), matched.items())),
         digest=_digest(form),
-        longer_seconds=LONG_TRIAL_SECONDS if seconds < LONG_TRIAL_SECONDS else None,
+        longer_seconds=LONG_PREVIEW_SECONDS if seconds < LONG_PREVIEW_SECONDS else None,
         **context,
     )
 

@@ -20,9 +20,10 @@ from spamfilter.feedback.watcher import Watcher
 from spamfilter.ledger import live_accuracy as live
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.retention import advance_clock
-from spamfilter.ledger.state import WRITER_LOCK, Health, setting_digests, try_lock, write_health
+from spamfilter.ledger.state import WRITER_LOCK, try_lock
 from spamfilter.ledger.trainer import Trainer
 from spamfilter.logs import RetriedFault, log
+from spamfilter.scan.health import note_learning
 from spamfilter.scan.recording import MARKED, PASSED
 from spamfilter.shared_memory import Cell
 
@@ -59,8 +60,6 @@ class _Learning:
         self._traffic = _TrafficRecorder()
         self._fault = RetriedFault("learning waits")
         self._rebuild_reason = ""
-        self._settings = setting_digests(config)
-        self._health: Health | None = None
 
     def run(self, notify: Chore) -> None:
         for watcher in self._watchers:
@@ -108,7 +107,6 @@ class _Learning:
                 return
 
     def _publish(self) -> None:
-        self._beat()
         now, file, reason = time.monotonic(), self._trainer.file, self._trainer.rebuild_reason
         if reason != self._rebuild_reason:
             log.info(
@@ -129,6 +127,7 @@ class _Learning:
         metrics.LEDGER_LAG.set(to=now - self._trainer.matched_at)
         metrics.FEEDBACK_LAG.set(to=max((now - w.last_pass for w in self._watchers), default=0))
         self._publish_health()
+        self._beat()
 
     def _publish_health(self) -> None:
         unreadable: dict[str, str] = {}
@@ -140,9 +139,7 @@ class _Learning:
         for kind, count in counts.items():
             metrics.UNREADABLE.set(kind, to=count)
         faults = (fault.text for fault in (self._fault, *(w.fault for w in self._watchers)))
-        health = Health(next(filter(None, faults), ""), unreadable, self._settings)
-        if health != self._health and write_health(Path(self._config.state_dir), health):
-            self._health = health
+        note_learning(next(filter(None, faults), ""), unreadable)
 
 
 class _TrafficRecorder:

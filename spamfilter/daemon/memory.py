@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import sys
 import time
 from importlib import import_module
 
@@ -10,8 +9,6 @@ from spamfilter.config import Config
 from spamfilter.mail.attachments import helper
 from spamfilter.mail.domains import registered_domain
 
-# structlog and dkimpy load these if they are installed, for features that we do not use.
-_UNUSED_LIBRARIES = ("rich", "greenlet", "dns", "nacl", "authres")
 # Commands leave these until they need them.
 _LOADED_ON_USE = (
     "importlib.resources",
@@ -32,8 +29,6 @@ _next_release = 0.0
 def prepare_for_forks(config: Config) -> None:
     """Loads what several children need before they are forked, so that they share its memory."""
     _libc.mallopt(_M_ARENA_MAX, 1)  # our threads take turns, so a heap for each only holds memory
-    for name in _UNUSED_LIBRARIES:
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]  # an import of it now fails
     for name in _LOADED_ON_USE + _FOR_DNS * bool(config.dns.resolver):
         import_module(name)
     registered_domain("example.org")  # loads the list of suffixes

@@ -38,7 +38,7 @@ from spamfilter.ledger.state import DAEMON_LOCK, create_state_dir, try_lock
 from spamfilter.logs import log, where
 from spamfilter.policy.rules import refuse_unknown_tests
 from spamfilter.protocols.smtp.setup import ProxySetup
-from spamfilter.scan.flow import FlowWriter, note_reload
+from spamfilter.scan.health import HealthWriter, note_reload
 from spamfilter.scan.outbox import WAITING_ROWS, open_channel
 
 AUTOMATIC_WORKERS = 8  # at most
@@ -69,8 +69,8 @@ class Supervisor:
         if not lock:
             raise Unavailable(f"another daemon is running on {state_dir}")
         self._lock = lock
-        self._flow = FlowWriter(state_dir)
-        self._flow.update()  # the file still speaks of the last run
+        self._health = HealthWriter(config)
+        self._health.update()  # the file still speaks of the last run
         _refuse_newer_state(config)
         self._listeners = {n: listen(parse_address(a)) for n, a in config.listeners.items()}
         self._http = listen(parse_address(config.metrics)) if config.metrics != OFF else None
@@ -99,7 +99,7 @@ class Supervisor:
                 self._stop()
             self._reap()
             self._end_overdue()
-            self._flow.update()
+            self._health.update()
             notify("WATCHDOG=1")
         log.info("stopped")
 
@@ -159,6 +159,7 @@ class Supervisor:
         ready = [c for c in self._children.values() if c.retired is None and c.has_beaten]
         if not self._is_announced and len(ready) == sum(self._wanted().values()):
             self._is_announced = True
+            self._health.update()
             IS_SERVING.set(1)
             notify("READY=1")
             workers = [child.pid for child in ready if child.role == "worker"]
@@ -226,7 +227,7 @@ class Supervisor:
             log.error("reload refused; the old config stays", fault=fault)
             notify("READY=1")
             return
-        self._config, self._proxy = config, proxy
+        self._config, self._proxy, self._health = config, proxy, HealthWriter(config)
         note_reload("")
         metrics.RELOADS.add("applied")
         log.info("reloading")

@@ -21,7 +21,8 @@ from spamfilter.errors import Problem
 from spamfilter.history import review
 from spamfilter.history.table import History
 from spamfilter.ledger.forgotten import Forgotten
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.retention import trusted_time
 from spamfilter.ledger.rules import StoredRules
 from spamfilter.ledger.submissions import Event, Journal, Submission

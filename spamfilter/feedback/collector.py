@@ -31,7 +31,8 @@ from spamfilter.feedback.sync_state import SyncState
 from spamfilter.learning.model import Entry
 from spamfilter.ledger import recalls
 from spamfilter.ledger.database import BATCH
-from spamfilter.ledger.ledger import Ledger, Tally, submit
+from spamfilter.ledger.intake import Tally, submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.mail.stamp import Marking
 from spamfilter.parallel import parallel_map_in_batches

@@ -10,7 +10,8 @@ from spamfilter import metrics
 from spamfilter.classifier.reports import HAM, SPAM, fold_user
 from spamfilter.config import Config
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.logs import log
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message

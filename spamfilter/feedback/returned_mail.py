@@ -48,10 +48,6 @@ class ReturnedMail:
         return bool(self._message.header.fields)
 
     @property
-    def is_as_scanned(self) -> bool:
-        return bool(self.stamp) and stamp.identity(self._message) == self.identity
-
-    @property
     def subject(self) -> str:
         return decode_field(self._message.header.values.get("subject", "")[:FIELD_CHARACTERS])
 

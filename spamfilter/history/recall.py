@@ -38,7 +38,8 @@ from spamfilter.history.campaign import Choice, has_stated, newest_of_each, why_
 from spamfilter.history.doveadm import Doveadm, DoveadmProblem, Stored
 from spamfilter.history.entries import HistoryEntry, Specimen
 from spamfilter.ledger import recalls
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.precedence import StoredEntry
 from spamfilter.ledger.recalls import Move, Recall
 

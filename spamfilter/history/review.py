@@ -16,7 +16,8 @@ from spamfilter.history.entries import HistoryEntry, entry, with_reports
 from spamfilter.history.search import belonging_to
 from spamfilter.history.table import History
 from spamfilter.learning.review import Candidate, most_telling
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.extract import Extract
 from spamfilter.reputation.aliases import recipient_ids
 

@@ -17,7 +17,7 @@ from spamfilter.ledger.ledger import Ledger
 
 # Of the numbers, the indexes and the unused ends of pages, as `benchmarks.history` found them.
 _OVERHEAD_BYTES = 350
-_ROWS_PER_TRIM = _ROWS_PER_REFRESH = 5000
+_ROWS_PER_TRIM = _ROWS_PER_REFRESH = _ROWS_PER_SEARCH = 5000
 # No index has these, so they are cheap to rewrite.
 _REFRESHED_COLUMNS = ("senders", "recipients", "subject", "ids", "is_outbound", "domains")
 DISAGREED = f"other_verdict <> '' AND (history.verdict = '{SPAM}') <> (other_verdict = '{SPAM}')"
@@ -138,10 +138,17 @@ class History:
 
     def rows_of(self, forgotten: Forgotten) -> dict[int, bytes]:
         """The rows that name a forgotten user, each with its identity if they sent or got it."""
-        # The whole rows are read, since the columns for searching have lost their accents.
+        # The whole rows are searched, since the columns for searching have lost their accents.
+        select = "SELECT id, data FROM history_rows WHERE id >= ? AND id < ?"
+        suspects = [
+            number
+            for start in self.id_range()[::_ROWS_PER_SEARCH]
+            for number, data in self._database.run(select, (start, start + _ROWS_PER_SEARCH))
+            if forgotten.may_be_in(data)
+        ]
         return {
             number: row.message if not left or len(left.recipients) < len(row.recipients) else b""
-            for batch in batches(self.id_range())
+            for batch in batches(suspects)
             for number, row in self.rows(batch).items()
             if (left := _remainder(row, forgotten)) is not row
         }

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem, NewerFormat, Problem, StateProblem
-from spamfilter.ledger import migrations
-from spamfilter.ledger.database import Sqlite
+from spamfilter.ledger import migrations, rows, rules
+from spamfilter.ledger.database import BATCH, Sqlite
+from spamfilter.ledger.erasure import erase_as_in
+from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import FILE_NAME, Ledger
 from spamfilter.ledger.own_labels import disown_labels_of_signs
 from spamfilter.ledger.rules import StoredRules, copied_rules
@@ -21,6 +23,12 @@ _SQLITE_MAGIC = b"SQLite format 3\0"
 _JOURNAL_MODE_AT, _WRITE_AHEAD_LOG = 18, 2  # in SQLite's header; a ledger in use has that mode
 _DRAFT_PREFIX = "spamfilter-unfinished-backup-"
 _DAMAGED_PREFIX = "damaged-"
+_SMALL_TABLES = {
+    "superseded": "seq",
+    "expired": "digest",
+    "traffic": "hour, run, marked, passed",
+    **rules.TABLES,
+}
 
 
 def write_backup(config: Config, file: Path) -> int:
@@ -37,7 +45,7 @@ def write_backup(config: Config, file: Path) -> int:
         draft = folder / "ledger"
         with Ledger(Sqlite(draft)) as copy:
             migrations.migrate(copy.database)
-            copy.replace_with(ledger)
+            _copy(ledger, copy)
             count, is_empty = copy.size(), copy.is_empty()
         if replaces and (is_empty or (not count and _has_reports(file))):
             raise InputProblem(f"{ledger.name} is empty, so {file} is left as it is")
@@ -134,7 +142,7 @@ def restore_backup(backup: Ledger, config: Config) -> None:
             if not backup.size() and ledger.size():
                 raise InputProblem(f"{backup.name} is empty, so the ledger is left as it is")
             StoredRules(backup.database).keep_stops(StoredRules(ledger.database).in_force())
-            backup.erase_as_in(ledger)
+            erase_as_in(backup, ledger)
             _restore(backup, ledger)
     except NewerFormat:
         raise
@@ -155,4 +163,30 @@ def damaged_files(state_dir: Path) -> list[Path]:
 def _restore(backup: Ledger, ledger: Ledger) -> None:
     # With the backup's clock, all that expires would be kept longer by the backup's age.
     backup.raise_clock(ledger.clock())
-    ledger.replace_with(backup)
+    _copy(backup, ledger)
+
+
+def _copy(original: Ledger, copy: Ledger) -> None:
+    """Copies all but the history, in one transaction."""
+    source, target = original.database, copy.database
+    with source.reading(), target.writing():
+        for table in ("reports", *_SMALL_TABLES):
+            target.run(f"DELETE FROM {table}")
+        seq, is_boolean = 0, [name in rows.BOOLEAN_COLUMNS for name in rows.COLUMNS.split(", ")]
+        select = f"SELECT {rows.COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
+        while page := source.run(select, (seq,)):
+            # SQLite gives truth values as numbers, which PostgreSQL does not take.
+            typed = [
+                [bool(v) if b else v for b, v in zip(is_boolean, r, strict=True)] for r in page
+            ]
+            target.insert("reports", rows.COLUMNS, typed)
+            seq = page[-1][0]
+        # We keep our own tombstones too: a report given and erased since a backup stays erased.
+        for table, columns in (_SMALL_TABLES | {"tombstones": "digest"}).items():
+            target.insert(table, columns, source.run(f"SELECT {columns} FROM {table}"))
+        Forgotten.load(source).store(target)
+        (facts,) = source.run("SELECT stamp_key, last_seq, clock, rules_revision FROM ledger")
+        columns = "stamp_key = ?, last_seq = ?, clock = ?, rules_revision = ?, epoch = ?"
+        target.run(f"UPDATE ledger SET {columns}", (*facts, migrations.new_token()))
+        copy.new_generation()
+    target.scrub()

@@ -20,7 +20,8 @@ from xxhash import xxh3_128
 
 from spamfilter.errors import StateProblem
 from spamfilter.learning.model import ModelSpec
-from spamfilter.ledger.ledger import DILUTION, Ledger
+from spamfilter.ledger.intake import DILUTION
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model_file import ModelFile, Position
 
 Order = NDArray[np.int64]

@@ -6,7 +6,7 @@ rules then hold for what turns up later: a restored backup, or an entry that was
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, Self, TypeVar
 
@@ -31,9 +31,14 @@ _ENVELOPE_RECIPIENT = re.compile(r"\bfor <?([^\s<>;]+@[^\s<>;]+)")  # in a Recei
 
 
 class Forgotten:
-    def __init__(self, times: dict[bytes, float]) -> None:
-        """When each name was forgotten, keyed by `id_of` the name."""
+    def __init__(self, times: dict[bytes, float], names: Collection[str] = ()) -> None:
+        """When each name was forgotten, keyed by `id_of` the name.
+
+        If all of the `names` are at hand too, most records can be passed over unread.
+        """
         self._times = times
+        is_complete = names and set(map(id_of, names)) >= times.keys()
+        self._clues = set(map(_clue, names)) if is_complete else {b""}
         self.latest = max(times.values(), default=0.0)
         self._time_of = lru_cache(1 << 16)(lambda name: times.get(id_of(name), -1.0))
 
@@ -52,6 +57,10 @@ class Forgotten:
     def is_user(self, name: str, time: float) -> bool:
         """Whether a login or an address of that time has been forgotten since."""
         return time <= self._time_of(name)
+
+    def may_be_in(self, encoded: bytes) -> bool:
+        """False only if a record, in JSON or MessagePack, names no forgotten user."""
+        return any(map(encoded.lower().__contains__, self._clues))
 
     def is_recipient(self, address: str, time: float) -> bool:
         """Unlike an author, a recipient also counts if a user without a domain has that name."""
@@ -78,7 +87,9 @@ class Forgotten:
     def redacted(self, record: S, time: float) -> S:
         """Without forgotten addresses, in whichever field. The same object if it has none."""
         # One search of all fields together is much faster, and most records have nothing to find.
-        if not any(self._places(_JSON_ESCAPE.sub(" ", msgspec.json.encode(record).decode()), time)):
+        encoded = msgspec.json.encode(record)
+        text = _JSON_ESCAPE.sub(" ", encoded.decode()) if self.may_be_in(encoded) else ""
+        if not any(self._places(text, time)):
             return record
 
         def walk(value: Any) -> Any:
@@ -130,3 +141,9 @@ class Forgotten:
         for start, end in sorted(m[:2] for m in mentions(text) if self.is_user(m[2], time)):
             if start >= reached:
                 yield start, (reached := end)
+
+
+def _clue(name: str) -> bytes:
+    """The longest piece of a name that is the same however a link or a bounce address writes it."""
+    pieces: list[str] = re.findall("[a-z0-9]*", name.rsplit("@", 1)[0].lower())
+    return max(pieces, key=len).encode()

@@ -6,21 +6,19 @@ gives the ledger a new revision, which tells the trainer of every host to rebuil
 """
 
 import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 import msgspec
-from msgspec.structs import replace
 
-from spamfilter import metrics
-from spamfilter.classifier.reports import CLASSES, EVERYONE, IMPORT, SPAM, Report
+from spamfilter.classifier.reports import CLASSES, EVERYONE, SPAM, Report
 from spamfilter.config import Config
 from spamfilter.errors import ConfigProblem, StateProblem
 from spamfilter.learning.model import Entry
-from spamfilter.ledger import precedence, rows, rules
+from spamfilter.ledger import precedence, rows
 from spamfilter.ledger.database import BATCH, Database, Row, Sqlite, batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.migrations import migrate, new_token, refuse_newer
@@ -35,18 +33,10 @@ FILE_NAME = "ledger.db"
 IN_FORCE = "NOT EXISTS (SELECT 1 FROM superseded WHERE superseded.seq = reports.seq)"
 _LIVE_REPORT = f"{IN_FORCE} AND label NOT IN {OBSERVATIONS}"  # a report that is in force
 
-DILUTION = 20  # earlier reports that a bulk import is mixed into, for each of its own
 _PAGE = 10_000  # short rows in memory at once
 _STORED_COLUMNS = "seq, message, label, reporter, weak, time, source"  # of a `StoredEntry`
-_SMALL_TABLES = {
-    "superseded": "seq",
-    "expired": "digest",
-    "traffic": "hour, run, marked, passed",
-    **rules.TABLES,
-}
+
 _ByMessage = defaultdict[bytes, list[StoredEntry]]
-# Counts by label and outcome, or by "skipped" and the reason.
-Tally = Counter[tuple[str, str]]
 
 
 class _Header(msgspec.Struct):
@@ -270,6 +260,9 @@ class Ledger:
     def all_stored(self, in_force: bool) -> list[StoredEntry]:
         return self._stored(IN_FORCE if in_force else f"NOT {IN_FORCE}")
 
+    def stored(self) -> list[StoredEntry]:
+        return self._stored("TRUE")
+
     def _stored(self, condition: str, values: Sequence[object] = ()) -> list[StoredEntry]:
         """The oldest first."""
         select = f"SELECT {_STORED_COLUMNS} FROM reports WHERE {condition} ORDER BY seq"
@@ -331,25 +324,6 @@ class Ledger:
     def forget_user(self, user: str, since: float = 0.0) -> int:
         return self.erase(self.by_user(user, since))
 
-    def forget(self, forgotten: Forgotten, received: Container[bytes] = ()) -> int:
-        """Erases these users' entries and mail, and takes their addresses out of other mail.
-
-        `received` has further messages that are known to be theirs. Counts the erased reports.
-        """
-        erased, rewritten = [], []
-        for seq, entry in self.every_entry():
-            left = forgotten.remainder(entry)
-            if not left or (entry.user == EVERYONE and entry.message in received):
-                erased.append(StoredEntry.of(seq, entry))
-            elif left is not entry:
-                rewritten.append((seq, left))
-            if len(rewritten) == BATCH:
-                self.rewrite(rewritten)
-                rewritten = []
-        self.rewrite(rewritten)
-        rules.StoredRules(self.database).forget(forgotten.is_user)
-        return self.erase(erased)
-
     def rewrite(self, entries: Sequence[tuple[int, Entry]]) -> None:
         """Replaces what these entries hold of their messages."""
         if entries:
@@ -357,20 +331,7 @@ class Ledger:
                 values = [(*rows.to_row(seq, entry)[1:3], seq) for seq, entry in entries]
                 update = "UPDATE reports SET size = ?, extract = ? WHERE seq = ?"
                 self.database.run_many(update, values)
-                self._new_generation()
-
-    def erase_as_in(self, other: "Ledger") -> None:
-        """Erases what people have had erased from another ledger, of which this is a backup."""
-        with other.database.reading():
-            forgotten = Forgotten.load(other.database)
-            buried = {bytes(d) for (d,) in other.database.run("SELECT digest FROM tombstones")}
-            buried -= set(map(_tombstone, other._stored("TRUE")))  # a person gave these again
-        with self.database.writing():
-            forgotten.store(self.database)
-            self.database.insert("tombstones", "digest", [(digest,) for digest in buried])
-        self.erase([entry for entry in self._stored("TRUE") if _tombstone(entry) in buried])
-        if forgotten.latest:
-            self.forget(forgotten)
+                self.new_generation()
 
     def erase(
         self,
@@ -385,7 +346,7 @@ class Ledger:
         with self.writing():
             self._delete("reports", all_erased)
             table = "expired" if is_expiry else "tombstones"
-            self.database.insert(table, "digest", [(_tombstone(e),) for e in entries])
+            self.database.insert(table, "digest", [(tombstone(e),) for e in entries])
             left = self.stored_about(entry.message for entry in all_erased).values()
             self._delete("superseded", [*all_erased, *(e for on_one in left for e in on_one)])
             self.database.insert("superseded", "seq", [(e.seq,) for e in _not_in_force(left)])
@@ -398,35 +359,10 @@ class Ledger:
         with self.database.writing():
             self.database.run("UPDATE ledger SET clock = ? WHERE clock < ?", (time, time))
 
-    def replace_with(self, other: "Ledger") -> None:
-        """Copies all but the history, in one transaction."""
-        source, target = other.database, self.database
-        with source.reading(), target.writing():
-            for table in ("reports", *_SMALL_TABLES):
-                target.run(f"DELETE FROM {table}")
-            seq, is_boolean = 0, [name in rows.BOOLEAN_COLUMNS for name in rows.COLUMNS.split(", ")]
-            select = f"SELECT {rows.COLUMNS} FROM reports WHERE seq > ? ORDER BY seq LIMIT {BATCH}"
-            while page := source.run(select, (seq,)):
-                # SQLite gives truth values as numbers, which PostgreSQL does not take.
-                typed = [
-                    [bool(v) if b else v for b, v in zip(is_boolean, r, strict=True)] for r in page
-                ]
-                target.insert("reports", rows.COLUMNS, typed)
-                seq = page[-1][0]
-            # We keep our own tombstones too: a report given and erased since a backup stays erased.
-            for table, columns in (_SMALL_TABLES | {"tombstones": "digest"}).items():
-                target.insert(table, columns, source.run(f"SELECT {columns} FROM {table}"))
-            Forgotten.load(source).store(target)
-            (facts,) = source.run("SELECT stamp_key, last_seq, clock, rules_revision FROM ledger")
-            columns = "stamp_key = ?, last_seq = ?, clock = ?, rules_revision = ?, epoch = ?"
-            target.run(f"UPDATE ledger SET {columns}", (*facts, new_token()))
-            self._new_generation()
-        target.scrub()
-
     def revise(self) -> None:
         """Makes every host rebuild its model from the first entry."""
         with self.database.writing():
-            self._new_generation()
+            self.new_generation()
 
     def _admitted(self, entries: Sequence[Entry]) -> list[Entry | None]:
         """What may be stored of each entry, or None.
@@ -439,7 +375,7 @@ class Ledger:
         ]
         if not any(is_unasked):
             return list(entries)
-        digests = [_tombstone(entry) if entry.label != Alias.label else b"" for entry in entries]
+        digests = [tombstone(entry) if entry.label != Alias.label else b"" for entry in entries]
         erased = {
             bytes(digest)
             for table in ("tombstones", "expired")
@@ -456,8 +392,8 @@ class Ledger:
     def _delete(self, table: str, entries: Iterable[StoredEntry]) -> None:
         self.database.run_many(f"DELETE FROM {table} WHERE seq = ?", [(e.seq,) for e in entries])
 
-    def _new_generation(self) -> None:
-        """No checkpoint fits after this."""
+    def new_generation(self) -> None:
+        """In the caller's transaction. No checkpoint fits after this."""
         self.database.run("UPDATE ledger SET generation = ?", (new_token(),))
         self._new_revision()
 
@@ -470,7 +406,7 @@ def _not_in_force(by_message: Iterable[list[StoredEntry]]) -> Iterator[StoredEnt
         yield from set(entries).difference(precedence.in_force(entries))
 
 
-def _tombstone(entry: Entry | StoredEntry) -> bytes:
+def tombstone(entry: Entry | StoredEntry) -> bytes:
     text = f"{entry.user}\0{entry.label}\0".encode(errors="replace")
     return hashlib.sha256(text + entry.message).digest()[:16]
 
@@ -481,33 +417,3 @@ def _postgres(url: str) -> Database:
     except ImportError:
         raise ConfigProblem("a PostgreSQL ledger needs spamfilter's postgresql extra") from None
     return Postgres(url)
-
-
-def submit(
-    ledger: Ledger,
-    entries: Iterable[Entry],
-    is_sorted_by_label: Callable[[Report], bool] = lambda _: False,
-) -> Tally:
-    """The one way into the ledger. Stores the entries durably, a batch at a time.
-
-    Many reports in a row that are sorted by label would skew the learner. If the first batch has
-    that many, all such reports are stored as a bulk import, which a rebuild shuffles.
-    """
-    tally: Tally = Counter()
-    is_bulk = None
-    for batch in batches(entries):
-        if is_bulk is None:
-            count = sum(isinstance(entry, Report) and is_sorted_by_label(entry) for entry in batch)
-            is_bulk = count > 0 and count >= min(500, max(10, ledger.size() // DILUTION))
-        batch = [
-            replace(entry, bulk=entry.source == IMPORT or (is_bulk and is_sorted_by_label(entry)))
-            if isinstance(entry, Report)
-            else entry
-            for entry in batch
-        ]
-        for entry, outcome in zip(batch, ledger.add(batch), strict=True):
-            if entry.label not in OBSERVATIONS:
-                tally[entry.label, outcome] += 1
-            if metrics.FEEDBACK.is_declared(entry.label, outcome):
-                metrics.FEEDBACK.add(entry.label, outcome)
-    return tally

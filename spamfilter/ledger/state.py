@@ -1,23 +1,17 @@
-"""The state directory: its locks, its private files, and the daemon's health file."""
+"""The state directory: its locks and its private files."""
 
 import fcntl
-import json
 import os
 import secrets
 import time
 from pathlib import Path
 from typing import BinaryIO
 
-import msgspec
-from xxhash import xxh3_64_hexdigest
-
-from spamfilter.config import Config
 from spamfilter.errors import StateProblem
 
 DAEMON_LOCK = "daemon.lock"
 WRITER_LOCK = "model.lock"
 KEY_FOLDER = "dkim"
-HEALTH_FILE = "health.json"
 
 
 def has_state(path: Path) -> bool:
@@ -87,38 +81,3 @@ def sync_directory(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-class Health(msgspec.Struct, frozen=True):
-    """The running daemon's faults and settings, which it leaves in a file for the commands."""
-
-    fault: str = ""  # why learning waits
-    unreadable: dict[str, str] = {}  # feedback sources, and the cause
-    settings: dict[str, str] = {}  # see `setting_digests`
-
-
-def setting_digests(config: Config) -> dict[str, str]:
-    """One for each table or top-level setting. The ledger's URL may hold a password."""
-    values = msgspec.structs.asdict(config) | {"state_dir": "", "ledger": bool(config.ledger)}
-    return {key: xxh3_64_hexdigest(repr(value).encode()) for key, value in values.items()}
-
-
-def write_health(state_dir: Path, health: Health) -> bool:
-    """Returns whether it could be written."""
-    draft = state_dir / f"{HEALTH_FILE}.new"
-    try:
-        with open_private(draft) as file:
-            file.truncate()
-            # The standard encoder, since file names need not be UTF-8.
-            file.write(json.dumps(msgspec.structs.asdict(health)).encode())
-        draft.replace(state_dir / HEALTH_FILE)
-    except OSError:
-        return False
-    return True
-
-
-def read_health(state_dir: Path) -> Health:
-    try:
-        return Health(**json.loads((state_dir / HEALTH_FILE).read_bytes()))
-    except (OSError, ValueError):
-        return Health()

@@ -64,14 +64,15 @@ class MessageReader:
     def __init__(self, message: Message) -> None:
         self._message = message
         strict, lax = message.strict_header, message.header
-        self._fields, stray = _raw_header(message, strict)
+        self._fields, stray = raw_header(message, strict)
         self._parts = list(mime.parts(message.data, self._fields, strict.body_start))
         if not message.is_well_formed:
-            self._fields = _raw_header(message, lax)[0]
+            self._fields = raw_header(message, lax)[0]
             # Where readers would disagree about the body's type, we read what each of them sees.
             if any(lax.values.get(name) != strict.values.get(name) for name in _MIME_FIELDS):
                 self._parts += mime.parts(message.data, self._fields, lax.body_start)
         self._parts += list(mime.embedded_files(self._parts))
+        self.charset = next((part.charset for part in self._parts if part.charset), "")
         leaves = [Part(body=Body.of(raw_bytes(stray)))] if stray else []
         leaves += [part for part in self._parts if part.body]
         self._inline = [part for part in leaves if part.is_inline_text]
@@ -119,10 +120,9 @@ class MessageReader:
         images = _distinct([url for page in pages for url in page.images], budgets.LINKS)
         kinds = _distinct([" ".join(part[:3]) for part in self._parts], budgets.ATTACHMENTS)
         names = [short_name(part.filename) for part in self._parts if part.filename]
-        charset = next((part.charset for part in self._parts if part.charset), "")
         cut = budgets.LINK_CHARACTERS
         return Extract(
-            kept_fields(self._fields, charset),
+            kept_fields(self._fields, self.charset),
             text,
             hidden,
             " ".join([tag for page in pages for tag in page.markup])[: budgets.MARKUP_CHARACTERS],
@@ -168,7 +168,7 @@ def _has_lost_host(found: list[links.Link], kept: list[links.Link]) -> bool:
     return len(hosts) == len(kept) < len(set(found)) or len(set(found)) > budgets.LINKS_COMPARED
 
 
-def _raw_header(message: Message, header: Header) -> tuple[Fields, str]:
+def raw_header(message: Message, header: Header) -> tuple[Fields, str]:
     """The fields and stray lines, parsed again only if they may have lost bytes."""
     is_ascii = header.end <= budgets.HEADER_BYTES and message.data[: header.end].isascii()
     if is_ascii or not header.fields:

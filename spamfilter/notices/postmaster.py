@@ -4,7 +4,6 @@ import socket
 import textwrap
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from spamfilter.admin.accounts import stop_in_words
 from spamfilter.admin.antivirus import examine_antivirus
@@ -16,8 +15,8 @@ from spamfilter.config import Config
 from spamfilter.history.held import still_held
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.rules import StoredRules
-from spamfilter.ledger.state import read_health
 from spamfilter.notices.sending import Postbox
+from spamfilter.scan.health import read_health
 
 CHECK_SECONDS = 120  # a fault is told of once two checks in a row have found it
 QUIET_SECONDS = 86400  # for which a fault must have been gone, before it is told of again
@@ -57,7 +56,7 @@ class Reporter:
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         """What fails, and how."""
-        health = read_health(Path(self._config.state_dir))
+        health = read_health(self._config)
         if health.fault:
             yield "learning", health.fault
         for name, cause in list(health.unreadable.items())[:1]:

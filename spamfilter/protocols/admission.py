@@ -13,7 +13,7 @@ from spamfilter.config.settings import Limits
 from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
 from spamfilter.policy.case import Action
-from spamfilter.scan.flow import note_failure
+from spamfilter.scan.health import note_failure
 from spamfilter.shared_memory import HeldCell
 
 # The SMTP reply for each refusal, for the protocols that pass one on.

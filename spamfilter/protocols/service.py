@@ -19,7 +19,7 @@ from spamfilter.policy.copies import Abilities
 from spamfilter.protocols.admission import Connections, Refusal
 from spamfilter.scan import stages
 from spamfilter.scan.accounts import Accounts
-from spamfilter.scan.flow import note_message
+from spamfilter.scan.health import note_message
 from spamfilter.scan.outbox import Kind, Outbox
 from spamfilter.scan.recording import draft_row, record
 from spamfilter.scan.scan import Scan

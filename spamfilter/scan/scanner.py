@@ -22,6 +22,7 @@ from spamfilter.mail import stamp
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract, MessageReader, extract, kept_fields
 from spamfilter.mail.message import Message
+from spamfilter.mail.recent import RecentBodies, body_key
 from spamfilter.policy.case import Action
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.direction import is_own_mail
@@ -46,6 +47,7 @@ class Scanner:
         self._lists = ListFiles(config, keeps_copies=model_file is None)  # only in the daemon
         self._rules_fault = RetriedFault("rules cannot be read")
         self._load_rules()
+        self._recent = RecentBodies()
         servers = Servers(config)
         prepared = [(each, each.prepare(servers)) for each in CHECKS if each.prepare]
         self._asks = [ask for _, ask in prepared if ask]
@@ -60,6 +62,7 @@ class Scanner:
         """Follows the rules and the model on the disk. Call it every so often, in a thread."""
         self._load_rules()
         self._load_model()
+        self._recent.expire()
         if not self._file and not self._stand_in.key:
             # The model has the key of the stamps, and held mail needs its stamp to be released.
             try:
@@ -100,7 +103,7 @@ class Scanner:
         started, file = time.perf_counter(), self._file
         scan = self._new_scan(envelope, message)
         scan.has_model = bool(file)
-        note_reading(scan, file.model if file else self._stand_in, await _read(scan))
+        note_reading(scan, file.model if file else self._stand_in, await self._read(scan))
         if is_own:
             scan.is_own, scan.is_crossing = True, False
         gathering = time.perf_counter()
@@ -152,19 +155,24 @@ class Scanner:
         scan.is_own = is_own_mail(scan.envelope, self.config)
         return scan
 
+    async def _read(self, scan: Scan) -> Extract:
+        """Documents are read here and not in `gather`, since the DNS lists need their links."""
+        try:
+            key = body_key(scan.message)
+            if known := self._recent.extract(key, scan.message):
+                return known
+            reader = MessageReader(scan.message)
+            if reader.attachments and reader.attachments.has_documents:
+                from spamfilter.mail.attachments.waiting import read_in_turn  # loads asyncio
 
-async def _read(scan: Scan) -> Extract:
-    """Documents are read here and not in `gather`, since the DNS lists need their links."""
-    try:
-        reader = MessageReader(scan.message)
-        if reader.attachments and reader.attachments.has_documents:
-            from spamfilter.mail.attachments.waiting import read_in_turn  # loads asyncio
-
-            scan.was_busy = not await read_in_turn(reader.attachments, scan.envelope.client)
-        return reader.extract()
-    except Exception as error:
-        scan.note_fault(error)
-        return Extract(attempt(scan, lambda: kept_fields(scan.message.header.fields, ""), []))
+                scan.was_busy = not await read_in_turn(reader.attachments, scan.envelope.client)
+            read = reader.extract()
+            if not scan.was_busy:
+                self._recent.keep(key, read, reader.charset)
+            return read
+        except Exception as error:
+            scan.note_fault(error)
+            return Extract(attempt(scan, lambda: kept_fields(scan.message.header.fields, ""), []))
 
 
 async def _asked(ask: Ask, scan: Scan) -> Iterable[Test]:

@@ -6,11 +6,13 @@ import pytest
 
 from spamfilter.admin.flow import RECENT_SECONDS, diagnose_flow, is_flowing
 from spamfilter.checks.antivirus import VIRUS_SCAN_FAILED
+from spamfilter.config import Config
+from spamfilter.ledger.state import DAEMON_LOCK, try_lock
 from spamfilter.policy.case import Action, Case, Finding
 from spamfilter.policy.decision import decide
 from spamfilter.protocols.admission import Refusal
-from spamfilter.scan import flow
-from spamfilter.scan.flow import FlowWriter, MailFlow, note_message, note_refusal, read_flow
+from spamfilter.scan import health
+from spamfilter.scan.health import HealthWriter, MailFlow, note_message, note_refusal, read_health
 from tests.support.mail import ham
 from tests.support.smtp import Client
 from tests.support.system import eventually
@@ -23,15 +25,16 @@ OK = "250 2.0.0 Ok"
 @pytest.fixture
 def told(tmp_path, monkeypatch):
     """What a command would read, at a site whose users have just got mail."""
-    monkeypatch.setattr(flow, "_record", flow._Record())
-    writer = FlowWriter(tmp_path)
+    monkeypatch.setattr(health, "_record", health._Record())
+    writer = HealthWriter(config := Config(str(tmp_path)))
     note(GOOD, USERS, [OK] * 3)
 
     def told():
         writer.update()
-        return read_flow(tmp_path)
+        return read_health(config).mail
 
-    return told
+    with try_lock(tmp_path / DAEMON_LOCK):
+        yield told
 
 
 def note(decision, recipients, replies):

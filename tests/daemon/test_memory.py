@@ -53,19 +53,18 @@ def test_a_helper_stays_while_documents_come_and_its_successor_reads_the_same(mo
     assert extract_of(INVOICE) == first
 
 
-def test_the_daemon_loads_no_library_that_it_does_not_use():
+def test_what_the_workers_share_is_loaded_before_they_are_forked():
     code = """
 import sys
 import spamfilter.cli.serve, spamfilter.daemon.supervisor
 from spamfilter.config import load
 from spamfilter.daemon.memory import prepare_for_forks
 prepare_for_forks(load(None, {"dns.resolver": "127.0.0.1:53"}))
-import spamfilter.console.server
 print(*(name for name, module in sys.modules.items() if module))
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert {"dkim", "structlog", "turbohtml"} <= loaded
-    assert not {"dns", "nacl", "pygments", "rich"} & loaded
+    assert not {"flask", "py7zr", "pypdfium2"} & loaded
 
 
 def test_suffixes_by_top_level_domain_agree_with_the_whole_list():

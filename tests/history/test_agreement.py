@@ -12,8 +12,9 @@ from spamfilter.config import load
 from spamfilter.config.rules import Rule
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.history.entries import entry
-from spamfilter.history.rule_trial import try_rule
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.history.rule_preview import try_rule
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.trainer import bring_up_to_date
 from spamfilter.mail.envelope import Envelope
 from spamfilter.policy.case import Action

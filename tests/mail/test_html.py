@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spamfilter.mail.html import read_html
@@ -271,3 +271,30 @@ def test_whatever_the_css_a_word_is_either_shown_or_hidden(sheet, inline):
     inline = inline.replace('"', "&quot;")
     page = read_html(f'<style>{sheet}</style><div><p class=x style="{inline}">word')
     assert (page.text + page.hidden).split() == ["word"]
+
+
+NEAR_THE_LINES = st.sampled_from(
+    [f"{name}:{value}" for name in ("color", "background", "BACKGROUND-COLOR")
+     for value in ("#9f9f9f", "#a0a0a0", "#cfcfcf", "#d0d0d0", "#333", "#fff", "black", "inherit",
+                   "rgb(255, 159, 255)", "rgba(0,0,0,.8)", "#ggg", "transparent")]
+    + [f"font-size:{size}" for size in ("0", "3px", "4px", "6px", "50%", "1em", "14px!important")]
+    + ["display:none", "display:flex", "display:inline", "display:block", "height:0", "height:1em",
+       "overflow:hidden", "line-height:0", "margin-left:-450px", "padding:49px", "margin:-49px",
+       "opacity:.3", "position:relative", "position:absolute;left:0", "text-indent:-900px",
+       "--a:#333", "color:var(--a)", "visibility:hidden", "visibility:visible", "float:left"]
+)  # fmt: skip
+ELEMENTS = st.tuples(
+    st.sampled_from(["div", "span", "table><tr><td", "a href=x", "small", "font color=white"]),
+    st.lists(NEAR_THE_LINES, max_size=2).map(";".join),
+)
+
+
+@settings(max_examples=1000)
+@given(
+    st.sampled_from(["", "<!doctype html>", "<body text=white>"]), st.lists(ELEMENTS, max_size=5)
+)
+def test_skipping_simple_styles_gives_what_the_full_cascade_gives(start, elements):
+    source = start + "".join(f'<{tag} style="x:y;{css}">a<br>b' for tag, css in elements)
+    # A comment sends an element's style through the full cascade.
+    quick, full = read_html(source), read_html(source.replace("x:y;", "/**/"))
+    assert (quick.text.split(), quick.hidden.split()) == (full.text.split(), full.hidden.split())

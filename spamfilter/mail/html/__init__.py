@@ -1,10 +1,11 @@
 """What a reader sees of an HTML document, and what is kept from them.
 
 The document is read as a desktop mail client with a light theme and no scripts would show it.
-turbohtml builds the WHATWG tree (`tree`). The rules of the style sheets (`css`) are matched to
-elements (`selectors`) and merged with inline styles and old attributes (`cascade`). From the
-winning declarations and its parent's style, each element gets a style that says whether its text
-can be seen (`style`). One walk over the tree then sorts the text into shown and hidden (`page`).
+turbohtml builds the WHATWG tree (`tree`). One walk over it sorts the text into shown and hidden
+(`page`). It starts from "all is shown", and patterns find the few styles that could change that
+(`triage`). Only for those elements are the rules of the style sheets (`sheets`, `selectors`) merged
+with inline styles and old attributes (`cascade`). The winning `declarations` and the parent's style
+then say whether the text can be seen (`style`, `boxes`).
 turbohtml's own cascade is not used: it has no @media, no `font` or `background` shorthand and no
 presentational attributes, and its cost cannot be limited.
 

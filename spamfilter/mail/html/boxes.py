@@ -3,7 +3,8 @@
 import re
 from math import cos, hypot, radians
 
-from spamfilter.mail.html.css import HEIGHT, NUMBER, WIDTH, pixels, words
+from spamfilter.mail.html.declarations import words
+from spamfilter.mail.html.values import HEIGHT, NUMBER, WIDTH, pixels
 
 # No letter can be read through a slit of this many pixels. The usual trick has 0 or 1.
 SLIT = 3

@@ -9,26 +9,25 @@ and blocks.
 import re
 from collections import defaultdict
 from functools import lru_cache
+from typing import Any
 
-from turbohtml import DocumentFragment, Element, Namespace
+from turbohtml import DocumentFragment, Element, Namespace, Node
 
-from spamfilter.mail.html.css import (
-    CACHED_CHARACTERS,
+from spamfilter.mail.html.declarations import (
     FONT_SIZES,
     STEPS_PER_DECLARATION,
     Block,
     Declared,
-    cached,
-    legacy_color,
     longhands,
-    media_applies,
     read_block,
-    rules,
     steps_to_read,
 )
 from spamfilter.mail.html.selectors import Matcher, Specificity
+from spamfilter.mail.html.sheets import media_applies, rules
 from spamfilter.mail.html.style import REMOVED, Style, child_style
 from spamfilter.mail.html.tree import BLOCKS, Budget, Tree
+from spamfilter.mail.html.triage import Need, bears_on_text, need_of
+from spamfilter.mail.html.values import CACHED_CHARACTERS, cached, legacy_color
 
 _STEPS_PER_STYLE = 15.0
 _STEPS_PER_MATCH = 1
@@ -81,35 +80,81 @@ _WITH_OLD_ATTRIBUTE = ",".join(f"[{name}]" for name in sorted({*sum(_OLD_ATTRIBU
 _OLD_FONT_SIZES = [*FONT_SIZES.values()][1:8]  # <font size=1> to <font size=7>
 _OLD_FONT_SIZE = re.compile(r"([+-]?)0*(\d{1,2})", re.A)
 
+_PAGE = Style()
+_NEEDS_ANCESTORS = frozenset(
+    ("small", "sub", "sup", "marquee", "svg", "button", "input", "select", "textarea")
+)
+# None for a tag whose default style may hide text.
+BARE = {
+    tag: None if tag in _NEEDS_ANCESTORS else child_style(_PAGE, declared, ())
+    for tag, declared in _DEFAULTS.items()
+}
+
 Blocks = tuple[str, ...]
 
 
 class Cascade:
-    """`blocks` has all that applies to an element besides its style attribute, weakest first.
+    """Works out as few styles as it can.
 
-    `styles` has the results of `new_style` so far, under its arguments. The walk looks there
-    itself, which saves a call for each element.
+    Inside plain text, an element that is not `notable` has the style of its tag, from `BARE`. For
+    most others it is enough to suppose that the plain text around them is black on white. The true
+    styles of an element's ancestors are worked out only where the answer depends on them.
     """
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._budget = tree.budget
         self._read: dict[str, tuple[Block, float]] = {}
-        self._table_block = "font-size:16px;color:black" if tree.has_quirks else ""
-        self.styles: dict[tuple[Style, str, Blocks, str | None], Style] = {}
-        self.blocks = self._attribute_blocks()
+        self._styles: dict[tuple[Style, str, Blocks, str | None], Style] = {}
+        self._true: dict[Node, Style] = {tree.document: _PAGE}
+        self._blocks = self._attribute_blocks()  # all but the style attribute, the weakest first
         for element, blocks in self._rule_blocks().items():
-            self.blocks[element] = self.blocks.get(element, ()) + blocks
+            self._blocks[element] = self._blocks.get(element, ()) + blocks
+        if tree.has_quirks:
+            self._reset_tables()
+        needs = {blocks: max(map(need_of, blocks)) for blocks in set(self._blocks.values())}
+        self.notable = {each: need for each, of in self._blocks.items() if (need := needs[of])}
 
-    def new_style(self, parent: Style, tag: str, outer: Blocks, inline: str | None) -> Style:
-        blocks = (*outer, inline) if inline else outer
-        if tag == "table":  # in quirks mode, it takes its font size and colour from the page
-            blocks = (self._table_block, *blocks)
-        style = REMOVED if parent.is_removed else self._style(parent, tag, blocks)
-        if tag == "body" and self._tree.has_quirks:
-            ink = bytes(round(255 * part) for part in style.paint.color or (0, 0, 0, 1))
-            self._table_block = f"font-size:16px;color:#{ink.hex()}"
-        self.styles[parent, tag, outer, inline] = style
+    def style_of(self, element: Element, parent: Style) -> Style:
+        if parent.is_removed:
+            return REMOVED
+        tag, inline = element.tag, element.attr("style")
+        if (
+            tag in _NEEDS_ANCESTORS
+            or self.notable.get(element) is Need.ANCESTORS
+            or (inline and need_of(inline) is Need.ANCESTORS)
+        ):
+            return self.true_style(element)
+        parent = _PAGE if parent.is_plain else parent
+        return self._child(parent, tag, self._blocks.get(element, ()), inline)
+
+    def true_style(self, element: Any) -> Style:
+        if not (style := self._true.get(element)):
+            blocks, parent = self._blocks.get(element, ()), self.true_style(element.parent)
+            style = self._child(parent, element.tag, blocks, element.attr("style"))
+            self._true[element] = style
+        return style
+
+    def after_first_line(self, element: Node, style: Style) -> Style:
+        """An indent moves only the first line."""
+        style = self._true[element] = self._child(style, "div", ("text-indent:0",), None)
+        return style
+
+    def _reset_tables(self) -> None:
+        """In quirks mode, a table takes its font size and colour from the page."""
+        document = self._tree.document
+        if (tables := document.select("table")) and (body := document.select_one("body")):
+            ink = self.true_style(body).paint.color or (0, 0, 0, 1)
+            block = f"font-size:16px;color:#{bytes(round(255 * part) for part in ink).hex()}"
+            for table in tables:
+                self._blocks[table] = (block.removesuffix("ff"), *self._blocks.get(table, ()))
+
+    def _child(self, parent: Style, tag: str, outer: Blocks, inline: str | None) -> Style:
+        if parent.is_removed:
+            return REMOVED
+        if not (style := self._styles.get(key := (parent, tag, outer, inline))):
+            blocks = (*outer, inline) if inline else outer
+            style = self._styles[key] = self._style(parent, tag, blocks)
         return style
 
     def _style(self, parent: Style, tag: str, blocks: Blocks) -> Style:
@@ -184,6 +229,8 @@ class Cascade:
             ):
                 continue
             for selectors, css, is_unlayered in rules(sheet.text, budget):
+                if not bears_on_text(css):
+                    continue
                 order += 1
                 for specificity, elements in matcher.matches(selectors):
                     budget.spend(len(elements) * _STEPS_PER_MATCH)

@@ -8,9 +8,8 @@ from turbohtml import DocumentFragment, Element, Namespace, Node, Text
 
 from spamfilter.mail.html import Page
 from spamfilter.mail.html.boxes import SLIT
-from spamfilter.mail.html.cascade import Cascade
-from spamfilter.mail.html.css import pixels
-from spamfilter.mail.html.style import REMOVED, Style
+from spamfilter.mail.html.cascade import BARE, Cascade
+from spamfilter.mail.html.style import INLINE, REMOVED, Style
 from spamfilter.mail.html.tree import (
     STEPS,
     Budget,
@@ -20,6 +19,8 @@ from spamfilter.mail.html.tree import (
     targets,
     without_tags,
 )
+from spamfilter.mail.html.triage import need_of
+from spamfilter.mail.html.values import pixels
 
 # Below the 512 at which turbohtml stops nesting, and so stops agreeing with browsers, and far
 # enough below Python's limit on recursion. The deepest real mail that was measured has about 100.
@@ -85,19 +86,22 @@ class _Reader:
     def read(self, nodes: Node | list[Node], style: Style, depth: int) -> None:
         if depth > DEPTH:
             raise OverBudgetError
-        text, styles, blocks = self.text, self._cascade.styles, self._cascade.blocks
+        text, cascade = self.text, self._cascade
         for node in nodes:
             if type(node) is Text:
-                if style.is_text_shown:
+                if style.is_plain:
                     text.append(node.data)
-                elif (data := node.data).isspace() and style.is_space_shown:
-                    text.append(" ")  # a space has no colour
                 else:
-                    self.hidden += (data, " ")
+                    self._add_text(node, style)
             elif type(node) is Element:
                 tag = node.tag
-                key = (style, tag, blocks.get(node, ()), node.attr("style"))
-                inner = styles.get(key) or self._cascade.new_style(*key)
+                if (
+                    not style.is_plain
+                    or node in cascade.notable
+                    or ((inline := node.attr("style")) and need_of(inline))
+                    or not (inner := BARE.get(tag, INLINE))
+                ):
+                    inner = cascade.style_of(node, style)
                 text.append(inner.gap)
                 if tag not in _SPECIAL:
                     self.read(node, inner, depth + 1)
@@ -105,11 +109,22 @@ class _Reader:
                     self._read_special(node, tag, inner, depth + 1)
                 elif not (inner.is_removed or inner.is_clipped or inner.is_cut):
                     text.append(" ")
-                    if style.indent:  # it moves only the first line
-                        style = self._cascade.new_style(style, "div", ("text-indent:0",), None)
+                    if style.indent and node.parent:
+                        style = cascade.after_first_line(node.parent, style)
                 text.append(inner.gap)
             elif type(node) is DocumentFragment:
                 self.read(node, style, depth + 1)
+
+    def _add_text(self, node: Text, style: Style) -> None:
+        if (data := node.data).isspace() and style.is_space_shown:
+            self.text.append(" ")  # a space has no colour
+            return
+        if style.leans_on_page:
+            style = self._cascade.true_style(node.parent)
+        if style.is_text_shown:
+            self.text.append(data)
+        else:
+            self.hidden += (data, " ")
 
     def _read_special(self, element: Element, tag: str, style: Style, depth: int) -> None:
         self._spend(3)

@@ -11,7 +11,8 @@ from functools import cached_property
 from turbohtml import Element, Node
 from turbohtml.convert import css_specificity
 
-from spamfilter.mail.html.css import GROUP, STRING, split_selectors
+from spamfilter.mail.html.declarations import GROUP, STRING
+from spamfilter.mail.html.sheets import split_selectors
 from spamfilter.mail.html.tree import Tree
 
 Specificity = tuple[int, int, int]

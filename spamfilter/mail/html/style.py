@@ -10,7 +10,9 @@ import re
 from msgspec import Struct
 
 from spamfilter.mail.html import boxes
-from spamfilter.mail.html.css import FONT_SIZE, HEIGHT, WIDTH, Color, color, pixels, words
+from spamfilter.mail.html.declarations import words
+from spamfilter.mail.html.triage import DARKEST_GROUND, LIGHTEST_INK
+from spamfilter.mail.html.values import FONT_SIZE, HEIGHT, WIDTH, Color, color, pixels
 
 # Letters under 4 px high are specks. Honest small print is 8 px or more.
 SMALLEST_FONT = 4
@@ -42,7 +44,9 @@ class Paint(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 class Style(Struct, frozen=True, cache_hash=True, gc=False):
+    is_plain: bool = True  # as `triage` defines it
     is_text_shown: bool = True
+    leans_on_page: bool = False  # whether its text is shown depends on the default colours
     is_box_shown: bool = True  # so that an image in it is seen
     is_space_shown: bool = True
     gap: str = ""  # what the element puts between the words on its two sides
@@ -66,7 +70,10 @@ class Style(Struct, frozen=True, cache_hash=True, gc=False):
     variables: tuple[tuple[str, str], ...] = ()
 
 
-REMOVED = Style(is_text_shown=False, is_box_shown=False, is_space_shown=False, is_removed=True)
+INLINE = Style(display="inline")
+REMOVED = Style(
+    is_plain=False, is_text_shown=False, is_box_shown=False, is_space_shown=False, is_removed=True
+)
 
 
 def child_style(
@@ -128,7 +135,16 @@ def child_style(
         has_gap = display != "inline" and is_box_shown and boxes.has_room(declared)
     else:
         has_gap = is_box_shown or not is_out_of_flow
+    is_dark_on_light = _is_dark_on_light(paint)
+    has_default = paint.color == _BLACK or paint.background == _WHITE
+    is_plain = (
+        is_text_shown
+        and (opacity, scale, x, y, indent) == (1, 1, 0, 0, 0)
+        and not _has_items(display)
+        and is_dark_on_light
+    )
     return Style(
+        is_plain=is_plain, leans_on_page=is_space_shown and has_default and not is_dark_on_light,
         is_text_shown=is_text_shown, is_box_shown=is_box_shown, is_space_shown=is_space_shown,
         gap=" " if has_gap else "", display=display, is_clipped=is_clipped, is_cut=is_cut,
         is_cut_anchored=is_cut and (is_positioned or parent.is_cut_anchored),
@@ -144,9 +160,20 @@ def _display(parent: Style, declared: dict[str, str], is_out_of_flow: bool) -> s
         return parent.display
     if display not in _INLINE:
         return display
-    is_item = "flex" in parent.display or "grid" in parent.display
+    is_item = _has_items(parent.display)
     is_block = is_out_of_flow or is_item or declared.get("float") in ("left", "right")
     return "block" if is_block else "inline"
+
+
+def _has_items(display: str) -> bool:
+    return "flex" in display or "grid" in display
+
+
+def _is_dark_on_light(paint: Paint) -> bool:
+    ink, ground = paint.color, paint.background
+    if not ink or not ground or paint.fill != "currentcolor":
+        return False
+    return ink[3] == 1 and ink[1] <= LIGHTEST_INK and ground[1] >= DARKEST_GROUND
 
 
 def _painted(parent: Paint, declared: dict[str, str]) -> Paint:

@@ -37,7 +37,7 @@ from spamfilter.protocols.smtp.codec import (
 from spamfilter.protocols.smtp.hop import LOOP, Extensions, Hop, HopFailure
 from spamfilter.protocols.smtp.relay import HOSTNAME, IDENT
 from spamfilter.protocols.smtp.setup import ProxySetup
-from spamfilter.scan.flow import note_refusal
+from spamfilter.scan.health import note_refusal
 from spamfilter.scan.scan import Scan
 
 T = TypeVar("T")

@@ -8,7 +8,8 @@ from spamfilter.classifier.reports import CLASSES, fold_user
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.ledger.ledger import Ledger, submit
+from spamfilter.ledger.intake import submit
+from spamfilter.ledger.ledger import Ledger
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.message import Message
 from spamfilter.mailboxes import ENVELOPE_LINE_BYTES, split_envelope_line

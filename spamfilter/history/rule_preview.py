@@ -26,7 +26,7 @@ from spamfilter.policy.rules import is_postmaster, match_of
 KEPT_NAMED = 100
 
 
-class RuleTrial(Struct):
+class RulePreview(Struct):
     unanswered: list[str]  # conditions that were left out or widened, so the counts are at most
     searched: int = 0
     messages: int = 0  # that match
@@ -41,40 +41,40 @@ class RuleTrial(Struct):
     oldest: float = 0.0  # the time of the last row that was read
 
 
-def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.inf) -> RuleTrial:
+def try_rule(rule: Rule, config: Config, ledger: Ledger, seconds: float = math.inf) -> RulePreview:
     spam_score = config.policy.spam_score
     lists = ListFiles.of(config, [rule])
     conditions = conditions_of(rule, lists, spam_score)
-    trial = RuleTrial([key for key in ("text", "header") if conditions.pop(key, None)])
+    preview = RulePreview([key for key in ("text", "header") if conditions.pop(key, None)])
     if links := conditions.pop("link", None):
         domains = list(map(_link_domain, links.patterns))
         if domains != links.patterns or links.regexes:
-            trial.unanswered.append("link")
+            preview.unanswered.append("link")
         if not links.regexes:
             conditions["link"] = AnyOf("link", domains)
     exemption = None
     if {"text", "header", "link"} & set(rule.unless or ()):
-        trial.unanswered.append("unless")
+        preview.unanswered.append("unless")
     elif exception := rule.exception(spam_score):
         exemption = Exemption(exception, lists, spam_score)
     needs_authentication = rule.needs_authentication(spam_score)
 
     def matched() -> Iterator[tuple[int, HistoryRow]]:
-        for number, row in _rows(History(ledger), trial, seconds):
+        for number, row in _rows(History(ledger), preview, seconds):
             if row.action == "deferred":  # it came again
                 continue
-            trial.searched += 1
+            preview.searched += 1
             if not (cases := list(_matching_cases(row, conditions.values(), exemption))):
                 continue
             if needs_authentication and not row.is_authenticated:
-                trial.unproven += 1
+                preview.unproven += 1
                 continue
-            trial.changed += any(_changes(rule, config, row, *each) for each in cases)
+            preview.changed += any(_changes(rule, config, row, *each) for each in cases)
             yield number, row
 
     for entry in with_reports(ledger, matched()):
-        _count(trial, entry)
-    return trial
+        _count(preview, entry)
+    return preview
 
 
 def _matching_cases(
@@ -98,27 +98,29 @@ def _changes(rule: Rule, config: Config, row: HistoryRow, recipient: str, case: 
     return len({max(each.actions.intersection(row.possible)) for each in (before, after)}) > 1
 
 
-def _rows(history: History, trial: RuleTrial, seconds: float) -> Iterator[tuple[int, HistoryRow]]:
-    """The newest first, until the time is up. Notes in the trial how far that got."""
+def _rows(
+    history: History, preview: RulePreview, seconds: float
+) -> Iterator[tuple[int, HistoryRow]]:
+    """The newest first, until the time is up. Notes in the preview how far that got."""
     deadline = time.monotonic() + seconds
     for number, row in search(history, Query()):
-        if trial.oldest and time.monotonic() >= deadline:
-            trial.unread = max(number - history.id_range().start, 0) + 1
+        if preview.oldest and time.monotonic() >= deadline:
+            preview.unread = max(number - history.id_range().start, 0) + 1
             return
-        trial.oldest = row.time
+        preview.oldest = row.time
         yield number, row
 
 
-def _count(trial: RuleTrial, entry: HistoryEntry) -> None:
+def _count(preview: RulePreview, entry: HistoryEntry) -> None:
     is_kept = any(report.label == HAM and report.user for report in entry.reports)
-    trial.messages += 1
-    trial.marked += entry.row.verdict == SPAM
-    trial.kept += is_kept
-    trial.reported += any(r.label == SPAM and not r.inferred for r in entry.reports)
-    if len(trial.rows) < KEPT_NAMED:
-        trial.rows.append(entry.id)
-    if is_kept and len(trial.kept_rows) < KEPT_NAMED:
-        trial.kept_rows.append(entry.id)
+    preview.messages += 1
+    preview.marked += entry.row.verdict == SPAM
+    preview.kept += is_kept
+    preview.reported += any(r.label == SPAM and not r.inferred for r in entry.reports)
+    if len(preview.rows) < KEPT_NAMED:
+        preview.rows.append(entry.id)
+    if is_kept and len(preview.kept_rows) < KEPT_NAMED:
+        preview.kept_rows.append(entry.id)
 
 
 def _link_domain(pattern: Pattern) -> Pattern:

@@ -1,29 +1,37 @@
-"""Whether mail flows: when a message was last passed on, and what became of those after it.
+"""The running daemon's health: whether mail flows, whether learning does, and with which config.
 
+Mail flow is when a message was last passed on, and what became of those after it.
 Only a failure that says nothing of one sender, message or recipient is a fault, so a spam run or a
 dictionary attack raises no alarm. A next hop that has lost its users answers as it does to such an
 attack, so recipients who got mail before are counted apart.
 
-All workers write one record in shared memory, with no lock: a race costs a count at worst. The
+All processes write one record in shared memory, with no lock: a race costs a count at worst. The
 supervisor copies the record to a file for the commands.
 """
 
 import ctypes
+import json
 import mmap
 import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
+from xxhash import xxh3_64_hexdigest
 
 from spamfilter.classifier.reports import SPAM, fold_user
-from spamfilter.ledger.state import open_private
+from spamfilter.config import Config
+from spamfilter.ledger.state import DAEMON_LOCK, is_locked, open_private
 from spamfilter.policy.case import Action
 from spamfilter.policy.decision import Decision, Row
 
-FLOW_FILE = "flow"
+HEALTH_FILE = "health.json"
+_FILE_BYTES = 4096  # at least, so that a fault can still be written once the disk is full
+_LEARNING_BYTES, _MOST_UNREADABLE = 1 << 20, 1000
 _REPLY_BYTES, _FAULT_BYTES = 200, 600
 _REMEMBERED_RECIPIENTS = 1 << 16
 
@@ -45,6 +53,13 @@ class MailFlow(Struct):
     refused_reload: str = ""  # why the daemon still runs with an earlier config
 
 
+class Health(Struct):
+    mail: MailFlow | None = None  # None if no daemon runs
+    settings: dict[str, str] = {}  # see `setting_digests`
+    fault: str = ""  # why learning waits
+    unreadable: dict[str, str] = {}  # feedback sources, and the cause
+
+
 class _Record(ctypes.Structure):
     _fields_ = (
         ("last_passed", ctypes.c_double),
@@ -53,6 +68,7 @@ class _Record(ctypes.Structure):
         ("lost_recipients", ctypes.c_uint64),
         ("last_failure", ctypes.c_char * _REPLY_BYTES),
         ("refused_reload", ctypes.c_char * _FAULT_BYTES),
+        ("learning", ctypes.c_char * _LEARNING_BYTES),  # JSON; unused pages take no memory
     )
 
 
@@ -101,6 +117,12 @@ def note_reload(fault: str) -> None:
     _record.refused_reload = fault.encode(errors="replace")[:_FAULT_BYTES]
 
 
+def note_learning(fault: str, unreadable: dict[str, str]) -> None:
+    first = dict(islice(unreadable.items(), _MOST_UNREADABLE))
+    # The standard encoder, since file names need not be UTF-8.
+    _record.learning = json.dumps([fault, first]).encode()[:_LEARNING_BYTES]
+
+
 def note_failure(reply: str) -> None:
     _record.failed += 1
     _keep(reply)
@@ -124,26 +146,35 @@ def _keep(reply: str) -> None:
     _record.last_failure = text.encode(errors="replace")[:_REPLY_BYTES]
 
 
-class FlowWriter:
+def setting_digests(config: Config) -> dict[str, str]:
+    """One for each table or top-level setting. The ledger's URL may hold a password."""
+    values = msgspec.structs.asdict(config) | {"state_dir": "", "ledger": bool(config.ledger)}
+    return {key: xxh3_64_hexdigest(repr(value).encode()) for key, value in values.items()}
+
+
+class HealthWriter:
     """Writes in place, which still works on a full disk."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / FLOW_FILE
+    def __init__(self, config: Config) -> None:
+        self._path = Path(config.state_dir, HEALTH_FILE)
+        self._settings = setting_digests(config)
         self._written = b""
 
     def update(self) -> None:
-        if (data := bytes(_record)) != self._written:
+        counts = _record.failed, _record.kept_back, _record.lost_recipients
+        texts = (t.decode(errors="replace") for t in (_record.last_failure, _record.refused_reload))
+        start = json.dumps([[_record.last_passed, *counts, *texts], self._settings])
+        data = f"[{start},{(_record.learning or b'[]').decode()}]".encode().ljust(_FILE_BYTES)
+        if data != self._written:
             with suppress(OSError), open_private(self._path) as file:
-                file.write(data)
+                file.write(data.ljust(self._path.stat().st_size))
                 self._written = data
 
 
-def read_flow(state_dir: Path) -> MailFlow | None:
-    """What a daemon wrote last. None if none has."""
-    try:
-        record = _Record.from_buffer_copy((state_dir / FLOW_FILE).read_bytes())
-    except (OSError, ValueError):
-        return None
-    counts = record.failed, record.kept_back, record.lost_recipients
-    texts = (each.decode(errors="replace") for each in (record.last_failure, record.refused_reload))
-    return MailFlow(record.last_passed, *counts, *texts)
+def read_health(config: Config) -> Health:
+    state_dir = Path(config.state_dir)
+    with suppress(OSError, ValueError):
+        (flow, settings), learning = json.loads((state_dir / HEALTH_FILE).read_bytes())
+        if is_locked(state_dir / DAEMON_LOCK):
+            return Health(MailFlow(*flow), settings, *learning)
+    return Health()
