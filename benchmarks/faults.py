@@ -2,7 +2,8 @@
 
 The DNS checks, clamd, rules, the history and the console are on, and the resolver fails at times.
 One rule holds mail that is then released, and another holds the viruses, which stay in the queue.
-At delivery the filter's next hop is Dovecot itself, and the rules can only mark that mail.
+A tenth of the mail is sent by a login, and must arrive signed. At delivery the filter's next hop is
+Dovecot itself, the rules can only mark mail, and there is no login.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.common import print_table, sandbox
+from tests.auth.test_signing import keys, verifies
 from tests.support.carrying import carrying
 from tests.support.dns import DnsServer, Relay, block_list
 from tests.support.dovecot import Dovecot
@@ -27,6 +29,12 @@ from tests.support.servers import Clamd, Postfix
 from tests.support.system import eventually, free_port
 
 TEACHING_PAUSE, RELEASING_PAUSE = 2, 5  # seconds
+BOB = "bob@example.org"
+SUBMISSION = """submission inet n - n - - smtpd
+  -o smtpd_sasl_auth_enable=yes
+  -o smtpd_sasl_authenticated_header=yes
+  -o content_filter=spamfilter:[127.0.0.1]:10024
+"""
 _AFTER_THE_DOT = re.compile(r"status=deferred .*(?:end of data|end of DATA)")
 
 
@@ -38,10 +46,15 @@ def has_virus(number):
     return number % 500 == 100
 
 
+def is_own(number):
+    return number % 10 == 4
+
+
 def numbered(number):
     """A fifth of the mail has a file, and so goes to clamd."""
     subject = f"number {number}" + " for review" * is_for_review(number)
-    content = (ham, spam)[number % 2](number, subject=subject)
+    sender = {"sender": BOB} if is_own(number) else {}
+    content = (ham, spam)[number % 2](number, subject=subject, **sender)
     file = Clamd.VIRUS if has_virus(number) else b"figures of day %d" % number
     return content if number % 5 else carrying(content, file, "figures.dat")
 
@@ -64,11 +77,16 @@ class Run:
         self.clamd = Clamd(scratch / "clamd").start()
         files = POSITIONS[position]
         main = files.get("main", "") + "enable_long_queue_ids = yes\n"  # short ones are reused
-        self.postfix = Postfix(scratch / "postfix", **files | {"main": main}).start()
+        main += f"smtpd_sasl_type = dovecot\nsmtpd_sasl_path = {self.dovecot.directory}/sasl\n"
+        self.signs = position == "after-queue"
+        master = {"master": files["master"] + SUBMISSION} if self.signs else {}
+        self.postfix = Postfix(scratch / "postfix", **files | master | {"main": main}).start()
         os.environ["MAIL_CONFIG"] = str(self.postfix.config)
         records = [("example.com", "TXT", "v=spf1 ?all"), *block_list("list.example")]
         self.resolver = Relay(DnsServer(scratch / "dns", records, ttl=1).start())
-        self.site = Site(scratch / "site").start(
+        self.site = Site(scratch / "site").configure({"site.domains": ["example.org"]})
+        self.site.run("dkim", "add", "example.org")
+        self.site.start(
             SETTINGS[position]
             | {
                 "workers": 2,
@@ -89,10 +107,18 @@ class Run:
         )
 
     def send(self):
-        with smtplib.SMTP("127.0.0.1", 25, "client.example") as client:
+        with smtplib.SMTP("127.0.0.1", 25, "client.example") as client, smtplib.SMTP() as user:
+            if self.signs:
+                user.connect("127.0.0.1", 587)
+                user.login(BOB, "secret")
             for number in range(self.count):
                 self.allowed.acquire()
-                client.sendmail("sender@example.com", "alice@example.org", numbered(number))
+                if not is_own(number):
+                    client.sendmail("sender@example.com", "alice@example.org", numbered(number))
+                else:
+                    (user if self.signs else client).sendmail(
+                        BOB, "alice@example.org", numbered(number)
+                    )
                 self.sent += 1
 
     def teach(self):
@@ -153,13 +179,18 @@ class Run:
 def account_for_mail(run, can_hold):
     """What became of the messages, and the counts that must be 0."""
     delivered, changed, unscanned, unmarked = Counter(), 0, 0, 0
+    signed, unsigned, known = 0, 0, keys(run.site)
     for file in run.dovecot.homes.glob("example.org/alice/Maildir*/**/*,S=*"):
         head, _, body = file.read_text().partition("\n\n")
         delivered[number := number_in(head)] += 1
         changed += (
             body.splitlines() != numbered(number).decode().split("\r\n\r\n", 1)[1].splitlines()
         )
-        unscanned += "verdict=" not in head or "verdict=unscanned" in head
+        if run.signs and is_own(number):
+            is_signed = verifies(file.read_bytes().replace(b"\n", b"\r\n"), known)
+            signed, unsigned = signed + is_signed, unsigned + (not is_signed)
+        else:
+            unscanned += "verdict=" not in head or "verdict=unscanned" in head
         unmarked += (has_virus(number) or is_for_review(number)) and "X-Spam-Flag: YES" not in head
     held = Counter(number_in(each["subject"]) for each in run.site.objects("held"))
     copies, never_held = delivered + held, delivered - run.released
@@ -172,6 +203,7 @@ def account_for_mail(run, can_hold):
         "messages": run.count,
         "delivered at once": len(never_held),
         "held, released and delivered": len(run.released & delivered),
+        "own mail, signed": signed,
         "still held": len(held),
         "kills": run.kills,
         "deferrals": log.count("status=deferred"),
@@ -184,6 +216,7 @@ def account_for_mail(run, can_hold):
         "bounced": log.count("status=bounced"),
         "changed": changed,
         "unscanned": unscanned,
+        "own mail with no valid signature": unsigned,
         "not held or marked as a rule said": unmarked + len(escaped),
         "held for no reason": sum(
             not (has_virus(n) or is_for_review(n)) for n in held + run.released

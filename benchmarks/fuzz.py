@@ -24,8 +24,8 @@ with atheris.instrument_imports(include=["spamfilter"]):
     from spamfilter.logs import log
     from spamfilter.mail.authors import read_authors
     from spamfilter.mail.extract import extract
+    from spamfilter.mail.marking import splice
     from spamfilter.mail.message import Message, to_crlf
-    from spamfilter.mail.stamp import splice
     from spamfilter.mailboxes import read_stream
     from spamfilter.protocols.admission import ClientConnection, Refusal
     from spamfilter.protocols.milter import codec as milter

@@ -4,10 +4,12 @@ import json
 import os
 import sys
 import threading
+import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from spamfilter.errors import Problem
 
@@ -90,6 +92,18 @@ class RetriedFault:
 
     def clear(self) -> None:
         self.text = ""
+
+
+def repeat(event: str, seconds: float, step: Callable[[], object]) -> NoReturn:
+    """For a thread's chore, which no fault may end. Each fault is logged once, as this event."""
+    fault = RetriedFault(event)
+    while True:
+        try:
+            step()
+            fault.clear()
+        except Exception as error:
+            fault.note(error)
+        time.sleep(seconds)
 
 
 def where(error: BaseException) -> str:

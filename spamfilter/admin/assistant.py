@@ -8,6 +8,7 @@ come over a socket in the state directory, which only that user and root can ent
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from spamfilter.admin.wording import counted, printable
 from spamfilter.config import Config
 from spamfilter.errors import InputProblem, Problem
 from spamfilter.history.campaign import Choice, campaign, imitated_domain
-from spamfilter.history.entries import Specimen, entry
+from spamfilter.history.entries import specimen_of_row
 from spamfilter.history.recall import Recaller
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.state import is_locked, try_lock
@@ -33,7 +34,7 @@ _REQUEST_SECONDS, _ANSWER_SECONDS = 2, 45
 
 
 class Request(msgspec.Struct, forbid_unknown_fields=True):
-    action: Literal["list", "release", "discard", "recall", "undo"]
+    action: Literal["list", "list-old", "release", "discard", "recall", "undo"]
     id: Annotated[str, msgspec.Meta(pattern=r"\A[0-9A-Za-z]{0,32}\Z")] = ""
     choice: Choice = Choice()  # of a recall
 
@@ -120,6 +121,11 @@ def _answer(load_config: Callable[[], Config], data: bytes) -> Answer:
 def _carry_out(config: Config, request: Request) -> Answer:
     if request.action == "list":
         return Answer(held=list(hold.held_by_us(config, hold.hold_queue()[::-1][:LISTED])))
+    if request.action == "list-old":
+        old = [
+            each for each in hold.hold_queue() if each.time < time.time() - hold.OLD_DAYS * 86400
+        ]
+        return Answer(held=list(hold.held_by_us(config, old[:LISTED])))
     if request.action in ("release", "discard"):
         (held,), is_released = hold.find_held(config, (request.id,)), request.action == "release"
         (hold.release if is_released else hold.discard)(held.queued)
@@ -132,9 +138,7 @@ def _carry_out(config: Config, request: Request) -> Answer:
         recaller = Recaller(config, ledger)
         if request.action == "undo":
             return Answer(f"{_copies(recaller.undo(int(request.id)).moved)} moved back.")
-        specimen = Specimen(entry(ledger, int(request.id)).row, None)
-        if not specimen.row.fingerprint.whole:
-            raise InputProblem("that message was not scanned, so its copies cannot be found")
+        specimen = specimen_of_row(ledger, int(request.id))
         entries = campaign(ledger, specimen)
         copies = recaller.locate(entries, specimen, request.choice)
         done = recaller.apply(specimen, copies, not imitated_domain(ledger, specimen, entries))

@@ -4,7 +4,6 @@ import base64
 import os
 import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -14,13 +13,10 @@ from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
-from spamfilter.admin.servers.postfix import PostfixProblem, read_postfix, signs_elsewhere
 from spamfilter.auth.keys import (
     Key,
     PrivateKey,
     State,
-    are_published,
     change_state,
     promote_published,
     read_keys,
@@ -28,15 +24,14 @@ from spamfilter.auth.keys import (
 from spamfilter.auth.limits import RSA_BITS
 from spamfilter.config import Config
 from spamfilter.config.loading import is_domain
-from spamfilter.errors import InputProblem, Problem
-from spamfilter.ledger.state import KEY_FOLDER, open_private, sync_directory
-from spamfilter.mail.domains import canonical, is_within
+from spamfilter.errors import InputProblem
+from spamfilter.ledger.state import KEY_FOLDER, replace_private, sync_directory
+from spamfilter.mail.domains import canonical
 
 NEW_RSA_BITS = 2048
 KEY_FILE_BYTES = 1 << 16
 _SELECTOR = re.compile(r"(?=.{1,63}\Z)[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
 _SEED_BYTES = 32  # of an Ed25519 key; rspamd stores the public half behind it
-_SUBJECT = "dkim"
 
 
 def list_keys(config: Config) -> list[Key]:
@@ -135,44 +130,5 @@ def _store(config: Config, key: Key) -> None:
         owner = folder.parent.stat()
         os.chown(folder, owner.st_uid, owner.st_gid, follow_symlinks=False)
     form = forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption()
-    with open_private(draft := folder / f"{key.name}.draft", os.O_TRUNC) as file:
-        file.write(key.private.private_bytes(*form))
-        os.fsync(file.fileno())
-    draft.rename(folder / key.file_name)
+    replace_private(folder / key.file_name, key.private.private_bytes(*form))
     sync_directory(folder)
-
-
-def examine_signing(config: Config) -> Iterator[Diagnosis]:
-    try:
-        keys = [key for key in list_keys(config) if key.state is not State.RETIRED]
-    except (Problem, OSError) as problem:
-        yield failed(_SUBJECT, str(problem))
-        return
-    yield from map(_record, keys, are_published(keys, config.dns))
-    has_proxy = "smtp" in config.listeners and config.smtp.position != "delivery"
-    if keys and not (has_proxy or "milter" in config.listeners):
-        yield warning(_SUBJECT, "only the milter can sign in this position: set milter.listen")
-    ours = config.hosted.domains
-    bare = [domain for domain in ours if not any(is_within(domain, key.domain) for key in keys)]
-    try:
-        postfix = read_postfix()
-    except PostfixProblem:
-        return  # the findings on Postfix say so
-    if not (bare or (postfix and not keys)) or list(config.listeners) == ["spamd"]:
-        return
-    names = ", ".join(bare) or "the site"
-    if postfix and signs_elsewhere(postfix, config):
-        yield ok(_SUBJECT, f"there is no key for {names}; another milter may sign that mail")
-    else:
-        yield warning(_SUBJECT, f"nothing signs the mail of {names}: run spamfilter dkim add")
-
-
-def _record(key: Key, is_published: bool | None) -> Diagnosis:
-    if is_published:
-        return ok(_SUBJECT, f"DNS shows the key {key.name}")
-    if is_published is None:
-        return warning(_SUBJECT, f"the record {key.name} cannot be checked: see dns.resolver")
-    advice = "publish the record that spamfilter dkim list shows"
-    if key.state is State.WAITING:
-        return warning(_SUBJECT, f"the new key {key.name} waits for DNS: {advice}")
-    return failed(_SUBJECT, f"DNS does not show {key.name}, so its signatures fail: {advice}")

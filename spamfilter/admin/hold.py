@@ -6,45 +6,31 @@ alone, and only tell the history afterwards. A message leaves it by one rename o
 
 import json
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.servers.postfix import (
-    Postfix,
     PostfixProblem,
-    Service,
-    read_postfix,
     run_postfix,
-    ways_back,
 )
 from spamfilter.admin.servers.queue_file import prepare_release
-from spamfilter.admin.wording import counted
 from spamfilter.config import Config
 from spamfilter.errors import Problem
 from spamfilter.history.held import note_hold_end
 from spamfilter.history.row import ATTACHMENTS
 from spamfilter.ledger.ledger import Ledger
-from spamfilter.ledger.rules import copied_rules
 from spamfilter.mail.attachments.formats import short_name
 from spamfilter.mail.decoding import decode_field
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.mime import parts
 from spamfilter.mail.stamp import unstamp
-from spamfilter.policy.case import Action
-from spamfilter.protocols.smtp.relay import HOLD_NAME
-from spamfilter.protocols.smtp.setup import proxy_abilities
 
 OLD_DAYS = 3
 _ROW_SECONDS = 3  # from a message's arrival, which Postfix rounds down, until its row is stored
-_SUBJECT = "hold"
-_HELO = "smtpd_helo_restrictions"
 
 
 class NotHeld(Problem):
@@ -133,61 +119,3 @@ def tell_history(config: Config, held: Held, is_released: bool) -> None:
         if not note() and config.history.days and wait > 0:  # a script can be ahead of the row
             time.sleep(wait)
             note()
-
-
-def examine_hold(config: Config) -> Iterator[Diagnosis]:
-    rules = (*config.rules, *copied_rules(Path(config.state_dir)))
-    can_hold = {
-        "milter": True,
-        "smtp": Action.HOLD in proxy_abilities(config).actions,
-        "spamd": False,
-    }
-    names = [rule.name for rule in rules if rule.then == "hold" and rule.ends > time.time()]
-    for listener in config.listeners if names else ():
-        if not can_hold[listener]:
-            text = f"the {listener} listener cannot hold here, so rule {names[0]} only marks mail"
-            yield warning(_SUBJECT, text)
-    if not any(map(can_hold.get, config.listeners)):
-        return
-    try:
-        postfix = read_postfix()
-    except PostfixProblem:
-        return  # the findings on Postfix say so
-    if postfix and can_hold["smtp"] and "smtp" in config.listeners:
-        level = failed if names else warning  # with no rule, only a stolen account's mail is held
-        for service in ways_back(postfix, config):
-            for option in _options_to_hold(postfix, service):
-                text = f"{service.name} delivers what it should hold: give it -o {option}"
-                yield level(_SUBJECT, text)
-    if postfix and postfix.is_running:
-        yield from _age_of_held_mail(config, bool(names))
-
-
-def _options_to_hold(postfix: Postfix, service: Service) -> Iterator[str]:
-    """Those that the way back lacks."""
-    restrictions = re.sub(r"[\s,]", "", postfix.value(_HELO, service))
-    if not restrictions.startswith(f"check_helo_accessinline:{{{HOLD_NAME}=HOLD"):
-        yield f"{_HELO}=check_helo_access,inline:{{{HOLD_NAME}=HOLD}}"
-    # Or Postfix looks at the name before there is a message to hold.
-    if postfix.value("smtpd_delay_reject", service).lower() != "yes":
-        yield "smtpd_delay_reject=yes"
-
-
-def _age_of_held_mail(config: Config, has_rules: bool) -> Iterator[Diagnosis]:
-    """Mail stays held after its rule has gone, so the queue is read in any case."""
-    if os.geteuid():  # as in the console, where each try would put a fatal error into Postfix's log
-        if has_rules:
-            yield ok(_SUBJECT, "is set up; only root can see the age of held mail")
-        return
-    try:
-        old = [queued for queued in hold_queue() if queued.time < time.time() - OLD_DAYS * 86400]
-        count = len(list(held_by_us(config, old))) if old else 0
-    except Problem as problem:
-        if has_rules:
-            yield warning(_SUBJECT, f"the age of held mail is not checked, since {problem}")
-        return
-    if count:
-        text = f"{counted(count, 'message')} held for over {OLD_DAYS} days: see spamfilter held"
-        yield warning(_SUBJECT, text)
-    elif has_rules:
-        yield ok(_SUBJECT, f"no mail is held for over {OLD_DAYS} days")

@@ -15,7 +15,7 @@ from spamfilter.config import Config
 from spamfilter.config.dns import Dns
 from spamfilter.errors import InputProblem
 from spamfilter.feedback.returned_mail import ReturnedMail
-from spamfilter.history.entries import Specimen, entry
+from spamfilter.history.entries import Specimen, specimen_of_row
 from spamfilter.history.row import HistoryRow
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.trainer import current_model
@@ -96,10 +96,7 @@ def row_number(argument: str) -> int | None:
 
 def specimen_at(argument: str, config: Config, ledger: Ledger) -> Specimen:
     if (number := row_number(argument)) is not None:
-        row = entry(ledger, number).row
-        if not row.fingerprint.whole:
-            raise InputProblem(f"row {number} was not scanned, so give the message as a file")
-        return Specimen(row, None)
+        return specimen_of_row(ledger, number)
     (_, content), *others = islice(messages_at(argument, config), 2)
     if others:
         raise InputProblem(f"{argument} holds several messages, and --like takes one")

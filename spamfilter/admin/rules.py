@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
 from spamfilter.checks import named_test

@@ -12,7 +12,7 @@ from spamfilter.checks.authentication import ARC_SEALED, FORWARDED_OWN_DOMAIN
 from spamfilter.checks.base import Kind
 from spamfilter.checks.impersonation import BORROWED_NAME, FORGED_NAME
 from spamfilter.config import Config
-from spamfilter.config.addresses import is_in
+from spamfilter.config.addresses import LOOPBACK, is_in
 from spamfilter.config.rules import Rule, rule_faults
 from spamfilter.history.row import TEXT_CHARACTERS, HistoryRow
 from spamfilter.mail.envelope import network_of
@@ -25,7 +25,6 @@ from spamfilter.reputation.senders import SENDER_WARNINGS
 
 # In a rule, a * is a wildcard, and an entry with nothing before its @ is a whole domain.
 _ONE_ADDRESS = re.compile(r"[^*@\s]+@[^*@\s]+\.[^*@\s]+")
-_LOOPBACK = ("127.0.0.0/8", "::1")
 _ONE_HOST = {4: 32, 6: 128}
 _BY_CONTENT = "A rule on its subject or on a link may serve instead."
 _BY_TEACHING = "Teach the message as good mail instead."
@@ -135,7 +134,7 @@ def _doubt_of_client(config: Config, client: str) -> str:
     """Why the client does not tell this sender from others. Empty if it does."""
     if not _host(client):
         return "the host that sent the message is not known"
-    if is_in(client, (*_LOOPBACK, *config.site.relays)):
+    if is_in(client, (*LOOPBACK, *config.site.relays)):
         return f"anybody's mail may come through {client}"
     if is_in(client, gateways()) and may_be_mask(client, config.site):
         return f"{client} is this host's gateway, and may stand for anybody"

@@ -29,7 +29,6 @@ from spamfilter.classifier.reports import (
     EVERYONE,
     HAM,
     SPAM,
-    UNSURE,
     is_same_user,
     user_names,
 )
@@ -342,8 +341,6 @@ def _is_own(word: Word, copy: Delivery | None) -> bool:
 
 def _effect(row: HistoryRow, label: str) -> str:
     """What a report with this label did to the verdict."""
-    if row.verdict == UNSURE:  # in rows of earlier versions
-        return "but the filter had learned too little to act on a report"
     if row.verdict == label:
         has_say = row.reason in SCORED_REASONS and not row.has_danger
         return "which settles it" if has_say else "which agrees with the verdict"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from itertools import islice
 
-from spamfilter.admin.diagnosis import Diagnosis, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, ok, warning
 from spamfilter.config import Config
 from spamfilter.config.organisations import Organisation
 from spamfilter.errors import InputProblem

@@ -1,1 +1,1 @@
-"""All that asks the DNS. Import it only if `dns.resolver` is set: its libraries are large."""
+"""SPF, DKIM, ARC, DMARC, block lists and signing. Its libraries are large, so import it late."""

@@ -91,7 +91,7 @@ _NEGATIVE, _EXAMPLES = 0, 1  # a row and a column of the classes' totals
 _DOT_PRODUCT, _SQUARED_LENGTH, _WEIGHTED_RATIOS, _OPINIONS = range(4)
 
 # Whether Bayes has a say, and the linear learner's rule.
-LEARNERS: dict[str, tuple[bool, linear.Rule | None]] = {
+LEARNERS: dict[str, tuple[bool, linear.Update | None]] = {
     "combined": (True, linear.confident_margin),
     "bayes": (True, None),
     "perceptron": (False, linear.perceptron),

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
-Rule = Callable[[Floats, Floats, Floats, float, float], None]
+Update = Callable[[Floats, Floats, Floats, float, float], None]
 
 # Round numbers from no recorded search. `benchmarks.learning learners` shows what they achieve.
 PERCEPTRON_STEP = 2.0

@@ -1,11 +1,10 @@
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from spamfilter.cli.common import command, configured, prepare_state, repeated_flags
-from spamfilter.config import Config
 from spamfilter.console.passes import LINK, Passes
 from spamfilter.errors import ConfigProblem
 
@@ -29,18 +28,7 @@ def serve_command(**flags: Any) -> None:
     """
     from spamfilter.daemon.supervisor import Supervisor
 
-    def console(config: Config, wait: Callable[[float], bool]) -> None:
-        from spamfilter.console.server import run_console  # only its own process loads Flask
-
-        run_console(config, repeated_flags(flags, config), wait)
-
-    def notify(config: Config) -> None:
-        if config.notices.to or config.notices.digest:
-            from spamfilter.notices.schedule import keep_notifying  # slow to load
-
-            keep_notifying(config)
-
-    Supervisor(lambda: configured(flags), console, notify).run()
+    Supervisor(lambda: configured(flags), partial(repeated_flags, flags)).run()
 
 
 @command("console", "--config /etc/spamfilter/spamfilter.toml")

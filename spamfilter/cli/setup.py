@@ -99,7 +99,7 @@ def init_command(
 @click.option("--next-hop", metavar="URL", help="As given to serve.")
 def doctor_command(**flags: Any) -> int:
     """Check the set-up. Delivers no mail."""
-    from spamfilter.admin.doctor import examine
+    from spamfilter.admin.doctor.examination import examine
 
     code = os.EX_OK
     for level, subject, text in examine(configured(flags)):

@@ -8,7 +8,7 @@ import click
 import msgspec
 
 from spamfilter.admin.accounts import stop_in_words
-from spamfilter.admin.flow import diagnose_flow
+from spamfilter.admin.doctor.flow import diagnose_flow
 from spamfilter.admin.reports import ReportQuery, find_reports, heading, teachers
 from spamfilter.admin.status import Status, in_words, read_status
 from spamfilter.admin.times import exact_time

@@ -6,6 +6,7 @@ import socket
 from functools import lru_cache
 from typing import NamedTuple
 
+LOOPBACK = ("127.0.0.0/8", "::1")
 OFF = "off"
 _HOST_PORT = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+)):([0-9]{1,5})")
 

@@ -10,7 +10,7 @@ from flask import Blueprint, abort, current_app, g, redirect, request
 from werkzeug import Response
 
 from spamfilter.admin.wording import printable
-from spamfilter.config.addresses import is_in
+from spamfilter.config.addresses import LOOPBACK, is_in
 from spamfilter.console.passes import LINK, SECONDS, SESSION, Passes
 from spamfilter.console.request_state import config
 
@@ -28,7 +28,6 @@ WITH_OUR_SCRIPT = {_POLICY: f"{HEADERS[_POLICY]}; script-src 'self'"}
 _ASKED = "asked"  # the cookie that keeps the address which was asked for before signing in
 # Browsers read a second slash, or a backslash, as the start of another host's name.
 _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]{0,2000}")
-_LOOPBACK = ("127.0.0.0/8", "::1")
 
 guard = Blueprint("guard", __name__)
 
@@ -89,7 +88,7 @@ def _ask_to_sign_in() -> Response:
 
 def _how_to_sign_in() -> str:
     """A stranger on another machine is not told the paths of this one."""
-    is_near = not config().console.proxy and is_in(request.remote_addr or "", _LOOPBACK)
+    is_near = not config().console.proxy and is_in(request.remote_addr or "", LOOPBACK)
     flags = printable(current_app.config["FLAGS"])
     if is_near or "form_token" in g or not flags:
         how = f"`spamfilter console{flags}` on the filter's host"

@@ -9,9 +9,9 @@ from flask import Blueprint, redirect, render_template
 from werkzeug import Response
 
 from spamfilter.admin.checks import check_states
-from spamfilter.admin.diagnosis import Diagnosis
-from spamfilter.admin.doctor import examine
-from spamfilter.admin.flow import SUBJECT, diagnose_flow, is_flowing
+from spamfilter.admin.doctor.diagnosis import Diagnosis
+from spamfilter.admin.doctor.examination import examine
+from spamfilter.admin.doctor.flow import SUBJECT, diagnose_flow, is_flowing
 from spamfilter.admin.status import Status, read_status
 from spamfilter.admin.times import exact_time
 from spamfilter.config import Config

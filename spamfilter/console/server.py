@@ -119,7 +119,7 @@ def _tls_context(options: ConsoleOptions) -> ssl.SSLContext | None:
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
-        context.load_cert_chain(options.tls_certificate, options.tls_key or None)
+        context.load_cert_chain(options.tls_certificate, options.tls_key or None, "")
     except OSError as error:
         raise OSError(f"cannot use {options.tls_certificate} with its key: {error}") from None
     return context

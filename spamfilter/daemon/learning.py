@@ -5,7 +5,7 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from spamfilter import metrics
@@ -27,8 +27,6 @@ from spamfilter.scan.health import note_learning
 from spamfilter.scan.recording import MARKED, PASSED
 from spamfilter.shared_memory import Cell
 
-Chore = Callable[[Config], None]  # runs in a thread of its own
-
 POLL_SECONDS = 0.2
 RETRY_SECONDS = 1.0
 SEAL_AFTER_SECONDS = 30  # without learning
@@ -41,14 +39,26 @@ _NICENESS = 10  # mail comes first
 _STORED = (Cell(), Cell())
 
 
-def run_learning(config: Config, beat: Beat, notify: Chore) -> None:
+def run_learning(config: Config, beat: Beat) -> None:
     os.nice(_NICENESS)
     while not (lock := try_lock(Path(config.state_dir, WRITER_LOCK))):
         beat()
         if is_told_to_stop(POLL_SECONDS):
             return
     with lock:
-        _Learning(config, beat).run(notify)
+        _Learning(config, beat).run()
+
+
+def _chores(config: Config) -> Iterator[Callable[[Config], None]]:
+    """Each runs in a thread of its own."""
+    yield from (keep_sharing, keep_tidy, keep_keys_current)
+    if config.notices.to or config.notices.digest:
+        from spamfilter.notices import schedule  # slow to load
+
+        if config.notices.to:
+            yield schedule.keep_notifying
+        if config.notices.digest:
+            yield schedule.keep_sending_digests
 
 
 class _Learning:
@@ -61,10 +71,10 @@ class _Learning:
         self._fault = RetriedFault("learning waits")
         self._rebuild_reason = ""
 
-    def run(self, notify: Chore) -> None:
+    def run(self) -> None:
         for watcher in self._watchers:
             watcher.start()
-        for chore in (keep_sharing, keep_tidy, keep_keys_current, notify):
+        for chore in _chores(self._config):
             threading.Thread(target=chore, args=(self._config,), daemon=True).start()
         self._publish()
         while True:

@@ -26,11 +26,11 @@ from spamfilter.daemon.children import (
     beat_and_wait,
     spawn,
 )
-from spamfilter.daemon.learning import Chore, run_learning
+from spamfilter.daemon.learning import run_learning
 from spamfilter.daemon.memory import prepare_for_forks
 from spamfilter.daemon.monitor import run_monitor
 from spamfilter.daemon.worker import BACKLOG, run_worker
-from spamfilter.daemon.writer import Wait, run_writer
+from spamfilter.daemon.writer import run_writer
 from spamfilter.errors import ConfigProblem, NewerFormat, Problem, Unavailable
 from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.model_file import refuse_newer_model
@@ -52,13 +52,9 @@ _WORKER_ROWS = range(1 + len(_FIXED_ROWS), shared_memory.ROWS)
 
 
 class Supervisor:
-    def __init__(
-        self,
-        load_config: Callable[[], Config],
-        run_console: Callable[[Config, Wait], None],
-        notify: Chore,
-    ) -> None:
-        self._run_console, self._notify = run_console, notify
+    def __init__(self, load_config: Callable[[], Config], flags: Callable[[Config], str]) -> None:
+        """`flags` gives those that the commands which the console shows must repeat."""
+        self._flags = flags
         self._load_config = load_config
         self._config = config = load_config()
         refuse_unknown_tests(config)
@@ -139,11 +135,14 @@ class Supervisor:
             for listener in self._listeners.values():
                 listener.close()
             if role == "learning":
-                return run_learning(self._config, beat, self._notify)
+                return run_learning(self._config, beat)
             if role == "writer":
                 return run_writer(self._config, self._channel, partial(beat_and_wait, beat))
             if role == "console":
-                return self._run_console(self._config, partial(beat_and_wait, beat))
+                from spamfilter.console.server import run_console  # no other process loads Flask
+
+                wait = partial(beat_and_wait, beat)
+                return run_console(self._config, self._flags(self._config), wait)
             assert self._http
             return run_monitor(self._http, beat)
 

@@ -15,7 +15,7 @@ from spamfilter.ledger.ledger import Ledger
 from spamfilter.ledger.retention import apply_retention, seconds_between_runs, trusted_time
 from spamfilter.ledger.state import KEY_FOLDER
 from spamfilter.ledger.submissions import Journal
-from spamfilter.logs import RetriedFault, log
+from spamfilter.logs import log, repeat
 
 DAMAGED_LEDGER_DAYS = 7  # for the postmaster to salvage it; retention cannot reach into it
 _POLL_SECONDS = 10
@@ -23,47 +23,44 @@ _POLL_SECONDS = 10
 
 def keep_tidy(config: Config) -> None:
     """In a thread, since going through a large ledger takes seconds, and reports must not wait."""
-    fault, next_run, last_seen, must_wipe = RetriedFault("retention waits"), 0.0, None, False
-    while True:
-        try:
-            with Ledger.open(config) as ledger:
-                forgotten = Forgotten.load(ledger.database)
-                seen = ledger.epoch(), forgotten.latest  # a restore may bring back what had expired
-                if time.monotonic() >= next_run or seen != last_seen:
-                    started = time.monotonic()
-                    if erased := apply_retention(ledger, config, time.time()):
-                        log.info("retention", erased=erased)
-                        must_wipe = True
-                    now = trusted_time(ledger, time.time())
-                    while History(ledger).trim(now):  # also after the history is turned off
-                        pass
-                    _tidy_files(config, forgotten, now)
-                    next_run, last_seen = started + seconds_between_runs(config.retention), seen
-                # An erasure that met a reader has left its text in the write-ahead log.
-                ledger.database.scrub()
-                if must_wipe:
-                    must_wipe = False  # too dear to repeat; the next scrub can finish it
-                    ledger.database.wipe()
-            fault.clear()
-        except Exception as error:
-            fault.note(error)
-        time.sleep(_POLL_SECONDS)
+    next_run, last_seen, must_wipe = 0.0, None, False
+
+    def tidy() -> None:
+        nonlocal next_run, last_seen, must_wipe
+        with Ledger.open(config) as ledger:
+            forgotten = Forgotten.load(ledger.database)
+            seen = ledger.epoch(), forgotten.latest  # a restore may bring back what had expired
+            if time.monotonic() >= next_run or seen != last_seen:
+                started = time.monotonic()
+                if erased := apply_retention(ledger, config, time.time()):
+                    log.info("retention", erased=erased)
+                    must_wipe = True
+                now = trusted_time(ledger, time.time())
+                while History(ledger).trim(now):  # also after the history is turned off
+                    pass
+                _tidy_files(config, forgotten, now)
+                next_run, last_seen = started + seconds_between_runs(config.retention), seen
+            # An erasure that met a reader has left its text in the write-ahead log.
+            ledger.database.scrub()
+            if must_wipe:
+                must_wipe = False  # too dear to repeat; the next scrub can finish it
+                ledger.database.wipe()
+
+    repeat("retention waits", _POLL_SECONDS, tidy)
 
 
 def keep_keys_current(config: Config) -> None:
     """In a thread. Lets a new DKIM key take over once DNS shows it."""
-    folder, fault = Path(config.state_dir, KEY_FOLDER), RetriedFault("a new DKIM key waits")
-    while True:
-        try:
-            if any(folder.glob("*.waiting")):
-                from spamfilter.auth.keys import promote_published  # slow to load
+    folder = Path(config.state_dir, KEY_FOLDER)
 
-                for key in promote_published(folder, config.dns):
-                    log.info("new DKIM key signs", name=key.name)
-            fault.clear()
-        except Exception as error:
-            fault.note(error)
-        time.sleep(_POLL_SECONDS)
+    def promote() -> None:
+        if any(folder.glob("*.waiting")):
+            from spamfilter.auth.keys import promote_published  # slow to load
+
+            for key in promote_published(folder, config.dns):
+                log.info("new DKIM key signs", name=key.name)
+
+    repeat("a new DKIM key waits", _POLL_SECONDS, promote)
 
 
 def _tidy_files(config: Config, forgotten: Forgotten, now: float) -> None:

@@ -92,7 +92,7 @@ class Replay:
         stages.note_reading(scan, self._model, report.extract)
         stages.score(scan, example)
         stages.check(scan)
-        stages.decide(scan)
+        stages.make_copies(scan)
         return scan
 
 

@@ -41,6 +41,12 @@ def entry(ledger: Ledger, number: int) -> HistoryEntry:
     raise InputProblem(f"the history has no row {number}: it may have expired, or been erased")
 
 
+def specimen_of_row(ledger: Ledger, number: int) -> Specimen:
+    if not (row := entry(ledger, number).row).fingerprint.whole:
+        raise InputProblem(f"row {number} was not scanned, so give the message as a file")
+    return Specimen(row, None)
+
+
 def with_reports(ledger: Ledger, rows: Iterable[tuple[int, HistoryRow]]) -> Iterator[HistoryEntry]:
     for batch in batches(rows):
         messages = {row.message for _, row in batch}

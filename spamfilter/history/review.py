@@ -58,8 +58,8 @@ def to_review(
         if is_skipped or any(r.label in CLASSES and not r.inferred for r in reports):
             settled.append(row.fingerprint)
         else:
-            points = [each.points for each in row.tests] + [r.points for r in row.case_for(0).rules]
-            margin = sum(points) - row.threshold
+            rules = [rule for rule in row.case_for(0).rules if not rule.is_unproven]
+            margin = sum(t.points for t in row.tests) + sum(r.points for r in rules) - row.threshold
             candidates.append(Candidate(number, unpacked(features), row.fingerprint, margin))
     return [entries[n] for n in islice(most_telling(candidates, settled, classifier), limit)]
 

@@ -2,13 +2,12 @@
 
 from spamfilter.classifier.hash_table import HashTable
 from spamfilter.classifier.reports import CHECK, SPAM, Report, Sample
-from spamfilter.config.addresses import is_in
+from spamfilter.config.addresses import LOOPBACK, is_in
 from spamfilter.mail.domains import registered_domain
 from spamfilter.mail.envelope import network_of
 from spamfilter.mail.sender import Sender
 
 DAILY_QUOTA = 10  # from one domain, and from one network
-_LOOPBACK = ("127.0.0.0/8", "::1")
 
 
 class Quotas:
@@ -31,7 +30,7 @@ def _quota_keys(mail: Report | Sample, sender: Sender) -> list[bytes]:
     network = network_of(sender.client)
     if mail.source == CHECK and mail.label == SPAM:
         network = network or "unknown"  # clients that cannot be told apart share one quota
-    elif is_in(sender.client, _LOOPBACK):
+    elif is_in(sender.client, LOOPBACK):
         network = ""  # all mail may come through one relay on this host
     # Apart for each label, so that spam from a large host leaves room for its good mail.
     start = b"quota\0%d\0%b\0" % (mail.time // 86400, mail.label.encode())

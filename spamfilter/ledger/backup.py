@@ -141,7 +141,8 @@ def restore_backup(backup: Ledger, config: Config) -> None:
         with Ledger.open(config) as ledger:
             if not backup.size() and ledger.size():
                 raise InputProblem(f"{backup.name} is empty, so the ledger is left as it is")
-            StoredRules(backup.database).keep_stops(StoredRules(ledger.database).in_force())
+            live = StoredRules(ledger.database)
+            StoredRules(backup.database).keep_stops(live.in_force(), live.stops())
             erase_as_in(backup, ledger)
             _restore(backup, ledger)
     except NewerFormat:

@@ -126,7 +126,7 @@ _TO_FORMAT_5 = (
     # The features of some of the history's rows: see `history.review`.
     "CREATE TABLE review (id BIGINT PRIMARY KEY, message BLOB NOT NULL UNIQUE,"
     " time DOUBLE PRECISION NOT NULL, features BLOB NOT NULL, is_skipped BIGINT NOT NULL)",
-    # When each notice or digest was sent, and when its cause was last seen: see `notices.sent`.
+    # When each notice or digest was sent, and when its cause was last seen: see `notices.sending`.
     "CREATE TABLE notices (id BLOB PRIMARY KEY, sent DOUBLE PRECISION NOT NULL,"
     " seen DOUBLE PRECISION NOT NULL)",
 )

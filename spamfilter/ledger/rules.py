@@ -100,13 +100,16 @@ class StoredRules:
         self._database.run(f"UPDATE rules SET {columns} WHERE name = ?", (*values, name))
         self._database.run("UPDATE ledger SET rules_revision = ?", (new_token(),))
 
-    def keep_stops(self, rules: Iterable[Rule]) -> None:
-        """Adds those that stop a login, in place of any rule of their name."""
-        reasons = {stop.rule: stop.reason for stop in self.stops()}
+    def keep_stops(self, rules: Iterable[Rule], stops: Iterable[Stop] = ()) -> None:
+        """Adds those that stop a login, with their times and reasons where these are known."""
+        known = {stop.rule: stop for stop in (*self.stops(), *stops)}
         for rule in (rule for rule in rules if rule.stops_login):
             self.remove(rule.name)
             is_ours = rule.name.startswith(STOLEN) and isinstance(rule.login, str)
-            self.add(rule, str(rule.login) if is_ours else "", reasons.get(rule.name, ""))
+            self.add(rule, str(rule.login) if is_ours else "")
+            if stop := known.get(rule.name):
+                with self._database.writing():
+                    self._set("added = ?, reason = ?", rule.name, stop.time, stop.reason)
 
     def expire(self) -> None:
         self._erase_ended(time.time() - ENDED_DAYS * 86400)
@@ -120,11 +123,10 @@ class StoredRules:
         select = "SELECT name, stolen_login, added FROM rules WHERE stolen_login <> ''"
         self._remove([(name,) for name, *of in self._database.run(select) if is_forgotten(*of)])
 
-    def _remove(self, rows: list[tuple[str]]) -> bool:
+    def _remove(self, rows: list[tuple[str]]) -> None:
         if rows:
             with self._database.writing():
                 self._delete([name for (name,) in rows])
-        return bool(rows)
 
     def _delete(self, names: list[str]) -> None:
         self._database.run_many("DELETE FROM rules WHERE name = ?", [(name,) for name in names])

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import IO, Any
 
+from spamfilter.mail.marking import STAMP
 from spamfilter.mail.message import Message, to_crlf
-from spamfilter.mail.stamp import STAMP, identity
+from spamfilter.mail.stamp import identity
 from spamfilter.mailboxes.compression import Allowance, CannotUnpack, decompressed, unzipped
 from spamfilter.mailboxes.folders import MailFile, mailboxes_in, skip_by_path
 from spamfilter.mailboxes.mbox import (

@@ -6,6 +6,7 @@ import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from smtplib import SMTPDataError, SMTPRecipientsRefused
 from typing import NamedTuple
 
 from spamfilter.admin.servers.forwards import forwarded, leading_outside
@@ -53,10 +54,16 @@ def send_digests(config: Config, ledger: Ledger) -> None:
     """To each user who has had none in this period, of what came since their last."""
     (start, before), postbox = period(config), Postbox(config, ledger)
     by_user = items_by_user(config, ledger, before)
+    put_off = []
     for user in sorted(_stay_here(by_user)):
         name, last = f"digest {user}", postbox.last_sent(f"digest {user}")
         if last < start and (news := [each for each in by_user[user] if each.row.time > last]):
-            postbox.send_once(name, start, user, *digest_of(news))
+            try:
+                postbox.send_once(name, start, user, *digest_of(news))
+            except (SMTPRecipientsRefused, SMTPDataError) as error:  # the others need not wait
+                put_off.append(error)
+    if put_off:
+        raise OSError(f"the server has put off {counted(len(put_off), 'digest')}")
 
 
 def items_by_user(config: Config, ledger: Ledger, since: float) -> dict[str, list[Item]]:

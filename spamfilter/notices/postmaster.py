@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator
 
 from spamfilter.admin.accounts import stop_in_words
-from spamfilter.admin.antivirus import examine_antivirus
 from spamfilter.admin.assistant import Request, ask, is_assisted
-from spamfilter.admin.dns import examine_dns
+from spamfilter.admin.doctor.antivirus import examine_antivirus
+from spamfilter.admin.doctor.dns import examine_dns
 from spamfilter.admin.hold import OLD_DAYS
 from spamfilter.admin.wording import counted, printable
 from spamfilter.config import Config
@@ -68,7 +68,5 @@ class Reporter:
 
     def _old_held_mail(self, ledger: Ledger) -> int:
         if is_assisted(self._config):
-            times = [float(held.queued.time) for held in ask(self._config, Request("list")).held]
-        else:
-            times = [row.time for _, row in still_held(ledger)]
-        return sum(each < time.time() - OLD_DAYS * 86400 for each in times)
+            return len(ask(self._config, Request("list-old")).held)
+        return sum(row.time < time.time() - OLD_DAYS * 86400 for _, row in still_held(ledger))

@@ -65,6 +65,12 @@ class Postbox:
                 if error.recipients[to][0] < 500:
                     raise
                 log.warning("notice refused", code=error.recipients[to][0])  # it would be again
+            except smtplib.SMTPDataError as error:
+                if error.smtp_code < 500:
+                    raise
+                log.warning("notice refused", code=error.smtp_code)
+            except smtplib.SMTPNotSupportedError:
+                log.warning("notice refused", cause="the server does not offer SMTPUTF8")
             with suppress(OSError):  # the server has the notice, so it must not be sent again
                 server.quit()
 

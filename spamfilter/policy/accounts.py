@@ -36,7 +36,7 @@ def stolen_rule(account: str) -> Rule:
     return Rule(f"{STOLEN}{spelled}{suffix}", login=name, then="hold")
 
 
-class Standing(NamedTuple):
+class AccountState(NamedTuple):
     """Of an account, with its latest message counted."""
 
     is_over_limit: bool = False
@@ -54,12 +54,16 @@ class _Window:
 
     def add(self, time: float, count: int, key: bytes = b"") -> None:
         if count:
+            self._drop_before(time - self._steps * self._step)  # another host's clock may be ahead
             self._counts[int(time // self._step)][key] += count
 
     def total(self, now: float, key: bytes = b"") -> int:
+        self._drop_before(now)
+        return sum(counts[key] for counts in self._counts.values())
+
+    def _drop_before(self, now: float) -> None:
         for old in [at for at in self._counts if at < now // self._step - self._steps]:
             del self._counts[old]
-        return sum(counts[key] for counts in self._counts.values())
 
 
 class Activity:
@@ -85,22 +89,24 @@ class Activity:
                 record.time, record.strangers * (record.event == Event.SENT_FROM_NEW)
             )
 
-    def standing(self, latest: Submission, limit: int | None) -> Standing:
+    def state(self, latest: Submission, limit: int | None) -> AccountState:
         now = latest.time
         if now <= self._stopped + _HANDOVER_SECONDS and now > self._vouched_for:
-            return Standing(is_stopped=True, is_suspect=True)
+            return AccountState(is_stopped=True, is_suspect=True)
         # A message that is over the limit by itself could otherwise never go.
         if limit and self._recipients.total(now) > max(limit, latest.recipients):
-            return Standing(is_over_limit=True)
+            return AccountState(is_over_limit=True)
         if now < self._vouched_for + DAY:
-            return Standing()
+            return AccountState()
         from_new, with_text = self._from_new.total(now), self._by_text.total(now, latest.text)
         reason = ""
         if from_new > STRANGERS_FROM_NEW_NETWORKS:
             reason = f"it wrote to {from_new:,} strangers from networks that it had not used"
         elif with_text > STRANGERS_WITH_ONE_TEXT:
             reason = f"it sent one text to {with_text:,} strangers"
-        return Standing(False, reason, bool(reason), bool(reason) or from_new > _SUSPECT_STRANGERS)
+        return AccountState(
+            False, reason, bool(reason), bool(reason) or from_new > _SUSPECT_STRANGERS
+        )
 
     def _start_anew(self) -> None:
         self._recipients = _Window(_HOUR, _MINUTE)
@@ -126,15 +132,15 @@ class Watch:
         has_settled = seen.get(network, submission.time) <= submission.time - SETTLING_SECONDS
         return has_settled or next(iter(seen), network) == network
 
-    def count(self, submission: Submission) -> Standing:
+    def count(self, submission: Submission) -> AccountState:
         """It is appended first and judged in the journal's order, so no two workers race."""
         self._journal.append([submission])
-        standing = Standing()
+        state = AccountState()
         for record in self._journal.read_new():
             (activity := self._activity[record.account]).add(record)
             if record.id == submission.id:
-                standing = activity.standing(record, self._limit)
-        return standing
+                state = activity.state(record, self._limit)
+        return state
 
     def take_back(self, submission: Submission) -> None:
         self._journal.append([submission.undone()])

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from spamfilter import metrics
 from spamfilter.config import Config
-from spamfilter.config.addresses import is_in
+from spamfilter.config.addresses import LOOPBACK, is_in
 from spamfilter.config.settings import Limits
 from spamfilter.logs import log, where
 from spamfilter.mail.message import to_crlf
@@ -40,7 +40,6 @@ TURNED_AWAY = {
 MIN_BYTES_PER_SECOND = 1024
 MOST_ORGANISATIONS = 50  # of one message; Postfix's queue hands over 50 recipients at a time
 _UNIX_PEER = "unix"
-_LOOPBACK = ("127.0.0.0/8", "::1")
 _GRACE_SECONDS = 0.5  # at a stop, for a client that has just connected to begin its message
 _LINGER_SECONDS = 2  # for the client to take our last reply
 
@@ -188,7 +187,7 @@ class ClientConnection:
     def admit(self) -> None:
         config = self._connections.config
         # A unix socket is guarded by its permissions.
-        if self.peer != _UNIX_PEER and not is_in(self.peer, config.allowed_clients or _LOOPBACK):
+        if self.peer != _UNIX_PEER and not is_in(self.peer, config.allowed_clients or LOOPBACK):
             raise Refusal("client-not-allowed")
         if _OPEN_CONNECTIONS.total() > config.limits.connections:
             raise Refusal("too-many-connections")

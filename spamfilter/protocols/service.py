@@ -58,7 +58,7 @@ class Service:
         if abilities.sees_outgoing:
             with _only_logged("signing failed"):
                 scan.signatures = await self._signer.signatures(scan)
-        copies = stages.decide(scan, abilities)
+        copies = stages.make_copies(scan, abilities)
         for copy in copies:
             with _only_logged("stamping failed"):
                 stages.act(copy, scan.model.key)

@@ -19,7 +19,7 @@ from spamfilter.mail.message import first_values
 from spamfilter.mail.sender import split_mailbox
 from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.free_mail import is_free_mail
-from spamfilter.reputation.look_alike_domains import LEAST_LETTERS, appearance, label_of, meant_by
+from spamfilter.reputation.look_alike_domains import LEAST_LETTERS, appearance, meant_by, name_of
 from spamfilter.reputation.names import bare_name, folded_name, is_personal, is_role, name_words
 
 MOST_RECIPIENTS = 50  # of one message; more is a mailing, not a correspondence
@@ -136,7 +136,7 @@ def _facts(user: str, fields: dict[str, str], addresses: list[str]) -> Iterator[
     for address in map(canonical, addresses):
         domain = registered_domain(address.rpartition("@")[2])
         yield from (("address", address), ("domain", domain), ("look", appearance(domain)))
-        if len(label := label_of(domain)) >= LEAST_LETTERS and not is_free_mail(domain):
+        if len(label := name_of(domain)) >= LEAST_LETTERS and not is_free_mail(domain):
             yield "label", label
         yield "wrote", id_of(user).hex(), address
         # The answer goes to the From address, which need not be the user's name.

@@ -31,14 +31,14 @@ def appearance(domain: str) -> str:
     return _DOUBLED.sub(r"\1", text) if text.find(".") >= LEAST_LETTERS else text
 
 
-def label_of(domain: str) -> str:
+def name_of(domain: str) -> str:
     """The name in front of a registered domain's public suffix."""
     return in_unicode(domain).partition(".")[0]
 
 
 def is_near(domain: str, ours: str) -> bool:
     """For two registered domains. Ours is also near under another ending, or with a word added."""
-    label, own = label_of(domain), label_of(ours)
+    label, own = name_of(domain), name_of(ours)
     if appearance(domain) == appearance(ours):
         return True
     if appearance(f"{label}.x") in (appearance(f"{name}.x") for name in (own, _undotted(ours))):
@@ -48,7 +48,7 @@ def is_near(domain: str, ours: str) -> bool:
 
 def meant_by(domain: str) -> Iterator[str]:
     """The labels that a domain's could be taken for: its own, and those one slip away."""
-    yield (label := label_of(domain))
+    yield (label := name_of(domain))
     if len(label) >= _LEAST_LETTERS_OF_MANY:
         for at, letter in enumerate(label[:_MOST_LETTERS]):
             yield label[:at] + label[at + 1 :]

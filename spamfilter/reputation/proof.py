@@ -18,7 +18,7 @@ def proof_of(sender: Sender) -> str:
     return " ".join(sorted(set(sender.signers))) or network_of(sender.client, NARROW)
 
 
-def organisation_of(address: str) -> str:
+def standing_name(address: str) -> str:
     """The registered domain. At a free mail host, each address stands for itself."""
     domain = address.rpartition("@")[2]
     return address if is_free_mail(domain) else registered_domain(domain)

@@ -33,8 +33,8 @@ from spamfilter.reputation.proof import (
     author_of,
     carriers_of,
     is_bounce,
-    organisation_of,
     proof_of,
+    standing_name,
 )
 
 KNOWN = 45  # the standing from which a sender is known, and what writing to it adds
@@ -113,7 +113,7 @@ class Senders:
 
     def _count_standing(self, report: Report, record: "Record", day: int) -> None:
         fields, sender = record.fields, record.sender
-        names = {organisation_of(sender.address)}
+        names = {standing_name(sender.address)}
         if report.label == HAM:
             change = _worth_of_keeping(report, sender, fields) if report.inferred else STATED_DAY
             names.update(carriers_of(fields, sender))
@@ -155,7 +155,7 @@ class Record:
     def has_standing(self) -> bool:
         """Of the organisation that From names. That the message is from there is another matter."""
         address = self.sender.address
-        return "@" in address and self._senders.has_standing(organisation_of(address))
+        return "@" in address and self._senders.has_standing(standing_name(address))
 
     def has_known_carrier(self, is_ours: bool) -> bool:
         """Whether a known list or forwarder has proved that it passed the message on.

@@ -14,7 +14,7 @@ from spamfilter.config.rules import Rule
 from spamfilter.ledger.submissions import Event, Submission
 from spamfilter.mail.domains import canonical
 from spamfilter.mail.envelope import browser_of, network_of
-from spamfilter.policy.accounts import OVER_LIMIT, Standing, Watch, stolen_rule
+from spamfilter.policy.accounts import OVER_LIMIT, AccountState, Watch, stolen_rule
 from spamfilter.policy.case import Action, Case, Match
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.decision import decide
@@ -41,9 +41,9 @@ class Accounts:
         if any(rule.stops_account for rule in scan.cases[0].rules):
             scan.is_suspect = True
         elif not (is_counted_by_milter or _is_trusted(scan)):
-            standing = await asyncio.wrap_future(self._thread.submit(count, scan, self._watch))
+            state = await asyncio.wrap_future(self._thread.submit(count, scan, self._watch))
             if not scan.is_trial:
-                self._enforce(scan, standing)
+                self._enforce(scan, state)
             if _scores_as_spam(scan.cases[0]):
                 metrics.LOGIN_SPAM.add()
         if Action.HOLD not in abilities.actions:
@@ -57,16 +57,16 @@ class Accounts:
     def close(self) -> None:
         self._thread.shutdown()
 
-    def _enforce(self, scan: Scan, standing: Standing) -> None:
+    def _enforce(self, scan: Scan, state: AccountState) -> None:
         account = scan.envelope.account
-        if standing.is_over_limit:
+        if state.is_over_limit:
             self.take_back(scan)
             scan.submission = None
-        if standing.reason_to_stop:
-            self._outbox.add(Kind.STOLEN_LOGIN, (account, standing.reason_to_stop, time.time()))
-        if standing.is_stopped or standing.is_over_limit:
-            metrics.LOGIN_DEFERRALS.add("stolen" if standing.is_stopped else "limit")
-            rule = stolen_rule(account) if standing.is_stopped else OVER_LIMIT
+        if state.reason_to_stop:
+            self._outbox.add(Kind.STOLEN_LOGIN, (account, state.reason_to_stop, time.time()))
+        if state.is_stopped or state.is_over_limit:
+            metrics.LOGIN_DEFERRALS.add("stolen" if state.is_stopped else "limit")
+            rule = stolen_rule(account) if state.is_stopped else OVER_LIMIT
             scan.cases = [
                 case._replace(rules=(self._stop(rule, to.address), *case.rules))
                 for to, case in zip(scan.recipients, scan.cases, strict=True)
@@ -77,7 +77,7 @@ class Accounts:
         return match._replace(stops_account=True)
 
 
-def count(scan: Scan, watch: Watch) -> Standing:
+def count(scan: Scan, watch: Watch) -> AccountState:
     """Notes the message in the journal, and in `scan` what it shows of its account."""
     envelope = scan.envelope
     home = scan.config.hosted.of(envelope.login)
@@ -103,9 +103,9 @@ def count(scan: Scan, watch: Watch) -> Standing:
     is_ordinary = not record.strangers or model.networks.is_new_site(record.time)
     if scan.has_model and (is_usual or (is_to_others and is_ordinary)):
         scan.own_network = record.network
-    standing = watch.count(scan.submission)
-    scan.is_suspect = standing.is_suspect
-    return standing
+    state = watch.count(scan.submission)
+    scan.is_suspect = state.is_suspect
+    return state
 
 
 def _outside_network(scan: Scan) -> str:

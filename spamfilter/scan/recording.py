@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from spamfilter import metrics
 from spamfilter.classifier.explanation import Reasons, parts_of_score
 from spamfilter.classifier.reports import SPAM
+from spamfilter.history.counts import FINAL_ACTIONS
 from spamfilter.history.row import TEXT_CHARACTERS, DraftRow, HistoryRow, TestResult, storable
 from spamfilter.logs import log
 from spamfilter.mail.sender import split_mailbox
@@ -24,7 +25,7 @@ def record(scan: Scan, protocol: str, fate: str, peer: str, **details: object) -
     `peer` is the host that is connected to us. It is the client if no remote one is known.
     """
     decision, envelope = scan.decision, scan.envelope
-    if decision.verdict != UNSCANNED and fate in ("accepted", "held", "rejected"):
+    if decision.verdict != UNSCANNED and fate in FINAL_ACTIONS:
         (MARKED if decision.verdict == SPAM else PASSED).add(1)
     _count(scan, fate)
     occasional = {

@@ -9,7 +9,7 @@ from spamfilter.checks.base import Evidence, Recipient, Test
 from spamfilter.classifier.reports import SPAM
 from spamfilter.ledger.submissions import Submission
 from spamfilter.logs import log, where
-from spamfilter.mail import stamp
+from spamfilter.mail import marking
 from spamfilter.policy.case import Action, Case
 from spamfilter.policy.copies import ALL_ACTIONS
 from spamfilter.policy.decision import Decision
@@ -84,14 +84,14 @@ class Scan(Evidence):
     def headers(self) -> list[tuple[str, str]]:
         """From the top down."""
         # The stamp is last, so that all of ours is above it when the message comes back.
-        last = [(stamp.STAMP, self.stamp)] if self.stamp else []
+        last = [(marking.STAMP, self.stamp)] if self.stamp else []
         first = [("DKIM-Signature", value) for value in self.signatures]
         return first + ([] if self.is_trial else self._verdict_headers()) + last
 
     def marked_message(self) -> Iterator[bytes]:
         """The message as it is passed on, in blocks."""
-        removed = stamp.removed_headers(self.is_trial)
-        return stamp.splice(self.message, self.headers, self.subject_tag, removed)
+        removed = marking.removed_headers(self.is_trial)
+        return marking.splice(self.message, self.headers, self.subject_tag, removed)
 
     def as_object(self) -> dict[str, Any]:
         """For the commands' JSON."""

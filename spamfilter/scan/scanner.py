@@ -29,7 +29,7 @@ from spamfilter.policy.direction import is_own_mail
 from spamfilter.policy.list_files import ListFiles
 from spamfilter.policy.rules import RuleSet
 from spamfilter.scan.scan import Scan
-from spamfilter.scan.stages import attempt, check, decide, note_reading, score
+from spamfilter.scan.stages import attempt, check, make_copies, note_reading, score
 
 _OF_A_FILE = Abilities().without(Action.DEFER)  # nobody would send it again
 
@@ -137,7 +137,7 @@ class Scanner:
         for stage in (score, check):
             for scan in scans:
                 stage(scan)
-        return [decide(scan, _OF_A_FILE)[0] for scan in scans]
+        return [make_copies(scan, _OF_A_FILE)[0] for scan in scans]
 
     async def gather(self, scan: Scan) -> None:
         """Runs the checks that wait, side by side. One that fails does not stop the others."""

@@ -189,7 +189,7 @@ def ham_missing_to_reject(model: Model) -> int:
     return max(HAM_TO_REJECT - model.classifier.learned[HAM], 0)
 
 
-def decide(scan: Scan, abilities: Abilities = _ONE_COPY) -> list[Scan]:
+def make_copies(scan: Scan, abilities: Abilities = _ONE_COPY) -> list[Scan]:
     """Returns a scan for each copy of the message. If there is only one, that is `scan` itself."""
     scan.decisions, scan.possible = [], abilities.actions
     for case, alike in groupby(scan.cases):  # most are alike

@@ -4,7 +4,7 @@ import pytest
 import uvloop
 from msgspec.structs import replace
 
-from spamfilter.admin.dns import examine_dns
+from spamfilter.admin.doctor.dns import examine_dns
 from spamfilter.auth import limits
 from spamfilter.config.dns import Dns, DnsList
 from spamfilter.config.settings import Site

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import uvloop
 
-from spamfilter.admin.dns import examine_dns
+from spamfilter.admin.doctor.dns import examine_dns
 from spamfilter.auth import limits, name_servers, resolver, transport
 from spamfilter.auth.resolver import Queries, Resolver
 from spamfilter.config import Config

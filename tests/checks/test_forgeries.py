@@ -66,7 +66,7 @@ def scanned(scanner, site, content, client=STRANGER, mail_from=FORGER, user=ALIC
     scan = Scan(scanner.config, envelope.completed_from(message, scanner.config.site), message)
     stages.note_reading(scan, site.model, extract(message))
     uvloop.run(scanner.gather(scan))
-    for stage in (stages.score, stages.check, stages.decide):
+    for stage in (stages.score, stages.check, stages.make_copies):
         stage(scan)
     return scan
 

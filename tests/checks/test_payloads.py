@@ -133,7 +133,7 @@ def test_no_trust_lets_unchecked_mail_in_or_takes_its_warning():
     for policy in ({}, ALLOWED):
         scan = scanned(mail_filter, content, ALICE, BOB, gathered=(VIRUS_SCAN_FAILED,), **policy)
         assert scan.decision.action is Action.DEFER
-        stages.decide(scan, Abilities().without(Action.DEFER))
+        stages.make_copies(scan, Abilities().without(Action.DEFER))
         assert {decision.warning for decision in scan.decisions} == {VIRUS_SCAN_FAILED.description}
         assert scan.decision.action is Action.WARN
 
@@ -152,5 +152,5 @@ def test_spam_that_cannot_be_rejected_is_deferred_only_while_clamd_is_down(
 ):
     content = spam(1, sender=SUPPLIER)
     scan = scanned(Filter(0), content, gathered=gathered, deny=(SUPPLIER,), reject_score=9)
-    stages.decide(scan, actions)
+    stages.make_copies(scan, actions)
     assert scan.decision.action is action

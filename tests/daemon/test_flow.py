@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from spamfilter.admin.flow import RECENT_SECONDS, diagnose_flow, is_flowing
+from spamfilter.admin.doctor.flow import RECENT_SECONDS, diagnose_flow, is_flowing
 from spamfilter.checks.antivirus import VIRUS_SCAN_FAILED
 from spamfilter.config import Config
 from spamfilter.ledger.state import DAEMON_LOCK, try_lock

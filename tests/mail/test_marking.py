@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from spamfilter.feedback.returned_mail import ReturnedMail
 from spamfilter.mail import stamp
 from spamfilter.mail.envelope import read_received
+from spamfilter.mail.marking import OUR_HEADERS, splice
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.mail.sender import Authentication, read_sender
-from spamfilter.mail.stamp import OUR_HEADERS, splice
 from tests.support.mail import extract_of, ham
 
 KEY = b"k" * 32

@@ -15,7 +15,7 @@ from spamfilter.mail.extract import MessageReader
 from spamfilter.mail.message import Message, to_crlf
 from spamfilter.policy.case import Action
 from spamfilter.scan.scanner import Scanner
-from spamfilter.scan.stages import decide
+from spamfilter.scan.stages import make_copies
 from tests.support.files import attachment, mixed, pdf, pdf_page, qr_image, saved
 from tests.support.hostile import pdf_of_forms
 from tests.support.mail import extract_of
@@ -109,7 +109,7 @@ def test_a_message_whose_documents_get_no_turn_is_deferred(taught, monkeypatch):
     scanner = Scanner(Config(state_dir=str(taught.state)))
     for budget in ("DOCUMENT_WAIT_SECONDS", "DOCUMENT_QUEUE_SECONDS"):
         monkeypatch.setattr(budgets, budget, 0)
-        (scan,) = decide(asyncio.run(scanner.scan(Envelope(), message(GOOD))))
+        (scan,) = make_copies(asyncio.run(scanner.scan(Envelope(), message(GOOD))))
         assert scan.decision.action is Action.DEFER
 
 

@@ -140,11 +140,13 @@ def test_a_restore_does_not_unlock_a_stolen_login(trained, scratch, is_damaged):
     assert stealing(milter, 81)
     eventually(lambda: trained.events("login stopped"))
     milter.socket.shutdown(socket.SHUT_RDWR)
+    stops = eventually(lambda: trained.status()["stopped"])
     trained.stop()
     if is_damaged:
         (trained.state / "ledger.db").write_bytes(b"x" * 5000)
     trained.run("restore", scratch / "backup")
     assert [stop["account"] for stop in trained.status()["stopped"]] == [ALICE]
+    assert is_damaged or trained.status()["stopped"] == stops  # with its time and reason
     trained.start()
     assert stealing(MilterClient(scratch / "milter"), 1)
     trained.run("forget", "--user", ALICE)

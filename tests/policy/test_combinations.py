@@ -15,7 +15,7 @@ from spamfilter.policy.case import Action
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.rules import RuleSet
 from spamfilter.scan import stages
-from spamfilter.scan.stages import act, decide
+from spamfilter.scan.stages import act, make_copies
 from tests.support.carrying import carrying
 from tests.support.filter import Filter
 from tests.support.mail import gtube, ham, spam
@@ -67,7 +67,9 @@ def test_own_mail_meets_the_rules_and_the_payload_checks_but_no_score_or_list(wo
 
 def test_a_deferral_for_one_recipient_is_never_a_delivery(scan):
     def planned(abilities):
-        return actions(decide(scan(ham(1), [ALICE, BOB], {"to": BOB, "then": "defer"}), abilities))
+        return actions(
+            make_copies(scan(ham(1), [ALICE, BOB], {"to": BOB, "then": "defer"}), abilities)
+        )
 
     assert planned(LMTP) == {ALICE: "DELIVER", BOB: "DEFER"}
     assert planned(Abilities(can_split=True)) == {ALICE: "DELIVER", BOB: "HOLD"}
@@ -101,7 +103,7 @@ def test_a_stopped_account_is_held_unmarked_or_else_deferred_and_can_ask_for_hel
 def test_a_file_that_clamd_did_not_see_is_held_only_by_a_rule_that_says_so(scan):
     for then, action in ("deliver", "WARN"), ("junk", "JUNK"), ("hold", "HOLD"):
         scanned = scan(ham(1), [BOB], {"to": BOB, "then": then}, gathered=(VIRUS_SCAN_FAILED,))
-        assert actions(decide(scanned, Abilities().without(Action.DEFER))) == {BOB: action}
+        assert actions(make_copies(scanned, Abilities().without(Action.DEFER))) == {BOB: action}
 
 
 def broken(*_):
@@ -161,7 +163,7 @@ def test_the_longest_stamp_fits_on_a_line(rule, is_trial):
     tests, message = [("A", 1.0)] * 99, Message(to_crlf(b"Received: x\n" * 100 + ham(1)))
     known = "unsure", -100.0, 2**32, "c" * 64, 99, 99, bytes(16), bytes(8)
     longest = stamp.Stamp(*known, tests, results, "f" * 45, is_trial, held_by=rule)
-    line = f"{stamp.STAMP}: {stamp.sign(longest, message, KEY)}"
+    line = f"X-Spam-Stamp: {stamp.sign(longest, message, KEY)}"
     assert len(line) <= 998
     assert stamp.read_stamp(Message(line.encode() + b"\r\n" + message.data), KEY)
 

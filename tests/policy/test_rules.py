@@ -16,7 +16,7 @@ from spamfilter.policy.conditions import Values, patterns
 from spamfilter.policy.copies import Abilities
 from spamfilter.policy.index import Index
 from spamfilter.policy.rules import RuleSet, refuse_unknown_tests
-from spamfilter.scan.stages import decide
+from spamfilter.scan.stages import make_copies
 from tests.support.carrying import carrying
 from tests.support.filter import PASSED, Filter
 from tests.support.mail import gtube, ham, spam
@@ -152,7 +152,7 @@ def test_points_add_up_and_the_first_threshold_counts():
 def test_where_rejecting_is_impossible_only_a_rule_holds():
     by_rule, by_score = scan(ham(), {"to": ALICE, "then": "reject"}), scan(gtube(), reject_score=9)
     milder = [
-        decide(s, Abilities().without(Action.REJECT))[0].decision.action
+        make_copies(s, Abilities().without(Action.REJECT))[0].decision.action
         for s in (by_rule, by_score)
     ]
     assert milder == [Action.HOLD, Action.JUNK]

@@ -240,7 +240,7 @@ def test_the_console_teaches_a_message_from_an_imap_mailbox(mailbox):
     box.site.send(ham(100, subject="[wanted]"))
     box.settle()
     assert (
-        "learned"
+        "report+is+stored"
         in Console(box.site).sign_in().post("/messages/1", label="ham").headers["Location"]
     )
     assert (box.site.reports()[-1]["subject"], box.site.reports()[-1]["source"]) == (

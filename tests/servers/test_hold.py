@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from spamfilter.admin import hold
+from spamfilter.admin.doctor.hold import examine_hold
 from spamfilter.config import load
 from tests.servers.test_setup import init
 from tests.support.carrying import carrying
@@ -52,7 +53,7 @@ def queued(count):
 
 
 def findings(site):
-    return "\n".join(" ".join(each) for each in hold.examine_hold(load(site.config)))
+    return "\n".join(" ".join(each) for each in examine_hold(load(site.config)))
 
 
 @pytest.mark.parametrize("position", ["milter", "after-queue", "before-queue"])

@@ -2,6 +2,7 @@
 
 import re
 import time
+from contextlib import nullcontext
 from email import message_from_bytes, policy
 
 import pytest
@@ -106,3 +107,20 @@ def test_a_lasting_fault_gives_one_notice_and_waits_for_the_server(trained, hop,
             each.step(ledger)
     subjects = [header(content, "Subject") for content in hop.messages]
     assert subjects == ["spamfilter: antivirus is failing", "spamfilter: Held mail is waiting"]
+
+
+@pytest.mark.parametrize("reply", ["450 4.2.2 Over quota", "550 5.1.1 Unknown"])
+def test_a_user_whose_digest_is_refused_holds_up_nobody_else(trained, hop, reply):
+    settings = {"notices.digest": "daily", "notices.server": hop.url, "history.days": 30}
+    config = load(trained.configure(settings).config)
+    junked = {"verdict": "spam", "action": "accepted", "time": time.time()}
+    hop.script = {f"rcpt TO:<{ALICE}>": reply}
+    with Ledger.open(config) as ledger:
+        add_rows(
+            ledger, *(row(ham(n), recipients=[to], **junked) for n, to in enumerate((ALICE, BOB)))
+        )
+        with pytest.raises(OSError, match="put off 1") if reply[0] == "4" else nullcontext():
+            send_digests(config, ledger)
+        hop.script = {}
+        send_digests(config, ledger)
+    assert [header(each, "To") for each in hop.messages] == [BOB] + [ALICE] * (reply[0] == "4")

@@ -6,7 +6,7 @@ import smtplib
 
 import pytest
 
-from spamfilter.admin.doctor import examine
+from spamfilter.admin.doctor.examination import examine
 from spamfilter.admin.servers.dovecot import examine_dovecot, maildir_pattern
 from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix

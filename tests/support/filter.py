@@ -38,7 +38,7 @@ class Filter:
         scan = Scan(config, envelope, message, authentication, gathered)
         scan.is_own = own
         stages.note_reading(scan, self.model, extract(message))
-        for stage in (stages.score, stages.check, stages.decide):
+        for stage in (stages.score, stages.check, stages.make_copies):
             stage(scan)
         return scan
 

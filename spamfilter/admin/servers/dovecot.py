@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Config
 from spamfilter.feedback.sources.doveconf import DoveconfFails, inbox_prefix, read_doveconf, setting
 

@@ -5,9 +5,9 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
-from spamfilter.admin.diagnosis import Diagnosis, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, ok, warning
 from spamfilter.config import Config
-from spamfilter.mail.stamp import removed_headers
+from spamfilter.mail.marking import removed_headers
 
 _SUBJECT = "exim"
 _SECONDS = 10

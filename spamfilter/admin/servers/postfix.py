@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Address, Config, parse_address, parse_next_hop
 from spamfilter.errors import Problem
 

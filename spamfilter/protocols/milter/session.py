@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from spamfilter.mail.envelope import Envelope
+from spamfilter.mail.marking import removed_headers
 from spamfilter.mail.message import Message
-from spamfilter.mail.stamp import removed_headers
 from spamfilter.policy.case import Action
 from spamfilter.policy.copies import Abilities
 from spamfilter.protocols.admission import (

@@ -9,12 +9,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from spamfilter.admin.accounts import stop_in_words
-from spamfilter.admin.antivirus import examine_antivirus
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
-from spamfilter.admin.dkim import examine_signing
-from spamfilter.admin.dns import examine_dns
-from spamfilter.admin.flow import diagnose_flow
-from spamfilter.admin.hold import examine_hold
+from spamfilter.admin.doctor.antivirus import examine_antivirus
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.doctor.dns import examine_dns
+from spamfilter.admin.doctor.flow import diagnose_flow
+from spamfilter.admin.doctor.hold import examine_hold
+from spamfilter.admin.doctor.signing import examine_signing
 from spamfilter.admin.rules import examine_lists
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.exim import examine_exim
@@ -73,8 +73,9 @@ def examine(config: Config) -> Iterator[Diagnosis]:
         yield failed("dovecot", str(problem))
     yield from examine_dns(config.dns)
     yield from examine_antivirus(config)
-    if is_usable:
+    if state.level != "failed":
         yield from examine_signing(config)
+    if is_usable:
         yield from _model(config, is_running)
     # Root can read what the daemon cannot, and a daemon that is not running has said nothing.
     is_other_user = is_usable and state_dir.stat().st_uid != os.geteuid()

@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.checks.clamd import Clamd, Result
 from spamfilter.config import Config, parse_address
 

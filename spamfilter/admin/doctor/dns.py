@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.config import Address
 from spamfilter.config.dns import Dns
 

@@ -2,7 +2,7 @@
 
 import time
 
-from spamfilter.admin.diagnosis import Diagnosis, failed, ok, warning
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
 from spamfilter.scan.health import MailFlow

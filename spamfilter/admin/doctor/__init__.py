@@ -1,0 +1,1 @@
+"""What `doctor` and the overview examine, one module for each part of a site."""
