@@ -191,7 +191,8 @@ def account_for_mail(run, can_hold):
             signed, unsigned = signed + is_signed, unsigned + (not is_signed)
         else:
             unscanned += "verdict=" not in head or "verdict=unscanned" in head
-        unmarked += (has_virus(number) or is_for_review(number)) and "X-Spam-Flag: YES" not in head
+        if has_virus(number) or is_for_review(number):  # released mail loses its flag
+            unmarked += ("X-Spam-Flag: YES" in head) == can_hold
     held = Counter(number_in(each["subject"]) for each in run.site.objects("held"))
     copies, never_held = delivered + held, delivered - run.released
     log = run.postfix.log_file.read_text()

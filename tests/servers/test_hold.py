@@ -74,7 +74,7 @@ def test_a_program_is_kept_from_the_user_and_not_lost(
     assert logged == {("held", first["id"]), ("held", second["id"])}
     assert trained.metric("messages_total", action="held") == 2
     assert findings(trained).startswith("ok hold")
-    monkeypatch.setattr(hold, "OLD_DAYS", -1)
+    monkeypatch.setattr("spamfilter.admin.doctor.hold.OLD_DAYS", -1)
     assert findings(trained).startswith("warning hold 2 messages held")
 
     # A sender has the hold's name and a real stamp, and gets no hold for them.
