@@ -7,7 +7,7 @@ def main() -> None:
     # Must be set before NumPy loads. Our arrays are small: more threads only cost time to start,
     # make forking unsafe, and could sum in another order.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    # By default the collector walks all that was imported, often and again at the exit, in vain.
+    # By default the garbage collector walks all imported objects often, and again at exit.
     gc.disable()  # until the command is loaded
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)

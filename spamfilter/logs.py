@@ -30,7 +30,8 @@ class _StandardError:
 def _logger() -> Any:
     import structlog
 
-    encode = json.JSONEncoder(default=repr, check_circular=False).encode  # `dumps` makes one a call
+    # One encoder for all events: `json.dumps` would make a new one for each call.
+    encode = json.JSONEncoder(default=repr, check_circular=False).encode
     as_json = structlog.processors.JSONRenderer(lambda event, **_: encode(event))
     # repr escapes the control characters that a sender may have put into a value.
     for_people = structlog.dev.ConsoleRenderer(colors=False, repr_native_str=True, sort_keys=False)

@@ -6,6 +6,9 @@ must not use a connection that the caller opened, and what it changes in a worke
 
 Workers only save time. If one cannot be started, raises or is killed, the caller does that item
 itself, so an error shows where and as it would without them.
+
+The standard pools are not used. They hang or give up when a worker is killed, and their workers
+outlive a killed command.
 """
 
 import gc

@@ -3,6 +3,8 @@
 Each process writes only its own row of a cell, and a reader sums the rows, so no lock is needed.
 A process that replaces a dead one takes over its row, so totals never go backwards. All cells must
 be made before the processes that use them are forked.
+
+prometheus-client's multi-process mode is not used, since its files pile up as workers are replaced.
 """
 
 import mmap

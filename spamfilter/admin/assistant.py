@@ -1,4 +1,4 @@
-"""The process that does, as root, the four things that the console may ask for.
+"""The root process that releases, discards, recalls and undoes recalls for the console.
 
 The console runs as the daemon's user, and is not trusted. A request holds only an action and ids.
 An id must be that of held mail with our stamp, of a row of the history, or of a recall. Requests
@@ -81,7 +81,7 @@ def serve_requests(load_config: Callable[[], Config]) -> None:
 def _listener(config: Config) -> socket.socket:
     listener, us = socket.socket(socket.AF_UNIX), os.geteuid()
     with _socket_path(config) as path:
-        # As the directory's owner, so that nothing that they put there is followed as root.
+        # Bind as the directory's owner, so that root never follows a link that they put there.
         os.seteuid(Path(config.state_dir).stat().st_uid)
         try:
             Path(path).unlink(missing_ok=True)

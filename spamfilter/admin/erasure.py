@@ -38,7 +38,7 @@ def forget_user(config: Config, ledger: Ledger, user: str) -> Erased:
         forgotten.store(ledger.database)
     history, state_dir = History(ledger), Path(config.state_dir)
     rows = history.rows_of(forgotten)
-    # The history shows who got mail that the site's reports name no recipient of.
+    # Reports without a user may name no recipient. The history shows who got that mail.
     reports = forget_users(ledger, forgotten, received=set(rows.values()))
     row_count = history.forget(rows, forgotten)
     submissions.forget(ledger.database, state_dir, forgotten)
@@ -74,7 +74,7 @@ def _names_of(user: str, config: Config, ledger: Ledger) -> set[str]:
     """A user may be named with a domain and without. Raises if it is not certain who is meant."""
     (local, at, _), hosted = user.partition("@"), config.hosted
     if at and hosted.domains and hosted.owner_of(user.rpartition("@")[2]) is not hosted.unnamed:
-        return {user}  # an outsider's, or a customer's, whose local part may be a login of ours
+        return {user}  # a stranger or a customer; a login of ours may have the same local part
     known = {name for name in ledger.users() if name.partition("@")[0] == local}
     known = {name for name in known if hosted.of(name) is hosted.unnamed}
     addresses, domains = known - {local}, hosted.unnamed.domains

@@ -1,7 +1,7 @@
 """The mail that we put into Postfix's hold queue: listing, releasing and discarding it.
 
-Its signed stamp says that a message is ours, and names the rule. The commands go by the queue
-alone, and only tell the history afterwards. A message leaves it by one rename or unlink.
+The signed stamp shows that we held a message, and names the rule. The commands rely on the queue
+alone, and update the history afterwards. A message leaves the queue by one rename or unlink.
 """
 
 import json
@@ -116,6 +116,6 @@ def tell_history(config: Config, held: Held, is_released: bool) -> None:
     with Ledger.open(config) as ledger:
         note = partial(note_hold_end, ledger, held.message, held.queued.id, is_released)
         wait = min(held.queued.time + _ROW_SECONDS - time.time(), _ROW_SECONDS)
-        if not note() and config.history.days and wait > 0:  # a script can be ahead of the row
+        if not note() and config.history.days and wait > 0:  # the row may not be stored yet
             time.sleep(wait)
             note()

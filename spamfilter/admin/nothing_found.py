@@ -19,7 +19,7 @@ _PLACES = {
 
 
 def nothing_found(query: Query, config: Config, ledger: Ledger) -> list[str]:
-    """What was searched for, and what the history covers. It cannot know what it lacks."""
+    """Says what was searched for, and which period the history covers."""
     period, sentences = History(ledger).period(), []
     if period:
         older = "older " * (query.before is not None)

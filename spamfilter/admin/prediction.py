@@ -138,7 +138,7 @@ def _scan_of(row: HistoryRow, report: Report, config: Config) -> Scan:
 
 
 def _tests_of(case: Case, report: Report) -> Iterator[Test]:
-    """Without those that are found anew, and those that tell of a passing fault."""
+    """The case's tests, except those that are checked again and those of a temporary fault."""
     starting_weights = dict(report.tests)
     for name, _, _ in case.findings:
         test = named_test(name)
@@ -174,7 +174,10 @@ def _prediction(
 
 
 def _rule_that_helps(scan: Scan, row: HistoryRow, is_good: bool) -> str:
-    """Only if there is a safe rule for this sender, and deciding again with it gives the label."""
+    """The kind of sender rule to advise: "allow", "block", or empty.
+
+    A rule is advised only if it is safe, and if deciding again with it gives the taught outcome.
+    """
     if not (rule := (suggest_allow if is_good else suggest_block)(scan.config, row).rule):
         return ""
     match = match_of(rule, scan.config)

@@ -91,7 +91,10 @@ def ended_rules(ledger: Ledger) -> list[ListedRule]:
 
 
 def with_free_name(rule: Rule, config: Config, ledger: Ledger) -> Rule:
-    """For a name that we made up. The same rule again keeps its name, so it is added only once."""
+    """Numbers a generated name until it is free.
+
+    An identical rule keeps its name, so that it is not added twice.
+    """
     taken = {each.rule.name: each.rule for each in list_rules(config, ledger)}
     named = (replace(rule, name=f"{rule.name}-{n}" if n > 1 else rule.name) for n in count(1))
     return next(each for each in named if is_same(taken.get(each.name, each), each))
@@ -134,7 +137,10 @@ def _file_faults(rule: Rule, config: Config) -> Iterator[str]:
 
 
 def examine_lists(config: Config, is_running: bool) -> Iterator[Diagnosis]:
-    """The files that rules name. Root may read what the daemon cannot, so its copies count too."""
+    """Checks the files that rules name, and that the daemon's copies of them are current.
+
+    Root may be able to read a file that the daemon cannot.
+    """
     for rule in (*copied_rules(Path(config.state_dir)), *config.rules):
         subject, effect = f"rule {rule.name}", "the entries that could be read stay in force"
         faults = list(_file_faults(rule, config))

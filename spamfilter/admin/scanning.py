@@ -11,7 +11,7 @@ from spamfilter.ledger.state import DAEMON_LOCK, is_locked
 
 
 def fetch_rules(config: Config) -> None:
-    """For a command that scans. If no daemon keeps this host's copy fresh, the command does."""
+    """Refreshes this host's copy of the added rules, unless a running daemon does that."""
     state_dir = Path(config.state_dir)
     with suppress(Problem, OSError):  # the copy that is there serves
         if not is_locked(state_dir / DAEMON_LOCK):

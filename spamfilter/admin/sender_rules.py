@@ -1,7 +1,7 @@
 """The rule that lets the sender of a message in, or blocks them, if there is a safe one.
 
-Anyone can write From. So it stands alone only if it was authenticated, and otherwise it is tied to
-the client. It is always one address and never a domain, which may be a free mail host's.
+Anyone can forge From. So the rule names From alone only if it was authenticated, and otherwise also
+names the client. It always names one address, never a domain, which may be a free mail host's.
 """
 
 import re
@@ -66,7 +66,10 @@ def suggest_allow(config: Config, row: HistoryRow) -> Suggestion:
 
 
 def remedy_by_settings(config: Config, row: HistoryRow) -> str:
-    """For mail that only its sender's name or lack of proof keeps out. Empty for any other."""
+    """Advice on `site.people`, for mail that only the tests of its sender's identity stop.
+
+    Empty for any other mail.
+    """
     case, name = row.case_for(0), row.sender_name
     about_name = {FORGED_NAME.name, BORROWED_NAME.name}.intersection(row.test_names)
     if not about_name or not name or not _passes(case, without=SENDER_WARNINGS):
@@ -85,7 +88,7 @@ def remedy_by_settings(config: Config, row: HistoryRow) -> str:
 
 
 def _teaching_helps(row: HistoryRow) -> bool:
-    """It changes the points of the text and of the signs, and nothing else."""
+    """Whether the message would pass without the points that teaching changes: text and signs."""
     case = row.case_for(0)
     signs = {
         each.name for each in case.findings if each.test.kind is Kind.SIGN and not each.test.reason

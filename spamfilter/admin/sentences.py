@@ -269,7 +269,7 @@ def _is_deferred_by_us(row: HistoryRow) -> bool:
 
 
 def _is_shared(row: HistoryRow) -> bool:
-    """Such a row has the tests, rules and report of one recipient, and does not say of which."""
+    """Whether the row has several recipients. Its tests, rules and report are those of only one."""
     return len(row.recipients) > 1
 
 

@@ -31,7 +31,7 @@ def organisation_named(name: str | None, config: Config) -> Organisation | None:
 
 
 def examine_settings(config: Config) -> Iterator[Diagnosis]:
-    """Those that `init` writes, and that the config of an earlier version lacks."""
+    """Checks the settings that `init` writes, which an older config may lack."""
     if not config.hosted.domains:
         yield ok("site", "mail in your users' names is not checked: see site.domains")
         return

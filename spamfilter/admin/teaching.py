@@ -34,7 +34,7 @@ def has_text(config: Config, ledger: Ledger, message: bytes) -> bool:
 def retrieve(config: Config, ledger: Ledger, message: bytes) -> Report | None:
     """A report that holds the message, whatever its label."""
     stored = _stored(ledger, message)
-    if stored and stored.source != CHECK:  # a check stores a message without its evidence
+    if stored and stored.source != CHECK:  # a scan's label lacks some header fields
         return stored
     for folder, key in _places(config, message)[:_COPIES_TRIED]:
         for new_source in mailbox_sources(config):

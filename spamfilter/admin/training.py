@@ -32,7 +32,7 @@ from spamfilter.ledger.ledger import Ledger
 from spamfilter.mailboxes.messages import SavedMessage
 from spamfilter.parallel import parallel_map_in_batches
 
-MOST_SINGLES = 10  # messages, each given by itself, of which `train` tells what such mail will get
+MOST_SINGLES = 10  # `train` predicts the outcome for up to this many messages given singly
 
 
 @dataclass
@@ -111,9 +111,10 @@ def _each_and_whether_alone(entry: Labelled, limit: int) -> Iterator[tuple[Saved
 
 
 def _may_be_forward(mail: ReturnedMail, label: str, is_alone: bool) -> bool:
-    """In sorted mail, a colleague's "is this real?" is good mail, and spam may carry a decoy.
+    """Whether the attached messages may be meant, in place of this one.
 
-    So there a forward must be spam, and it or what it carries must have come through the filter.
+    In a sorted folder, a colleague's "is this real?" forward is good mail, and spam may carry a
+    decoy. So there it must be labelled spam, and it or an attachment must have our stamp.
     """
     if is_alone:
         return label in CLASSES

@@ -38,7 +38,8 @@ _OBEYED = {"Cc", "Cf", "Cs", "Zl", "Zp"}  # controls, formats, surrogates and li
 def printable(text: str) -> str:
     """Text from mail or a file name, with whatever could deceive its reader escaped.
 
-    That is what a terminal or a browser would obey, and what hides in a word or an address.
+    That means control characters that a terminal or a browser would obey, and invisible characters
+    inside a word or an address.
     """
     if text.isascii() and text.isprintable():
         return text
@@ -69,7 +70,7 @@ def source_in_words(source: str) -> str:
 
 
 def stored_name(word: str) -> str:
-    """The other way round, for what people type."""
+    """The reverse of `verdict_word`, for what people type."""
     return {"good": "ham", "not scored": "unscanned"}.get(word.lower(), word)
 
 

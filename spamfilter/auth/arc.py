@@ -23,7 +23,10 @@ _RELAXED = {b"c": b"relaxed/relaxed"}
 
 
 async def check_arc(message: SignedMessage, author_domains: Sequence[str]) -> Identity:
-    """The domain is the last sealer's, unless its own results show that it could not prove From."""
+    """Validates the chain. The result names the last sealer's domain.
+
+    The domain is empty if that sealer's own results show that From was not authenticated.
+    """
     if (result := await _validate(message)) != "pass":
         return Identity("", result)
     (_, results), _, seal = _sets(message)[-1]
@@ -49,7 +52,7 @@ async def _validate(message: SignedMessage) -> Result:
 
 
 def _sets(message: SignedMessage) -> list[tuple[Field, ...]]:
-    """Oldest first. None unless they are complete, and numbered from 1 without a gap."""
+    """The ARC sets, oldest first. Empty unless complete and numbered from 1 with no gap."""
     count = len(message.fields(b"arc-seal"))
     if count > limits.ARC_SETS or any(len(message.fields(name)) != count for name in _NAMES):
         return []
@@ -65,7 +68,7 @@ def _instance(field: Field) -> int:
 
 
 async def _verify_seal(message: SignedMessage, sets: list[tuple[Field, ...]]) -> Result:
-    """Of the last of these sets."""
+    """Verifies the seal of the last of these sets."""
     *covered, field = [field for fields in sets for field in fields]
     seal = Signature.of(field)
     if b"h" in seal.tags or seal.tags.get(b"cv") != (b"pass" if len(sets) > 1 else b"none"):

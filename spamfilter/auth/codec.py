@@ -1,6 +1,9 @@
 """The DNS wire format (RFC 1035, section 4), without I/O, for the record types that checks ask for.
 
 A reply's size is checked before it is read: a sender's zone can answer with thousands of records.
+
+This is our own codec because dnspython takes a quarter of a millisecond for a query, and pycares
+has a cache that cannot be bounded and hides the TTL of a negative answer.
 """
 
 import os

@@ -84,7 +84,7 @@ class SignedMessage:
         names = signature.signed_names
         if b"from" not in names or len(names) > limits.SIGNED_NAMES:
             return "fail"
-        # Fields are signed from the bottom up. One From more is taken, so that none can be added.
+        # Fields are signed from the bottom up. Taking one extra From makes an added From fail.
         unused = {name: reversed(self.fields(name)) for name in names}
         covered = [field for name in (*names, b"from") if (field := next(unused[name], None))]
         result = await self.verify_fields(signature, required_tags, covered)
@@ -112,7 +112,7 @@ class SignedMessage:
             hashing = hash_body(self._queries, data, start, is_relaxed)
             self._body_hashes[is_relaxed] = asyncio.create_task(hashing)
         body = await self._body_hashes[is_relaxed]
-        # Anyone can add text behind what l= covers, but so does a mailing list.
+        # Text after l= is unsigned. A forger or a mailing list may have added it.
         if body is None or int(signature.tags.get(b"l") or body.length) < body.length:
             return "unknown"
         signed_digest = b"".join(signature.tags[b"bh"].split())

@@ -12,7 +12,8 @@ from spamfilter.caching import cached_if_short
 from spamfilter.mail.domains import registered_domain
 
 _VERSION = re.compile(r"[vV][ \t]*=[ \t]*DMARC1[ \t]*(;|\Z)")
-_PLAIN_TAG = re.compile(r"\s*+[a-z]++\s*+=\s*+\w++\s*+", re.I | re.A)  # as all that we use are
+# Every tag that we use has this form.
+_PLAIN_TAG = re.compile(r"\s*+[a-z]++\s*+=\s*+\w++\s*+", re.I | re.A)
 _MILDER = {"reject": "quarantine", "quarantine": "none", "none": "none"}
 
 
@@ -40,8 +41,8 @@ def _read(text: str, domain: str, owner: str) -> DmarcPolicy:
     if not (record := _parsed(text)):
         return DmarcPolicy(domain)
     action = (owner != domain and record.sp.value) or record.p.value
-    # Mail outside the sample of pct= gets the next milder action (section 6.6.4). We draw no
-    # lots, so that a message always gets the same verdict. The library reads t=y as pct=0.
+    # Mail outside a pct= sample gets the next milder action (section 6.6.4). Below 100 we treat all
+    # mail as outside it, so that verdicts are repeatable. The library reads t=y as pct=0.
     return DmarcPolicy(
         domain,
         _MILDER[action] if record.pct < 100 else action,

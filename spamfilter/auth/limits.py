@@ -7,12 +7,12 @@ Every check has its own share of a message's queries, so no check can use up ano
 CACHE_BYTES = 4 * 1024 * 1024  # in one worker; about 10,000 answers
 CACHE_SECONDS = 3600  # whatever the TTL, so that a revoked key or a delisting shows within an hour
 OPEN_QUERIES = 10_000  # in one worker, each with a socket; past it, further mail is deferred
-PREFERRED_SECONDS = 60  # for which a server is asked first, once it has answered before the first
+PREFERRED_SECONDS = 60  # for which a fallback server that answered is asked first
 RESEND_SECONDS = 1.0  # doubled each time; the first retransmission timeout of TCP (RFC 6298)
 RESOLVER_SECONDS = 5  # until resolv.conf is read again, or the resolver's name is looked up again
 ANSWER_BYTES = 16 * 1024  # several times the TXT records of a domain with many services
 ANSWER_RECORDS = 50  # in all sections; 13 name servers with glue are 39
-TEXT_RECORDS = 200  # in its place for TXT other than keys: SPF shares its name with many services
+TEXT_RECORDS = 200  # replaces that for TXT other than keys: many services share SPF's name
 CACHED_POLICIES = 500  # parsed SPF records in one worker, and as many of DMARC
 CACHED_POLICY_CHARACTERS = 1024  # of one; the RFC of SPF advises 450
 

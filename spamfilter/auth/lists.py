@@ -65,7 +65,7 @@ def _named_entry(text: str) -> Entry:
 
 
 def _link_entries(hosts: Iterable[str], room: int) -> list[Entry]:
-    """Past the limit, those at both ends of the message, so that padding must be on both sides."""
+    """Past the limit, keeps the first and last links, so that padding one end hides nothing."""
     entries = list(dict.fromkeys(filter(None, (_link_entry(host, room) for host in hosts))))
     half = limits.LINK_DOMAINS // 2
     return entries[:half] + entries[half:][-half:]
@@ -124,7 +124,7 @@ class BlockList:
     async def check(self, kind: Kind) -> str:
         """What is wrong with the test entries of this kind. Empty if nothing is."""
         fault = await self._find_fault(kind)
-        # Silence says nothing about the list, so its last answers stand, and it is asked again.
+        # A timeout says nothing about the list, so keep the last result and check again.
         if fault != _NO_ANSWER:
             self._due[kind] = time.monotonic() + limits.LIST_TEST_SECONDS
             self._faults[kind] = fault
@@ -134,7 +134,7 @@ class BlockList:
         fault = await self.check(kind)
         if kind not in self.main_kinds:
             return
-        if fault:  # a list of IPv6 addresses alone is sound, as is one of IPv4 addresses
+        if fault:  # a list may hold only IPv6 addresses, or only IPv4 addresses
             await together(self.check(other) for other in self.main_kinds if other != kind)
         faults = [self._faults.get(main) for main in self.main_kinds]
         is_unusable = "" not in faults

@@ -38,7 +38,7 @@ class NameServers:
             return [self._named]
         if (self._search is None or self._search.done()) and self._take_turn():
             self._search = asyncio.create_task(self._look_up(*self._named))
-        if self._servers:  # a slow search holds up no query for long: the old addresses may do
+        if self._servers:  # wait only briefly for a slow lookup: the old addresses may still work
             seconds = min(seconds, self._searched + limits.RESEND_SECONDS - time.monotonic())
         if self._search and not self._search.done() and seconds > 0:
             await asyncio.wait([self._search], timeout=seconds)

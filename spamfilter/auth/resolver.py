@@ -73,7 +73,7 @@ class Resolver:
 
     @property
     def is_full(self) -> bool:
-        """Whether further messages should wait. The lookups of those under way are all made."""
+        """Whether new messages should be deferred. Those already under way finish their lookups."""
         return len(self._open) >= self._most_open
 
     async def lookup(self, question: Question, seconds: float) -> Records:

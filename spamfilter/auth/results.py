@@ -4,6 +4,8 @@ Every result has three states: it holds, it does not, or it is unknown, as when 
 or the protocol did not carry the envelope. A pass needs a result that holds. A failure needs every
 result that could have prevented it to be known. An unknown result about some other domain prevents
 nothing, so a forger gains nothing by adding a signature from a slow zone of their own.
+
+Alignment is checked here, since the dmarc package treats any parent domain as aligned.
 """
 
 from collections.abc import Sequence
@@ -81,6 +83,6 @@ def _result_for(policy: DmarcPolicy, identity: Identity) -> Result:
         return result
     if policy.is_unknown:  # it might ask for strict alignment
         return "unknown" if result == "pass" else result
-    # A forger can pick any subdomain whose zone is broken, so no answer from one is no excuse.
+    # A forger can pick a subdomain whose zone is broken, so a failed lookup there excuses nothing.
     is_subdomain = domain != registered_domain(policy.domain)
     return "none" if result == "unknown" and is_subdomain else result

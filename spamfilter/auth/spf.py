@@ -31,7 +31,7 @@ _LIBRARY_SECONDS = 60  # above any dns.seconds, since the message's deadline is 
 
 
 async def check_spf(queries: Queries, envelope: Envelope, message: Message) -> Identity:
-    if envelope.login:  # writing to another organisation, which no record can have allowed
+    if envelope.login:  # a login writing to another organisation here: SPF does not apply
         return Identity("", "none")
     sender = _recorded_sender(message) if envelope.mail_from is None else envelope.mail_from
     if sender is None or not envelope.outside_client:
@@ -53,7 +53,7 @@ async def evaluate(queries: Queries, envelope: Envelope) -> tuple[str, str]:
 
 
 def _recorded_sender(message: Message) -> str | None:
-    """The envelope sender, if our server wrote it down: only that can write above its Received."""
+    """The envelope sender from the header. Only fields above our server's Received are trusted."""
     header = message.strict_header
     if "received" in header.values:
         for name, value in takewhile(lambda field: field[0] != "received", header.fields):
@@ -92,7 +92,7 @@ class _Source(BaseResolver):
 
     def _policy(self, record: str) -> str:
         if record[:6].lower() != "v=spf1":
-            return ""  # or the library would expand the macros of an explanation that nobody reads
+            return ""  # blank, or the library would expand the macros of an unused exp= text
         self._bytes += len(record)
         self._macros += record.count("%")
         is_too_much = self._bytes > limits.SPF_BYTES or self._macros > limits.SPF_MACROS

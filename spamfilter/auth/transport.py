@@ -83,7 +83,7 @@ class _AskedServers:
             udp.close()
 
     async def replies(self, seconds: float) -> list[tuple[Server, bytes]]:
-        """Waits this long for at least one. That of a server which cannot be reached is empty."""
+        """Waits up to `seconds` for a reply. An unreachable server gives an empty reply."""
         if not self._replies:
             self._news = self._loop.create_future()
             timer = self._loop.call_later(seconds, self._wake)

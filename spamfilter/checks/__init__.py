@@ -42,7 +42,7 @@ def describe(name: str) -> str:
 
 
 def gathered_earlier(recorded: Iterable[tuple[str, float]]) -> tuple[Test, ...]:
-    """Of the tests in a stamp, those that a server was asked for. It need not be asked again."""
+    """The tests in a stamp that came from a server's answer, so that it need not be asked again."""
     found = ((named_test(name), name, points) for name, points in recorded)
     return tuple(
         test._replace(name=name, points=test.points if test.reason else points)

@@ -22,7 +22,7 @@ DANGEROUS_ATTACHMENT = Test(
     Kind.DANGER,
     is_payload=True,
 )
-# No payload, since some banks and clinics send their mail as such a page.
+# Not a payload, so a user can excuse it: some banks and clinics send their mail as such a page.
 PASSWORD_PAGE = Test("PASSWORD_PAGE", "An attached page asks for a password.", _POINTS, Kind.DANGER)
 
 
@@ -92,7 +92,7 @@ def _tests(mail: Evidence, is_expected: bool) -> Iterator[Test]:
         UNREAD_FILE: any(file.is_unread and not file.is_encrypted for file in files),
         ENCRYPTED_FILE: is_encrypted and not is_expected,
     }
-    # Only the first of each: one odd archive can raise them all, and their sum would junk it.
+    # Only the first doubt of each group: one odd archive can raise all, whose sum would junk it.
     for doubts in (seen, unseen):
         yield from [test for test, is_found in doubts.items() if is_found][:1]
 

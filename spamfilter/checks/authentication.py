@@ -82,7 +82,7 @@ def _prepare(servers: Servers) -> Ask | None:
 def _find(mail: Evidence) -> Iterator[Test]:
     if not mail.authors.is_complete:
         yield UNREADABLE_FROM
-    # A trusted server may have vouched for one From field, with another deep in a long header.
+    # A trusted server may have verified one From field while a second hides in a long header.
     is_proven = mail.sender.is_authenticated and set(mail.authors.domains) <= {mail.sender.domain}
     if mail.is_from_outside and not is_proven and mail.claims_our_domain:
         yield from _own_domain_unproven(mail)

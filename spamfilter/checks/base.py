@@ -42,9 +42,9 @@ class Test(NamedTuple):
     description: str  # one sentence for people
     points: float = 0.0  # positive is spam
     kind: Kind = Kind.SIGN
-    # The points of a test with a reason are the whole score.
+    # If set, the verdict gets this reason, and the test's points are the whole score.
     reason: str = ""
-    teaches: str = ""  # the label that it speaks for, if it does not depend on the text
+    teaches: str = ""  # the label that it is a witness for: see `scan.witnesses`
     # A danger in what the message carries. Trusted senders get hijacked, so only a rule that names
     # this test lets it in.
     is_payload: bool = False
@@ -80,14 +80,14 @@ class Evidence:
     _readings: dict[object, object] = field(init=False, default_factory=dict)
 
     def once(self, read: Callable[["Evidence"], T]) -> T:
-        """For work on the message alone, which many recipients must not repeat."""
+        """Caches `read(self)`, so that work on the message is not repeated for each recipient."""
         if read not in self._readings:
             self._readings[read] = read(self)
         return cast(T, self._readings[read])
 
     @property
     def is_from_user(self) -> bool:
-        """Whether an account wrote it, and none of our recipients takes it for an outsider's."""
+        """Whether an account wrote the message, and it is not for another organisation here."""
         return bool(self.envelope.submitter) and not self.is_crossing
 
     @property
@@ -128,7 +128,7 @@ class Evidence:
 
     @property
     def thread_ids(self) -> list[str]:
-        """Of the latest messages that this one says it answers."""
+        """The last few Message-IDs in References and In-Reply-To."""
         return self.once(_thread_ids)
 
     @property
@@ -155,7 +155,11 @@ class Servers:
         self.config = config
 
     def has_room_for(self, mail: Evidence) -> bool:
-        """If not, the message is deferred: a lookup that we left out must excuse no forgery."""
+        """Whether the resolver can take more lookups.
+
+        If not, the message is marked to be deferred, since skipping a lookup could let a forgery
+        pass.
+        """
         mail.was_busy |= self.resolver.is_full
         return not self.resolver.is_full
 
@@ -178,4 +182,4 @@ class Check(NamedTuple):
     find_for: Callable[[Evidence, Recipient], Iterable[Test]] | None = None
     # For a check that waits. Called once in each process; gives None if the check is turned off.
     prepare: Callable[[Servers], Ask | None] | None = None
-    asks_again: bool = False  # also for stamped mail, as its answer rests on the message alone
+    asks_again: bool = False  # ask again for stamped mail; the answer depends on the content alone

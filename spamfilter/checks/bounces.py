@@ -33,7 +33,7 @@ def _is_remote_bounce(mail: Evidence) -> bool:
 
 
 def _is_postmasters_letter(mail: Evidence) -> bool:
-    """People and DMARC reports use that address too, but not the empty envelope sender."""
+    """Whether this is ordinary mail from postmaster@, such as a DMARC report, and not a bounce."""
     is_report = "delivery-status" in mail.fields.get("content-type", "").lower()
     is_postmaster = mail.sender.address.startswith("postmaster@")
     return is_postmaster and not is_report and mail.envelope.mail_from != ""
@@ -54,7 +54,7 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
     if not _is_remote_bounce(mail):
         return
     correspondents = mail.model.correspondents
-    # Not the owner of an alias: programs send in the name of such addresses.
+    # Leave out the owner of an alias: programs send from such addresses without our seeing it.
     sights = {correspondents.sight_of(user) for user in recipient.users[:2]} - {"none"}
     if not sights or not mail.organisation.domains:
         return

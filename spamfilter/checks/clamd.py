@@ -1,8 +1,9 @@
 """A client of ClamAV's daemon, with its INSTREAM command.
 
-A scan that does not finish is either clamd's fault, which defers the message, or the message's,
-which would be the same at each try. It is the message's if it is past one of clamd's limits, if
-clamd is well otherwise, or if clamd has died on it twice.
+If a scan does not finish, either clamd or the message is at fault. A fault of clamd defers the
+message. A fault of the message would recur at each retry, so the scan counts as incomplete instead.
+The message is at fault if it exceeds one of clamd's limits, if clamd still answers a probe, or if
+clamd has died on it twice.
 """
 
 import asyncio
@@ -64,10 +65,14 @@ class Clamd:
     def __init__(self, address: Address) -> None:
         self._address = address
         self._connections = asyncio.Semaphore(CONNECTIONS)
-        self._room_shown = 0, 0.0  # for so many fillers, and until when that is believed
+        # How many filler blocks clamd last stored, and until when we rely on that.
+        self._room_shown = 0, 0.0
 
     async def scan(self, message: bytes, files: Iterable[Body] = ()) -> Result:
-        """clamd stops at its first finding, so after one that is no virus it gets each file."""
+        """Scans a message. After a mere suspicion or an incomplete scan, also scans each file.
+
+        clamd stops at its first finding, which could otherwise hide a real virus.
+        """
         try:
             async with asyncio.timeout(QUEUE_SECONDS):
                 await self._connections.acquire()
@@ -85,7 +90,7 @@ class Clamd:
         key = xxh3_128_digest(memoryview(message)[header_end(message) :])  # a retry has new fields
         if (deaths := _deaths.get(key)) > 1:
             return Result("incomplete", _HUNG_UP)
-        # The first time, another message may have killed it. Now we know that it was alive.
+        # The first crash may have had another cause. Probe first, so that a second one is proof.
         if deaths and (probe := await self._probe()).outcome == "failed":
             return probe
         if (room := await self._room_for(message)).is_out_of_room:
@@ -101,9 +106,10 @@ class Clamd:
         return result
 
     async def _room_for(self, message: bytes) -> Result:
-        """clamd calls a message clean if it could store it, but not its decoded files as well.
+        """Checks that clamd has disk space for the message and its decoded files.
 
-        So now and then, and for a larger message than before, it is given twice as much to store.
+        If it can store the message but not the files, clamd wrongly reports "clean". So we send it
+        filler of twice the message's size, once a minute or when a larger message comes.
         """
         count, (shown, until) = 2 * len(message) // len(_FILLER), self._room_shown
         if not count or (count <= shown and time.monotonic() < until):
@@ -114,7 +120,7 @@ class Clamd:
         return result
 
     async def _virus_in(self, files: Iterable[Body]) -> Result | None:
-        """The smallest first, so that a large one cannot use up their time."""
+        """Scans the files one by one, the smallest first, so a large one cannot use up the time."""
         with suppress(TimeoutError):
             async with asyncio.timeout(FILES_SECONDS):
                 for file in sorted(files, key=lambda body: body.end - body.start):
@@ -140,7 +146,7 @@ class Clamd:
 
 
 async def _converse(connection: socket.socket, blocks: Iterator[bytes]) -> Result:
-    """On the bare socket: clamd may say why it hangs up, and asyncio's streams would lose that."""
+    """Uses the bare socket: asyncio's streams would lose the error that clamd sends on closing."""
     loop, reply = asyncio.get_running_loop(), b""
     connection.setblocking(False)
     with suppress(ConnectionError):

@@ -29,7 +29,7 @@ def _find(mail: Evidence) -> Iterator[Test]:
         yield FILTER_BUSY
     if _GTUBE_STRING in mail.extract.text:
         yield GTUBE
-    if mail.extract.is_unstyled and not mail.extract.is_cut:  # which has a doubt for its size
+    if mail.extract.is_unstyled and not mail.extract.is_cut:  # a cut one gets UNREAD_PARTS
         yield HTML_TOO_COMPLEX
 
 

@@ -27,7 +27,7 @@ def list_test(entry: DnsList) -> Test:
 
 
 def _is_ours(mail: Evidence, host: str) -> bool:
-    """The names and addresses of the site's own hosts are nobody else's business."""
+    """Whether the host is the site's own. Such names and addresses are never sent to a DNS list."""
     return mail.is_our_domain(host) or is_in(host.strip("[]"), mail.config.site.networks)
 
 

@@ -106,11 +106,11 @@ def _protected_name(mail: Evidence, is_listed: bool) -> Iterator[Test]:
     sender = mail.sender
     is_free = is_free_mail(sender.domain)
     if mail.is_known:
-        # One answer to a harmless question makes an address known, and its name can then change.
+        # A fraudster becomes known by getting one harmless reply, and can then change his name.
         if is_free and not _is_trusted_by_recipients(mail):
             yield BORROWED_NAME
         return
-    # A stranger's own zone can fail at will, so that excuses only an address that we know.
+    # A stranger can make lookups in their own zone fail, so a failure excuses only known senders.
     is_unchecked = mail.authentication.author == "unknown" and (
         is_listed or mail.record.has_standing
     )

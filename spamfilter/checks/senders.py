@@ -54,7 +54,10 @@ def _find_for(mail: Evidence, recipient: Recipient) -> Iterator[Test]:
 
 
 def is_reply(mail: Evidence, recipient: Recipient) -> bool:
-    """Whoever reads a list's archive knows an id and an address for it, so From needs proof."""
+    """Whether this answers the recipient's own message to the sender.
+
+    From must be authenticated, since list archives reveal both the Message-ID and the address.
+    """
     sender, is_answered = mail.sender, mail.model.correspondents.is_answered
     return sender.is_authenticated and any(
         is_answered(recipient.users, sender.address, id) for id in mail.thread_ids

@@ -12,6 +12,8 @@ learned, as a new message's would be. With y = 1 for spam and -1 for ham, the fi
 The weights make both classes count the same, so the odds say how much more typical of spam than of
 ham a score is, whatever the site's share of spam. WRONG_LABELS caps what one wrong label can cost.
 The prior keeps a fit on a few messages sane.
+Zero points are even odds, 5 are 20 to 1, and 10 are 400 to 1. So at a threshold of 5, marking one
+good message is taken to cost as much as missing 20 spams.
 
 A young model has not met most kinds of good mail, which its own past scores cannot show. So with n
 scores of the rarer class, the log-odds are divided by 1 + YOUNG_DOUBT * exp(-n / YOUNG_SCORES).

@@ -11,7 +11,7 @@ from spamfilter.classifier.linear import Floats
 from spamfilter.config.settings import ModelOptions
 
 CATEGORY_SLOT_BITS = 19  # a table of 8 MiB for each category
-# Round numbers from no recorded search, on the scale where a clear example scores 1.
+# On the learner's scale, where a clear example scores 1.
 CONFIDENT_SCORE = 0.35
 CONFIDENT_LEAD = 0.2  # over the next best category
 

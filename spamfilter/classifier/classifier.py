@@ -1,4 +1,14 @@
-"""The learner with its calibration and categories: from a message's features to its points."""
+"""The learner with its calibration and categories: from a message's features to its points.
+
+A score is made in these steps:
+
+1. `tokens` and `features` turn the message into groups of hashed tokens.
+2. `learner` scores them, ignores padding, and measures the drift, which is subtracted.
+3. `calibration` turns that score into points.
+4. `familiarity` scales the points down if the model has seen little mail like this.
+
+The scan then adds the points of the tests.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,8 +27,11 @@ from spamfilter.config.settings import ModelOptions
 
 READY_MESSAGES = 20  # of each class, before any mail is marked
 _CALIBRATE_FROM = 3  # messages of each class; earlier scores mean nothing
-NARROW_POINTS = 7.0  # that a narrow lesson lifts its message to; enough for its copies to be spam
-NARROW_MOST = 18.0  # points of that lift, so that a slip on clearly good mail junks no reply to it
+# A narrow lesson raises its message to this score, so that the message's copies are spam.
+NARROW_POINTS = 7.0
+# The most that a narrow lesson adds, so that a mistaken report on clearly good mail does not junk
+# the replies to that mail.
+NARROW_MOST = 18.0
 
 
 class Opinion(NamedTuple):
@@ -71,7 +84,7 @@ class Classifier:
         return Opinion(points * self._familiarity.say(features, weighing, points > 0), weighing)
 
     def points_of(self, score: float) -> float:
-        """On familiar mail."""
+        """The points for a learner's score, before any reduction for unfamiliar mail."""
         return self.calibration.log_odds(score - self.learner.drift) * POINTS_PER_LOG_ODDS
 
     def count(self, label: str) -> None:

@@ -21,17 +21,17 @@ from spamfilter.classifier.tokens import Group
 
 WINDOW = 100  # coverages kept of each class
 SIZE = 4 + 2 * WINDOW  # numbers of state
-# These were chosen from two or three values each, by `benchmarks.unfamiliar`.
+# `benchmarks.unfamiliar` measures the effect of these values.
 LEAST_SAY = 0.15
 SHORTFALL = (
     0.07,
     0.125,
-)  # of the coverage: from the first the say falls, and it ends at the second
+)  # in coverage: the say starts to fall at the first value, and is LEAST_SAY at the second
 KNOWN_TEXT = (
     0.7,
     0.8,
-)  # share of the text: from the first the say returns, and fully at the second
-FEW_TOKENS = 40  # a header with so few tells half as much
+)  # share of the text: the say starts to recover at the first value, and is full at the second
+FEW_TOKENS = 40  # with this many header tokens, a shortfall counts half
 _ROUTE, _HEADING, _TEXT = int(Group.ROUTE), int(Group.HEADING), int(Group.TEXT)
 
 

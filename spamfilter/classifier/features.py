@@ -139,7 +139,7 @@ def slot_names(runs: list[Run], outline: bytes) -> dict[int, str]:
 
 
 def _keys(runs: list[Run], outline: bytes) -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
-    """Slot and band in one number for words, pairs and grams, and which neighbours are pairs."""
+    """Returns a key (slot and band) for each token, and which adjacent words form a pair."""
     groups, namespaces, words = zip(*runs, strict=True)
     lengths = np.fromiter(map(len, words), np.intp, len(runs))
     spaces = np.fromiter(map(_namespace_hash, namespaces), np.uint64, len(runs)).repeat(lengths)

@@ -57,8 +57,8 @@ class Tuning(NamedTuple):
     expects_padding: bool  # whether senders try to pull the score down; see the top of this file
 
 
-# Round numbers whose first search was not recorded. `benchmarks.tuning` searches around them.
-# ROUTE's length is kept short, so that fields copied from good mail gain a spammer little.
+# `benchmarks.tuning` searches around these values. ROUTE's length is kept short, so that fields
+# copied from good mail gain a spammer little.
 SPAM_TUNING = Tuning(
     prior=0.15,
     bayes_share=0.5,
@@ -100,28 +100,29 @@ LEARNERS: dict[str, tuple[bool, linear.Update | None]] = {
     "svm": (False, linear.svm),
 }
 
-# These three are round numbers from no recorded search.
 # The floors keep a group of a few tokens from getting its full share.
 LENGTH_FLOOR = 30.0  # as much as 30 features on which Bayes has no opinion
 OPINION_FLOOR = 15.0  # as much as five features with odds of 20 to 1
-DRIFT_FADING = 0.8  # with each negative example, which lets the learner correct itself
+DRIFT_FADING = 0.8  # multiplies the drift at each negative example, as the learner recovers
 
-# Round numbers, each tried against one or two others, which did no better on the corpora.
+# The UNSHOWN group is scaled by constants: see "Padding" at the top of this file.
 UNSHOWN_SQUARED_LENGTH = 2000.0  # stands for sum(x^2), as of a few hundred features
 UNSHOWN_OPINIONS = 500.0  # stands for sum(|r|), likewise
-UNSHOWN_MOST = 0.15  # that the group adds to a score: good bulk mail is full of markup too
+UNSHOWN_MOST = 0.15  # the most that the group adds to a score: good bulk mail has markup too
 FULL_FEATURES = 600  # an example with more features counts for less in Bayes
 
-# For `learn_narrowly`. Round numbers.
+# For `learn_narrowly`.
 TRACE = 0.004  # of a count; too little for Bayes to form an opinion
 MOST_NARROW_SHARE = 0.3  # of the gain, for one feature
 
-# For `padding_gain`. Chosen from a few values each, by `benchmarks.padding` and the accuracy on
-# clean mail. Less doubt, or shorter stretches, catch more padded spam and mark more good mail.
+# For `padding_gain`; `benchmarks.padding` measures their effect. Less doubt, or shorter stretches,
+# catch more padded spam and mark more good mail.
 END_DOUBT = 0.05  # a clear spam scores about 1
 FRONT_DOUBT = 0.48
-SUSPECT_HEADER, SUSPICION_WIDTH = 0.02, 0.08  # each half of a clear spam's scores about 0.2
-SUSPICION_EXAMPLES = 300  # of good mail, from which that counts in full
+# Suspicion starts when both halves of the header score SUSPECT_HEADER, and is full at
+# SUSPICION_WIDTH above that. Each half of a clear spam's header scores about 0.2.
+SUSPECT_HEADER, SUSPICION_WIDTH = 0.02, 0.08
+SUSPICION_EXAMPLES = 300  # good messages to learn before suspicion counts in full
 LEAST_PADDING_BANDS = 8
 LEAST_START_BANDS = 2
 LEAST_END_BANDS = 4
@@ -276,7 +277,7 @@ class Learner:
         self._write(features, rows)
 
     def _write(self, features: Features, rows: Floats) -> None:
-        """Whole rows as single items are written several times faster."""
+        """Writes each row as one array item, which is several times faster than by columns."""
         self._table.view(_WHOLE_ROW).put(features.slots, rows.view(_WHOLE_ROW))
 
     def contributions(self, features: Features, weighing: Weighing) -> tuple[Doubles, Doubles]:
@@ -368,7 +369,7 @@ def padding_gain(
 
 @lru_cache(maxsize=256)
 def _stretches(bands: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The first band of each, and the band after its last. The whole text is first."""
+    """The start and end band (exclusive) of each stretch to try. The first is the whole text."""
     longest = bands - LEAST_PADDING_BANDS
     stretches = [(0, bands)]
     stretches += [(0, size) for size in range(LEAST_START_BANDS, longest + 1)]

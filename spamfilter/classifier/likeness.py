@@ -46,10 +46,13 @@ ALIKE, _OPENINGS_ALIKE = 0.55, 0.4
 _WORDS_TO_SKETCH = 10  # all these limits count distinct words
 _SHORT_WORDS, _SHORT_CHARACTERS = 40, 2000  # with more words, names no longer upset a sketch
 _WORDS_FOR_ANY_SENDER = 3  # strangers write "thanks" or "call me" without being a campaign
-# With fewer other words, a capitalised one may be the whole point: "See you on Monday".
+# A capitalised word is dropped as a name only if this many other words remain. In a shorter text it
+# may be the whole point: "See you on Monday".
 _WORDS_AROUND_A_NAME, _WORDS_AROUND_A_NAME_WITH_LINK = 6, 3
 _WORDS_IN_A_NAME = 3
-_MOST_LEFT_OUT = 8  # a sender writes the names, and must not make any text pass for another
+# Words dropped as names. The sender chooses the names, so without a limit any text could be made to
+# match another.
+_MOST_LEFT_OUT = 8
 _RECIPIENTS_READ = 10
 _START_WORDS, _START_CHARACTERS = 16, 400
 
@@ -126,13 +129,13 @@ class Fingerprint(NamedTuple):
 
     @property
     def keys(self) -> list[bytes]:
-        """For a search: of two messages that are alike, a key of each has `ALIKE` similarity."""
+        """The values to search by. Near-copies have a pair of keys that are at least `ALIKE`."""
         return list(dict.fromkeys([self.whole, *self.digests])) if self.whole else []
 
     def upgraded(self, identity: bytes) -> "Fingerprint":
-        """Older rows have a short message's sketch twice, and it holds only eight bits.
+        """Converts the old stored form of a short message, in which both sketches are equal.
 
-        Such a message is like no other.
+        Such a sketch holds only eight bits, so the result matches only the same message.
         """
         if self.whole and self.whole == self.opening:
             return Fingerprint(self.whole, b"", (sha256(identity).digest(),))
@@ -167,9 +170,11 @@ def _digests(extract: Extract, example: Example, recipients: Sequence[str]) -> t
 def _without_names(
     extract: Extract, example: Example, recipients: Sequence[str], has_link: bool
 ) -> list[list[bytes]]:
-    """The words without the names in the addresses, and without all that look like names.
+    """Two versions of the message's words, each with people's names removed in another way.
 
-    The first fails for mail to account@ about an account, and the second for a name in lower case.
+    The first drops the words of the sender's and recipients' names and addresses, which drops too
+    much from mail to account@ about an account. The second drops capitalised words, which misses a
+    name in lower case.
     """
     fields = first_values(extract.headers)
     text = f"{fields.get('subject', '')}\n{extract.text}"[:_SHORT_CHARACTERS]
@@ -237,7 +242,7 @@ class Given(IntFlag):
         return cls.INFERRED_HAM if inferred else cls.STATED_HAM
 
     def overturns(self, earlier: "Given") -> bool:
-        """Whether this is a stated label that only guesses stand against."""
+        """Whether this stated label contradicts an earlier guess, and no earlier stated label."""
         is_spam = self is Given.STATED_SPAM
         guess = Given.UNLABELLED | (Given.INFERRED_HAM if is_spam else Given.INFERRED_SPAM)
         return self in Given.STATED and bool(earlier & guess) and not earlier & Given.STATED & ~self

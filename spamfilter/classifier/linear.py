@@ -15,7 +15,7 @@ Floats = NDArray[np.float32]
 
 Update = Callable[[Floats, Floats, Floats, float, float], None]
 
-# Round numbers from no recorded search. `benchmarks.learning learners` shows what they achieve.
+# `benchmarks.learning learners` compares the learners with these values.
 PERCEPTRON_STEP = 2.0
 MARGIN_STEP = 0.5
 LOGISTIC_STEP = 0.1

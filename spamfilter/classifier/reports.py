@@ -16,7 +16,7 @@ UNSURE = "unsure"  # the verdict of a model that is not ready; never a label
 NO_CATEGORY = "none"
 EVERYONE = ""  # the user of reports that speak for everyone
 CHECK = "check"  # the source of what a scan itself has to teach
-DISOWNED = "signs"  # the source of labels that an earlier version took from its own signs
+DISOWNED = "signs"  # the source of old labels that came from our own signs; never in force
 TRAIN, IMPORT, RECALL, CONSOLE = OPERATOR_SOURCES = ("train", "import", "recall", "console")
 
 
@@ -47,8 +47,9 @@ class Report(ScannedMail, frozen=True):
     extract: Extract
     inferred: bool = False  # inferred from what the user did, not said by them
     bulk: bool = False  # part of a bulk import, which is sorted by label: see `replay_order`
-    # Not stored. Set if nobody saw the user act, and the label was read off a folder: the time
-    # since which the message is known to lie there. Such a report changes no later label.
+    # Not stored. Set when the label comes from the folder that the message was found in, and not
+    # from an observed move: the time since which the message has been in that folder. Such a report
+    # does not replace a label that was stated after that time.
     as_of: float | None = None
 
 

@@ -44,7 +44,7 @@ PAIRED = (Group.ROUTE, Group.HEADING, Group.TEXT)
 
 _ROUTE, _HEADING = Group.ROUTE, Group.HEADING  # looking up a member is slow in a loop
 
-# These bound the work for one message. They are round numbers from no recorded search.
+# These bound the work for one message.
 TEXT_WORDS = 20_000  # must fit in the bands of `features`
 TOKENS_PER_FIELD = 40
 HIDDEN_WORDS = 40
@@ -56,7 +56,7 @@ _SHORT_FIELD_CHARACTERS = 100  # a field up to this long is not searched for ran
 _HEADING_FIELDS = frozenset(("from", "to", "cc", "reply-to", "message-id", "date", "content-type"))
 _AUTHOR_FIELDS = _HEADING_FIELDS | {"subject", "mime-version", "content-transfer-encoding"}
 _OUTLINED_FIELDS = frozenset(("from", "to", "reply-to", "message-id", "date", "content-type"))
-# Anyone can write results, so only `read_sender` reads them.
+# A sender can forge these fields, so they give no tokens. Only `read_sender` reads them.
 _RESULT_FIELDS = frozenset(("authentication-results", "arc-authentication-results"))
 _SIGNATURE_FIELDS = ("signature", "-seal")
 # Base64 or hex as long as a SHA-1 digest in hex, or longer: an ID that will not come again.
@@ -102,7 +102,7 @@ def _header_runs(extract: Extract, options: ModelOptions) -> list[Run]:
     is_first_hop = True
     for name, value in extract.headers:
         if name == "received":
-            # Of our own server's line only the connection counts: a milter is shown no more of it.
+            # Of our own server's Received field, use only the "from" clause: a milter sees no more.
             if is_first_hop and (connection := _CONNECTION.match(value)):
                 value = connection[0]
             is_first_hop = False
@@ -124,7 +124,8 @@ def _header_runs(extract: Extract, options: ModelOptions) -> list[Run]:
         else:
             runs.append((_ROUTE, name, _field_words(_without_random_strings(value))))
         names.append(name)
-    # Two orders of names, so that fields borrowed from good mail change nothing in the heading.
+    # The order of the author's fields is kept apart from that of the others, so that fields copied
+    # from good mail do not change the HEADING group.
     runs.append((_HEADING, "field", [name.encode() for name in names if name in _AUTHOR_FIELDS]))
     runs.append((_ROUTE, "route", [name.encode() for name in names if name not in _AUTHOR_FIELDS]))
     return runs
@@ -232,7 +233,7 @@ def _host_and_path(url: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def _endings(domain: str) -> tuple[str, ...]:
-    """The public suffix, which names a host of free sites, and the top-level domain."""
+    """The public suffix, which may be a free hosting service, and the top-level domain."""
     if is_ip_address(domain):
         return ()
     suffix, top = domain.partition(".")[2], domain.rpartition(".")[2]

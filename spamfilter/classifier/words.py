@@ -154,7 +154,10 @@ def _look_alikes() -> dict[int, str]:
 
 
 def _models() -> list[tuple[str, str]]:
-    """The ASCII letters, and the small capitals, which the list does not link to them."""
+    """Pairs each ASCII letter and small capital with its ASCII letter.
+
+    The list of confusables does not link the small capitals to ASCII.
+    """
     models = []
     for letter in string.ascii_lowercase:
         with suppress(KeyError):

@@ -1,4 +1,4 @@
-"""What a page says after a form: signed, and the same if the form is sent twice."""
+"""The message that a page shows after a form. It is signed, and survives a double click."""
 
 import hmac
 import threading
@@ -16,12 +16,12 @@ _REPEAT_SECONDS = 3  # within which the same form again is a double click
 
 
 def answer(words: str, endpoint: str, **arguments: Any) -> Response:
-    """Leads on to a page that says these words."""
+    """Redirects to a page that shows these words."""
     return redirect(url_for(endpoint, told=words, by=_signed(words), **arguments), 303)
 
 
 def told() -> str:
-    """Without the signature, any link could put its own words on the page."""
+    """The words to show, if their signature is valid. Otherwise any link could put text there."""
     words = request.args.get("told", "")
     return (
         words if words and hmac.compare_digest(text("by").encode(), _signed(words).encode()) else ""
@@ -33,7 +33,7 @@ def _signed(words: str) -> str:
 
 
 def once(view: Callable[..., Any]) -> Callable[..., Any]:
-    """The browser shows the answer to the second click, which must be that of the first."""
+    """Makes a repeated form, as from a double click, get the first answer and not run again."""
     turn = threading.Lock()
     last: list[Any] = [None, 0.0, ""]  # the form, when it was answered, and where that led
 

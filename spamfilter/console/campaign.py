@@ -13,7 +13,7 @@ from spamfilter.history.table import History
 from spamfilter.mail.folding import folded
 
 LIKELY_SHOWN = 500
-_MOVED = "moved"  # in an address, for the copies that have no reason to be left
+_MOVED = "moved"  # the URL's filter for the copies that would be moved
 
 pages = Blueprint("campaign", __name__)
 

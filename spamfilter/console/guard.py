@@ -25,7 +25,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 WITH_OUR_SCRIPT = {_POLICY: f"{HEADERS[_POLICY]}; script-src 'self'"}
-_ASKED = "asked"  # the cookie that keeps the address which was asked for before signing in
+_ASKED = "asked"  # the cookie that remembers the page requested before signing in
 # Browsers read a second slash, or a backslash, as the start of another host's name.
 _OWN_ADDRESS = re.compile(r"/(?![/\\])[!-~]{0,2000}")
 
@@ -98,7 +98,7 @@ def _how_to_sign_in() -> str:
 
 
 def _cookie(kind: str) -> str:
-    """Its name. All ports of a host share their cookies, and each may have a console."""
+    """The cookie's name. It differs for each console, since all ports of a host share cookies."""
     place = f"{request.host} {config().console.origin}".encode()
     return f"spamfilter-{kind}-{hashlib.sha256(place).hexdigest()[:8]}"
 

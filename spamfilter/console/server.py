@@ -79,7 +79,7 @@ class _Server(wsgi.Server):
             time.sleep(0.02)
 
     def error_log(self, msg: str = "", level: int = 20, traceback: bool = False) -> None:
-        """A client that hangs up or speaks no TLS is no event, and the app logs its own faults."""
+        """Logs nothing: hang-ups and failed handshakes are routine. The app logs its faults."""
 
 
 def run_console(config: Config, flags: str, wait: Callable[[float], bool]) -> None:

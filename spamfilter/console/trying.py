@@ -129,7 +129,7 @@ def _given_message(pasted: str) -> bytes:
     if not upload and not pasted.strip():
         raise InputProblem("Paste a message, or choose a file that holds one.")
     name = (upload.filename or "") if upload else ""
-    # The mark says that the text has been decoded already.
+    # The byte-order mark tells `read_stream` that the text is already decoded.
     data = upload.read(limit + 1) if upload else codecs.BOM_UTF8 + pasted.encode()
     what = f"The file {name}" if upload else "That text"
     if len(data) > limit:

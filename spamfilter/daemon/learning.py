@@ -34,8 +34,8 @@ LIVE_SECONDS = 5
 CLOCK_SECONDS = 60
 _NICENESS = 10  # mail comes first
 
-# How many marked and passed messages the ledger has counted. This outlasts the learning process, so
-# that one started after a crash or a reload counts nothing twice.
+# How many marked and passed messages the ledger has counted. These cells outlive the learning
+# process, so its replacement after a crash or a reload counts nothing twice.
 _STORED = (Cell(), Cell())
 
 

@@ -28,7 +28,8 @@ _next_release = 0.0
 
 def prepare_for_forks(config: Config) -> None:
     """Loads what several children need before they are forked, so that they share its memory."""
-    _libc.mallopt(_M_ARENA_MAX, 1)  # our threads take turns, so a heap for each only holds memory
+    # Only one thread runs at a time, so a heap for each thread would waste memory.
+    _libc.mallopt(_M_ARENA_MAX, 1)
     for name in _LOADED_ON_USE + _FOR_DNS * bool(config.dns.resolver):
         import_module(name)
     registered_domain("example.org")  # loads the list of suffixes

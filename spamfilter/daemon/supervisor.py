@@ -2,6 +2,9 @@
 
 It has one thread and touches neither mail nor the model, so that it can always fork safely. A
 reload starts new children with the new config while the old ones finish their messages.
+
+The children are the workers, and one process each for learning, the writer, the HTTP monitor and
+the console. The kernel kills them if the supervisor dies.
 """
 
 import os
@@ -53,7 +56,7 @@ _WORKER_ROWS = range(1 + len(_FIXED_ROWS), shared_memory.ROWS)
 
 class Supervisor:
     def __init__(self, load_config: Callable[[], Config], flags: Callable[[Config], str]) -> None:
-        """`flags` gives those that the commands which the console shows must repeat."""
+        """`flags` gives the flags to include in the commands that the console shows."""
         self._flags = flags
         self._load_config = load_config
         self._config = config = load_config()
@@ -66,7 +69,7 @@ class Supervisor:
             raise Unavailable(f"another daemon is running on {state_dir}")
         self._lock = lock
         self._health = HealthWriter(config)
-        self._health.update()  # the file still speaks of the last run
+        self._health.update()  # the file still holds the last run's state
         _refuse_newer_state(config)
         self._listeners = {n: listen(parse_address(a)) for n, a in config.listeners.items()}
         self._http = listen(parse_address(config.metrics)) if config.metrics != OFF else None
@@ -186,7 +189,7 @@ class Supervisor:
 
     def _end_overdue(self) -> None:
         now = time.monotonic()
-        # Nobody waits for a reload to end, so an old worker may wait for the next hop's last reply.
+        # At a reload there is no hurry, so an old worker may wait for the next hop's final reply.
         grace = FINISH_SECONDS + (0 if self._is_stopping else self._proxy.final_seconds)
         for child in self._children.values():
             if child.retired is None and child.silence > STUCK_SECONDS[child.role]:
@@ -241,7 +244,10 @@ def _declare_labels(config: Config) -> None:
 
 
 def _refuse_newer_state(config: Config) -> None:
-    """Any other fault of the state is no reason to hold up mail, and is logged by the trainer."""
+    """Refuses to start on state from a newer version.
+
+    Other faults in the state must not hold up mail. The trainer logs them.
+    """
     refuse_newer_model(Path(config.state_dir))
     try:
         if not config.ledger:

@@ -17,7 +17,8 @@ from spamfilter.ledger.state import KEY_FOLDER
 from spamfilter.ledger.submissions import Journal
 from spamfilter.logs import log, repeat
 
-DAMAGED_LEDGER_DAYS = 7  # for the postmaster to salvage it; retention cannot reach into it
+# Days to keep a damaged ledger for the postmaster to salvage. Retention cannot erase inside it.
+DAMAGED_LEDGER_DAYS = 7
 _POLL_SECONDS = 10
 
 
@@ -40,10 +41,11 @@ def keep_tidy(config: Config) -> None:
                     pass
                 _tidy_files(config, forgotten, now)
                 next_run, last_seen = started + seconds_between_runs(config.retention), seen
-            # An erasure that met a reader has left its text in the write-ahead log.
+            # If a reader was active during an erasure, the erased text is still in the write-ahead
+            # log.
             ledger.database.scrub()
             if must_wipe:
-                must_wipe = False  # too dear to repeat; the next scrub can finish it
+                must_wipe = False  # too costly to retry; the next scrub can finish it
                 ledger.database.wipe()
 
     repeat("retention waits", _POLL_SECONDS, tidy)

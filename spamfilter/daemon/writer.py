@@ -33,14 +33,14 @@ from spamfilter.reputation.aliases import id_of
 from spamfilter.reputation.correspondents import SentMail
 from spamfilter.scan.outbox import CHANNEL_BYTES, WAITING_ROWS, Kind
 
-# Of each kind apart, so that strangers' mail cannot crowd out what users sent. About 25,000 rows.
+# For each kind separately, so strangers' mail cannot crowd out what users sent. About 25,000 rows.
 MOST_WAITING_BYTES = 16 << 20
 LABELS_PER_DAY = 1000  # from one host, so that a flood cannot fill the ledger
 LAST_WAIT_SECONDS = 60  # for the ledger, at a stop, if lessons or stolen logins are waiting
 _WRITE_SECONDS = 0.3
 _ITEMS_PER_WRITE = 2000  # others wait for the ledger meanwhile
 _TRIM_SECONDS = 5
-# Shows that the process is alive, waits so many seconds, and says whether it was told to stop.
+# Sends the heartbeat, waits the given seconds, and returns whether the process was told to stop.
 Wait = Callable[[float], bool]
 
 
@@ -78,7 +78,7 @@ def _follow(
                     _store(config, ledger, kind, items)
                 except (Problem, OSError):
                     raise
-                except Exception as error:  # a fault of ours, which the same items would meet again
+                except Exception as error:  # our bug: a retry would fail too, so drop the items
                     kind.count_as_lost(len(items))
                     fault.note(error)
                 inbox.remove(kind, len(items))
@@ -154,7 +154,7 @@ class _Inbox:
         return has_any and time.monotonic() < self.closed_at + LAST_WAIT_SECONDS
 
     def drop_lessons(self) -> None:
-        """The supervisor counts the rows."""
+        """Counts the waiting lessons as lost. The supervisor does so for the history's rows."""
         for kind in (Kind.SENT, Kind.LABEL):
             kind.count_as_lost(len(self._items[kind]))
 

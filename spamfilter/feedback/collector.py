@@ -39,7 +39,7 @@ from spamfilter.parallel import parallel_map_in_batches
 from spamfilter.reputation.aliases import Alias, mailbox_id, stray_domain
 from spamfilter.reputation.correspondents import sent_mail
 
-SAMPLES_PER_DAY = 200  # of unlabelled mail, from one source; twice what the simulations get
+SAMPLES_PER_DAY = 200  # of unlabelled mail, from one source
 _CHANGES_PER_COMMIT = 10 * BATCH  # of the sync state, which are much smaller than reports
 _UNREAD_BYTES = 1 << 24  # of messages that an import holds before it reads them
 
@@ -54,12 +54,14 @@ class Collector:
         self.source = source
         self.outcomes: Tally = Counter()
         self._entries: list[Entry] = []
-        self._bare: list[tuple[int, Report, ReturnedMail]] = []  # by their places in `_entries`
+        # Reports that still lack their extract, each with its index in `_entries`.
+        self._bare: list[tuple[int, Report, ReturnedMail]] = []
         self._bare_bytes = 0
         self._changes: list[Callable[[], None]] = []
         self._states: dict[_Key, DeliveryState] = {}
         self._seen_outside_junk: set[_Key] = set()
-        # For messages that have appeared outside Junk, should they turn out to have left it.
+        # Ham reports for messages that have appeared outside Junk while a copy is still in Junk.
+        # Each is stored only if that copy then leaves Junk.
         self._rescues: dict[_Key, Report] = {}
         self._aliases: dict[tuple[bytes, str], Alias] = {}
         self._knows_all_mailboxes = False
@@ -106,7 +108,8 @@ class Collector:
         key, event = (mailbox, mail.delivery), self._with_marking_and_recall(event, mail, user)
         past = self._state(key)
         if event.is_put_back and past.label == SPAM and not self._has_reported_spam(user, mail):
-            past = past._replace(label="")  # it was the recall's move, and the undo has erased it
+            # That label came from the recall's move, and undoing the recall has erased it.
+            past = past._replace(label="")
         labels, state = interpret(event, past)
         self._remember(key, state)
         for name, inferred in labels:
@@ -128,7 +131,10 @@ class Collector:
     def observe_late(
         self, mailbox: str, delivery: bytes, event: MailboxEvent, report: Report
     ) -> None:
-        """For a move that shows only once all folders are read. `report` is what it may mean."""
+        """Handles a move that shows only once all folders are read.
+
+        `report` is stored if the move gives its label.
+        """
         key = (mailbox, delivery)
         labels, state = interpret(event, self._state(key))
         self._remember(key, state)
@@ -146,7 +152,7 @@ class Collector:
             self.after_commit(self.sync_state.review, *key)
 
     def review(self, mailbox: str, user: str, mail: ReturnedMail, event: MailboxEvent) -> None:
-        """Gives a message's labels again."""
+        """Reports again the labels that earlier events gave a message, as after a restore."""
         if mail.is_notice:
             return
         if event.folder.role is Role.SENT:
@@ -159,7 +165,10 @@ class Collector:
             self._entries.append(replace(report, as_of=changed_at))
 
     def note_mailboxes(self, users: Iterable[str]) -> None:
-        """For a source that finds every mailbox of the site. Only then can a catch-all be told."""
+        """Records which mailboxes exist, so that catch-all addresses can be recognised.
+
+        Only for a source that finds every mailbox of the site.
+        """
         self._knows_all_mailboxes = True
         for user in users:
             self._note_alias(mailbox_id(user), EVERYONE)
@@ -197,7 +206,7 @@ class Collector:
         self._seen_outside_junk = set()
 
     def _add(self, bare: Report, mail: ReturnedMail) -> None:
-        """An import puts off reading the messages, to read many at once on all cores."""
+        """Queues a report. An import extracts the messages later, in batches and on all cores."""
         if self.source != IMPORT:
             self._entries.append(replace(bare, extract=mail.extract))
             return
@@ -249,7 +258,10 @@ class Collector:
         )
 
     def _note_sent(self, user: str, mail: ReturnedMail) -> None:
-        """Some clients file the answers in a thread among the sent. Those have our marking."""
+        """Records whom the user wrote to.
+
+        Some clients also file received replies in Sent. Those carry our headers, and are skipped.
+        """
         is_own = not mail.marking.verdict
         if is_own and (sent := sent_mail(mail.identity, mail.extract, user, self._key)):
             self._entries.append(replace(sent, source=self.source, time=time.time()))
@@ -283,5 +295,8 @@ class Collector:
 
 
 def _is_sorted_by_label(report: Report) -> bool:
-    """Much unstamped or categorised mail at once is an archive, or a user's tidying up."""
+    """Whether the report may be part of a batch that is sorted by label.
+
+    Much unstamped or categorised mail at once comes from an archive, or from a user tidying up.
+    """
     return not report.verdict or report.label not in CLASSES

@@ -29,7 +29,7 @@ class Folder(NamedTuple):
 
     @property
     def is_silent(self) -> bool:
-        """Whether being there says nothing of a message."""
+        """Whether a message in this folder gets no label."""
         return self.role in (Role.TRASH, Role.SENT, Role.SILENT)
 
     @property
@@ -81,10 +81,10 @@ class FolderRoles:
 
 
 def folders_to_watch(mailbox: Mapping[T, Folder]) -> dict[T, Folder]:
-    """Of all the folders of one mailbox, those that can teach something.
+    """The folders of one mailbox that can give labels.
 
-    Where the mailbox has a declared trash folder, the others are taken for what they seem. Junk
-    comes last, so that a message found in two places counts as copied into Junk.
+    If the mailbox has a declared trash folder, an unknown folder cannot be the trash, and counts as
+    ordinary. Junk comes last, so that a message found in two places counts as copied into Junk.
     """
     has_trash = any(folder.role is Role.TRASH for folder in mailbox.values())
     return {
@@ -116,7 +116,7 @@ def _levels(name: str) -> tuple[str, ...]:
 
 
 def as_labelled(message: SavedMessage, label: str) -> SavedMessage:
-    """The message, or a reason to skip it if the mail program had it as something else.
+    """Returns the message, marked as skipped if its folder or Gmail label contradicts `label`.
 
     This keeps an export of a whole account from being learned under one label.
     """

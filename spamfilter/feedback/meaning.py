@@ -8,8 +8,8 @@ caused it:
 - It is *inferred* if a rule may have acted, or if the person meant something else by it.
 - There is no label if the act may be our own verdict at work, a mail client's guess, or a copy.
 
-One event seldom tells. A rescue, for one, is a message leaving Junk and appearing in another
-folder, in either order. So `interpret` also carries a little state for each delivered message.
+A single event is seldom enough. A rescue, for example, is a message leaving Junk and appearing in
+another folder, in either order. So `interpret` also keeps a little state for each delivery.
 """
 
 from enum import Enum
@@ -56,8 +56,8 @@ class MailboxEvent(NamedTuple):
 class DeliveryState(NamedTuple):
     """What is remembered of one delivery to one user."""
 
-    label: str = ""  # the user's last word on it
-    is_rescued: bool = False  # the user has called it ham, so its marking no longer files it
+    label: str = ""  # the last label that the user stated
+    is_rescued: bool = False  # the user has called it ham, so a later move into Junk is not ours
     in_junk: bool = False
     left_junk_at: float = 0.0  # the two halves of a rescue
     arrived_at: float = 0.0
@@ -117,7 +117,8 @@ def _after_move(event: MailboxEvent, past: DeliveryState) -> DeliveryState:
         return past._replace(in_junk=True, left_junk_at=0.0, arrived_at=0.0, category="")
     if event.change is Change.LEFT or folder.is_silent:
         return past._replace(is_discarded=folder.role is not Role.SENT)
-    # Of other mail the time is not worth a row. An unknown folder may be a trash folder.
+    # The arrival time is stored only for a possible rescue, to save a row for all other mail. A
+    # move into an unknown folder is no rescue, since that may be a trash folder.
     may_be_rescue = (past.in_junk or past.left_junk_at or event.is_marked) and folder.keeps_mail
     is_undo = event.is_put_back and past.label != SPAM
     arrived_at = event.time if may_be_rescue and not is_undo else past.arrived_at
@@ -125,7 +126,10 @@ def _after_move(event: MailboxEvent, past: DeliveryState) -> DeliveryState:
 
 
 def _is_rescue(state: DeliveryState) -> bool:
-    """A copy that appears while the message stays in Junk, or long after it left, is none."""
+    """Whether the message left Junk and arrived elsewhere at about the same time.
+
+    A copy that appears while the message stays in Junk, or long after it left, is not a rescue.
+    """
     left, arrived = state.left_junk_at, state.arrived_at
     return bool(left and arrived) and abs(left - arrived) <= MOVE_SECONDS
 
@@ -137,10 +141,11 @@ def _verdict(event: MailboxEvent, past: DeliveryState, is_rescue: bool) -> Label
     was_in_junk = in_junk or past.in_junk or bool(past.left_junk_at)
     may_be_ours = event.is_marked and not past.is_rescued
     pressed = _keywords_from_buttons(event, past)
-    # A mail client that has called an unread message junk goes on to move it.
+    # Thunderbird sets "junk" on unread mail by itself, and then moves that mail to Junk.
     is_clients_guess = "junk" in event.flags - pressed and SEEN not in event.flags
     is_moved_by_hand = past.label or (event.was_elsewhere and not is_clients_guess)
-    # "Not junk" is news only on mail that was taken for junk. A copy may bring it along.
+    # "Not junk" counts only on mail that was taken for junk. It does not count on a copy out of
+    # Junk, which may just have carried the keyword along.
     is_doubted = in_junk or event.is_marked or past.keywords & JUNK_KEYWORDS
     may_say_not_junk = is_doubted and not (has_arrived and was_in_junk)
     is_valued = event.flags & {ANSWERED, FLAGGED} or (event.is_kept and not past.is_discarded)
@@ -158,7 +163,10 @@ def _verdict(event: MailboxEvent, past: DeliveryState, is_rescue: bool) -> Label
 
 
 def _keywords_from_buttons(event: MailboxEvent, past: DeliveryState) -> frozenset[str]:
-    """A classifier judges a message once, while it is unread, and not in Junk."""
+    """The new keywords that the user set, as opposed to the mail client's own classifier.
+
+    That classifier judges a message only once, while the message is unread and outside Junk.
+    """
     was_read = SEEN in event.flags - event.new_flags
     was_in_junk = event.folder.role is Role.JUNK and event.change is Change.STAYED
     if was_read or was_in_junk or past.keywords:
@@ -172,5 +180,5 @@ def _category(event: MailboxEvent, past: DeliveryState) -> Label | None:
     if here := event.folder.category:
         may_be_ours = here == event.our_category and not past.is_sorted
         return None if may_be_ours else Label(here)
-    # Only a move to the inbox disowns a category: archiving a receipt does not.
+    # Only a move to the inbox removes a category: archiving a receipt does not.
     return Label(NO_CATEGORY) if past.category and event.folder.role is Role.INBOX else None

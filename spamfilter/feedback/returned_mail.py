@@ -30,7 +30,7 @@ class ReturnedMail:
     def __init__(self, content: bytes, stamp_key: bytes | None) -> None:
         self.content, self._key = content, stamp_key
         stored = Message(to_crlf(content))
-        self.is_notice = stamp.is_notice(stored, stamp_key)  # of ours, which teaches nothing
+        self.is_notice = stamp.is_notice(stored, stamp_key)  # our own notices are never learned
         self.marking = stamp.read_marking(stored)
         self.stamp, self._message = stamp.unstamp(stored, stamp_key)
         # Dovecot leaves out Delivered-To when it is handed a message for several mailboxes.
@@ -70,10 +70,10 @@ class ReturnedMail:
         return [mail for mail in attached if mail.has_header]
 
     def meant(self, config: Config) -> list["ReturnedMail"]:
-        """What someone who teaches this message means: itself, or the messages that it forwards.
+        """The messages to learn when this one is taught: itself, or those attached to it.
 
-        A stranger can attach a copy of anyone's mail to spam, hoping that it is learned in the
-        spam's place. So unless a local user wrote this, only what came through the filter counts.
+        A spammer can attach anyone's mail, hoping that it is learned in the spam's place. So unless
+        a local user provably sent this message, only attachments with our stamp count.
         """
         if not (attached := self.attached()) or not self.stamp:
             return attached or [self]

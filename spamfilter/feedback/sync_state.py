@@ -26,7 +26,7 @@ _STATE_COLUMNS = ", ".join(DeliveryState._fields)
 
 # The stored format, as steps from an empty file. Append a step to change it.
 _STEPS = (
-    # Version 0.1.0 made these tables, but did not number the format.
+    # Files from version 0.1.0 have these tables but no format number, hence IF NOT EXISTS.
     (
         "CREATE TABLE IF NOT EXISTS items (folder BLOB, key BLOB, flags TEXT, delivery BLOB,"
         " due REAL, PRIMARY KEY (folder, key)) WITHOUT ROWID",
@@ -54,7 +54,7 @@ _STEPS = (
         "CREATE TABLE ledger (epoch TEXT, last_seq INTEGER, losses INTEGER)",
         "INSERT INTO ledger VALUES ('', 0, 0)",
     ),
-    # Since when each folder or mailbox has not been there to watch.
+    # When each folder or mailbox was first found missing.
     ("CREATE TABLE missing (name BLOB PRIMARY KEY, since REAL) WITHOUT ROWID",),
 )
 
@@ -207,10 +207,10 @@ class SyncState:
     # Upkeep
 
     def follow(self, epoch: str, last_seq: int) -> int:
-        """Notes how far the ledger is. Returns how often it has lost reports that it once had.
+        """Records the ledger's position. Returns how many times the ledger has been rolled back.
 
-        That happens when a backup is restored, by our command or by the database's own tools.
-        All that was seen is then marked to be read again.
+        That happens when a backup is restored, by our command or by the database's own tools. Every
+        known message is then marked to be read again.
         """
         ((known_epoch, known_seq, losses),) = self.database.run("SELECT * FROM ledger")
         if (known_epoch, known_seq) == (epoch, last_seq):
@@ -225,7 +225,7 @@ class SyncState:
         return int(losses)
 
     def names(self) -> set[str]:
-        """Of all the folders and mailboxes that anything is kept of."""
+        """The names of all folders and mailboxes that have any state."""
         selects = (f"SELECT {column} FROM {table}" for table, column in _NAME_COLUMNS.items())
         return {fsdecode(name) for (name,) in self.database.run(" UNION ".join(selects))}
 
@@ -243,7 +243,7 @@ class SyncState:
         return since
 
     def drop(self, names: Iterable[str]) -> None:
-        """All that is kept of these folders and mailboxes."""
+        """Deletes all state of these folders and mailboxes."""
         rows = [(fsencode(name),) for name in names]
         with self.database.writing():
             for table, column in _NAME_COLUMNS.items():

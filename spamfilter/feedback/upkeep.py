@@ -16,7 +16,10 @@ _IMAP_ACCOUNT = re.compile(r"imap://(.*?)@([^@/]*):(\d+)(?:/|\Z)")
 
 
 def drop_removed_mailboxes(config: Config, sync_state: SyncState, now: float) -> None:
-    """For the daemon, whose config names all that is watched."""
+    """Drops the state of mailboxes that have been missing or unwatched for `MISSING_DAYS`.
+
+    Only the daemon may call this, since only its config is sure to name every source.
+    """
     patterns = [*config.feedback.maildirs, *(p for _, p in TeachingFolders(config).patterns)]
     patterns = list(map(os.path.abspath, patterns))
 
@@ -70,5 +73,5 @@ def _exists(config: Config, name: str) -> bool:
 
 
 def _path(name: str) -> str:
-    """Of a Maildir's folder, or of a teaching folder, whose label is in front. Empty for IMAP."""
+    """The path in a folder's name, without a teaching folder's label. Empty for IMAP."""
     return "" if _IMAP_ACCOUNT.match(name) else name[name.find("/") :]

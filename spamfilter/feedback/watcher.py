@@ -70,7 +70,10 @@ class Watcher(threading.Thread):
 
 
 def open_sync_state(state_dir: Path, is_suspect: bool = False) -> SyncState:
-    """A damaged one is discarded. Only a suspect one is read through, since that takes time."""
+    """Opens the sync state, and starts afresh if it is damaged.
+
+    The slow integrity check runs only if `is_suspect`.
+    """
     try:
         state = SyncState(state_dir)
         if is_suspect and state.database.run("PRAGMA quick_check") != [("ok",)]:

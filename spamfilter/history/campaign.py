@@ -64,9 +64,10 @@ def as_delivered(ledger: Ledger, specimen: Specimen) -> Specimen:
 
 
 def imitated_domain(ledger: Ledger, specimen: Specimen, entries: list[HistoryEntry]) -> str:
-    """A sender whose real mail the model could not tell from the campaign. Empty if there is none.
+    """The domain of a real sender whose mail the campaign imitates. Empty if there is none.
 
-    Either that sender has sent the same words, or all of the campaign's links are borrowed.
+    The model could not tell that sender's mail from the campaign. Either the sender has sent the
+    same words, or all of the campaign's links lead to real senders' domains.
     """
     fake, alike = specimen.row, {entry.row.message for entry in entries}
     if real := next((e.row for e in entries if _is_imitated(e.row, fake)), None):
@@ -110,7 +111,7 @@ def newest_of_each(entries: list[HistoryEntry]) -> dict[bytes, HistoryEntry]:
 
 
 def why_spared(entry: HistoryEntry, readers: set[str], specimen: Specimen, choice: Choice) -> str:
-    """Why a copy that these users can see is left, wherever it lies. Empty if it is not."""
+    """Why a recall leaves the copy that these users can see. Empty if the copy is to be moved."""
     if entry.reports and has_stated(
         HAM, entry.reports, {EVERYONE}.union(*map(user_names, readers))
     ):
@@ -126,7 +127,7 @@ def why_spared(entry: HistoryEntry, readers: set[str], specimen: Specimen, choic
 
 
 def why_no_copy(entry: HistoryEntry, specimen: Specimen) -> str:
-    """Why a message with the specimen's words is not the campaign's. Empty if it may be."""
+    """Why a similar message is not part of the campaign. Empty if it may be."""
     row = entry.row
     if row.message == specimen.row.message:
         return ""

@@ -89,16 +89,17 @@ class Counts:
             f" WHERE NOT weak AND reports.time >= ? AND label IN {CLASSES} AND {IN_FORCE}"
             f" AND {verdict} <> '' AND ({verdict} = '{SPAM}') <> (label = '{SPAM}')"
             f" AND {self._belongs}"
-            # By the bare column, SQLite would read all reports in order rather than sort a few.
+            # With the bare column, SQLite would scan all reports in index order, not sort a few.
             " GROUP BY reports.message || '', label",
             (*self._period, self._since, *self._patterns),
         )
         return [Correction(int(time // 3600), time < self._until, *rest) for time, *rest in rows]
 
     def labels_on_disagreements(self) -> list[tuple[bool, str, bool, int]]:
-        """Whether we said spam, the strongest label given, whether it is inferred, and the rows.
+        """Counts the reported messages on which we and the other filter disagreed.
 
-        Inferred spam is left out: it is the other filter's own filing.
+        Each row has: whether we said spam, the strongest label, whether that label is inferred, and
+        the count. Inferred spam is left out, since it only reflects the other filter's filing.
         """
         return self._run(
             "SELECT is_ours, CASE word WHEN 2 THEN ? ELSE ? END, word = 1, COUNT(*) FROM ("
@@ -121,7 +122,7 @@ class Counts:
         )
 
     def destinations(self) -> list[tuple[bool, str, str, str, int]]:
-        """Whether a login sent them, lines that end in their domains, verdict, action and rows."""
+        """Rows of: is outbound, recipient domains (one a line), verdict, action, and count."""
         return self._run(
             "SELECT is_outbound, COALESCE(domains, recipients), verdict, action, COUNT(*)"
             f" FROM history WHERE {self._rows} GROUP BY 1, 2, 3, 4",

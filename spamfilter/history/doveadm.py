@@ -39,7 +39,10 @@ class Stored(NamedTuple):
 
     @property
     def query(self) -> tuple[str, ...]:
-        """Without the name, Dovecot opens all folders. The name alone is read as a pattern."""
+        """Names the folder twice: a name alone is read as a pattern, and a GUID alone is slow.
+
+        Without the name, Dovecot opens every folder to find the GUID.
+        """
         return "mailbox", self.folder, "mailbox-guid", self.folder_guid, "uid", self.uid
 
 
@@ -71,7 +74,7 @@ class Doveadm:
             output = self._run("-f", "json", "fetch", "-F", "-", fields, *query, stdin=listed)
         except _Failure as failure:
             if not failure.output.rstrip().endswith(b"]"):
-                raise  # it broke off, or never began
+                raise  # the output is incomplete
             output, self.search_fault = failure.output, failure.cause
         return _messages_in(output)
 

@@ -1,4 +1,4 @@
-"""The rows of held mail. They tell of the hold queue where Postfix's own cannot be read."""
+"""The history's rows of held mail, for use where Postfix's hold queue cannot be read."""
 
 import time
 from collections.abc import Iterator
@@ -20,7 +20,10 @@ def still_held(ledger: Ledger, before: int | None = None) -> Iterator[tuple[int,
 
 
 def note_hold_end(ledger: Ledger, message: bytes, queue_id: str, is_released: bool) -> bool:
-    """Returns whether the message has a row. Postfix reuses queue ids, so both must match."""
+    """Records a release or a discard. Returns False if no row has this message and queue id.
+
+    Postfix reuses queue ids, so the id alone is not enough.
+    """
     history = History(ledger)
     with ledger.writing():
         for number, row in history.rows(history.ids_of(message)[::-1]).items():

@@ -40,7 +40,7 @@ def kinship(row: HistoryRow, specimen: HistoryRow) -> str | None:
     if is_alike:
         is_long = not (row.fingerprint.digests or specimen.fingerprint.digests)
         return SURE if is_long or by_sender or by_links or by_files else OTHER_SENDER
-    # Not by all words, most of which may be a signature.
+    # Compare only the first words, since most of the others may be a shared signature.
     if agreeing >= 2 and share and _share_of_start(row, specimen) >= _NEARLY_SAME:
         return SURE
     is_related = agreeing or by_files or _is_from_near(row, specimen)

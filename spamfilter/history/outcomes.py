@@ -72,7 +72,10 @@ def deliveries(
     entries: Sequence[HistoryEntry],
     forwarded: Callable[[set[str]], set[str]] = lambda _: set(),
 ) -> dict[int, list[Delivery]]:
-    """For each row's id, one for each of its recipients. `forwarded` picks among addresses."""
+    """The outcome for each recipient, by row id.
+
+    `forwarded` returns those of the given addresses whose mail is forwarded to another site.
+    """
     by_row = {entry.id: as_recorded(entry.row) for entry in entries}
     filed = [each for each in chain(*by_row.values()) if each.outcome in _FILED]
     elsewhere = forwarded({each.recipient for each in filed})
@@ -159,7 +162,7 @@ class _Moves:
                 copy.events.append(Event(stray, Outcome.MAYBE_RECALLED))
 
     def _own(self, copy: Delivery) -> Iterator[Event]:
-        """At an address that several users share, what one of them did is their own affair."""
+        """The moves of this copy. At a shared address, one user's move does not count for all."""
         for user, event in self._behind(copy):
             is_postmasters = event.outcome in (Outcome.RECALLED, Outcome.PUT_BACK)
             if is_postmasters or len(copy.users) == 1 or is_same_user(user, copy.recipient):

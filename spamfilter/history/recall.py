@@ -144,9 +144,10 @@ class Recaller:
         return Recalled(number, len(to_move), erased)
 
     def _misread_moves(self, recall: Recall) -> list[StoredEntry]:
-        """Where a Maildir hid the keyword, an earlier release took a move for the owner's report.
+        """The spam reports that were really this recall's own moves into Junk.
 
-        An owner cannot have put a recalled copy into Junk without first taking it out.
+        Older versions stored such a report where a Maildir hid the recall's keyword. They can be
+        recognised because an owner cannot move a recalled copy into Junk without first rescuing it.
         """
         entries, misread = self._ledger.stored_about(m.message for m in recall.moves), set()
         for message, owner, _ in recall.moves:
@@ -197,7 +198,8 @@ class Recaller:
         owner = stored.owner
         self._doveadm.change_keyword("add", RECALL_UNDONE, owner, *stored.query)
         self._doveadm.move(stored, folder if folder in self._folders(owner) else "INBOX")
-        # Only now: in Junk without it, the copy could be taken for one that its owner put there.
+        # Remove the keyword only after the move. In Junk without it, the copy would look like the
+        # owner's own spam report.
         self._doveadm.change_keyword("remove", RECALLED, owner, "keyword", RECALL_UNDONE)
 
     def _why_left(self, stored: Stored) -> str:
@@ -241,9 +243,10 @@ def _claimed(stored: Stored) -> set[bytes]:
 
 
 def _by_copy(views: Iterable[Stored]) -> list[list[Stored]]:
-    """Each user who can see a public folder has a view of each message in it.
+    """Groups the users' views of a public folder by message.
 
-    The folder's GUID and its UIDs may differ between them, if each has their own control files.
+    With per-user control files, the folder's GUID and UIDs differ between users, so the key is the
+    folder's name and the message's GUID.
     """
     grouped: defaultdict[tuple[str, str], list[Stored]] = defaultdict(list)
     for view in views:

@@ -73,11 +73,11 @@ class HistoryRow(Struct, array_like=True):
     warning: str = ""
     virus: str = ""  # the scanner's name for what it found
     rules: Sequence[tuple[str, str]] = ()  # the name and the effect of each that had a say
-    is_exempt: bool = False  # a login sent it, so it was passed on unmarked whatever its verdict
+    is_exempt: bool = False  # own mail, which passed unmarked whatever its verdict
     hold_end: HoldEnd | None = None  # noted later, by `release` or `discard`
     table_row: int = 0  # that decided
     possible: Sequence[Action] = tuple(Action)  # in the protocol's position
-    cases: Sequence[Case] = ()  # what the decisions went by; recipients who are alike share one
+    cases: Sequence[Case] = ()  # the decisions' inputs; recipients with equal inputs share one
     case_of: Sequence[int] = ()  # for each recipient, if there are several cases
     start: bytes = b""  # a sketch of the first words of a short text
     names: dict[str, str] = {}  # that To and Cc give the recipients
@@ -86,7 +86,7 @@ class HistoryRow(Struct, array_like=True):
         self.fingerprint = self.fingerprint.upgraded(self.message)
 
     def case_for(self, place: int) -> Case:
-        """Of the recipient in this place. Older rows have none, but most of it can be told."""
+        """The case of the recipient at this index. An old row's is rebuilt from other fields."""
         if self.cases:
             return self.cases[self.case_of[place] if self.case_of else 0]
         findings = tuple(Finding(test.name, test.points) for test in self.tests)
@@ -171,10 +171,10 @@ def _lines(addresses: Iterable[str], name: str = "") -> str:
 
 
 class DraftRow(NamedTuple):
-    """A row, and what is needed for its costliest part.
+    """A row that still lacks its costliest fields, with what is needed to compute them.
 
-    That part does not read the model, so it can wait. Made for many rows in a run, with its code in
-    the processor's cache, it costs much less than in the middle of a scan.
+    Those fields do not depend on the model, so they can wait. Computing them for many rows in a
+    batch costs much less than during each scan, because the code stays in the CPU cache.
     """
 
     row: HistoryRow
@@ -200,7 +200,7 @@ class DraftRow(NamedTuple):
 
 
 def _names_of(recipients: Sequence[str], extract: Extract) -> dict[str, str]:
-    """For those whom To or Cc names beside their address."""
+    """The display name that To or Cc gives each recipient, where there is one."""
     fields = " , ".join([value for name, value in extract.headers if name in ("to", "cc")])
     named = {address.lower(): name for name, address in _NAMED.findall(fields)}
     names = ((to, named.get(to.lower(), "").strip('" ')) for to in recipients if named)

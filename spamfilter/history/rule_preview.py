@@ -27,7 +27,7 @@ KEPT_NAMED = 100
 
 
 class RulePreview(Struct):
-    unanswered: list[str]  # conditions that were left out or widened, so the counts are at most
+    unanswered: list[str]  # conditions that were dropped or widened, so counts are upper bounds
     searched: int = 0
     messages: int = 0  # that match
     unproven: int = 0  # that would match, if their From were authenticated

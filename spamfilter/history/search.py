@@ -1,4 +1,8 @@
-"""Finds rows of the history by what people type, or by likeness."""
+"""Finds rows of the history by what people type, or by likeness.
+
+Every word of a query must occur, in any order. The query and the columns are folded alike, so
+letter case and accents do not matter.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""The history's tables, in the ledger's database: storing, trimming and forgetting their rows."""
+"""The history's tables, in the ledger's database: storing, trimming and forgetting their rows.
+
+Rows that an older version stored get their search columns recomputed in the background. A search
+that reaches such rows first recomputes them itself, so it misses nothing.
+"""
 
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
@@ -15,7 +19,7 @@ from spamfilter.ledger.database import batches, marks
 from spamfilter.ledger.forgotten import Forgotten
 from spamfilter.ledger.ledger import Ledger
 
-# Of the numbers, the indexes and the unused ends of pages, as `benchmarks.history` found them.
+# A row's numbers, index entries and unused page space, as `benchmarks.history` measures them.
 _OVERHEAD_BYTES = 350
 _ROWS_PER_TRIM = _ROWS_PER_REFRESH = _ROWS_PER_SEARCH = 5000
 # No index has these, so they are cheap to rewrite.
@@ -48,7 +52,7 @@ class History:
         return [number for (number,) in self._database.run(select, (message,))]
 
     def ids_between(self, since: float, until: float, middle: int, reach: int) -> list[int]:
-        """Of a period, and at most so far from the row in the middle."""
+        """The ids of the rows in a period that are within `reach` of the id `middle`."""
         select = "SELECT id FROM history WHERE id BETWEEN ? AND ? AND time BETWEEN ? AND ?"
         values = middle - reach, middle + reach, since, until
         return [number for (number,) in self._database.run(select, values)]
@@ -65,10 +69,10 @@ class History:
         return None if oldest is None else (oldest, newest)
 
     def refresh(self, down_to: int = 0) -> bool:
-        """Recomputes the columns of some rows that an earlier version stored, the newest first.
+        """Recomputes the search columns of one batch of old rows, the newest first.
 
-        Returns whether there may be more, from this id up. In the migration's one transaction,
-        this would keep the daemon from starting for minutes.
+        Returns whether more may remain above `down_to`. The migration does not do this, since its
+        single transaction would delay the daemon's start by minutes.
         """
         run = self._database.run
         ((end,),) = run("SELECT outdated_below FROM history_state")
@@ -78,8 +82,8 @@ class History:
         refreshed = itemgetter(*map(COLUMNS.split(", ").index, _REFRESHED_COLUMNS))
         rows = self.rows(range(start, end))
         values = [(*refreshed(to_columns(number, row)), number) for number, row in rows.items()]
-        # Other writers get their turn while the rows are read. If one of them took a forgotten
-        # user out of a row, that row has its `domains`, and the user must not be put back.
+        # Another writer may have removed a forgotten user from a row since we read it. That also
+        # sets `domains`, so the test for NULL keeps us from writing the user back.
         update = (
             f"UPDATE history SET ({', '.join(_REFRESHED_COLUMNS)}) = ({marks(_REFRESHED_COLUMNS)})"
             " WHERE id = ? AND domains IS NULL"
@@ -137,7 +141,10 @@ class History:
         return bool(expired)
 
     def rows_of(self, forgotten: Forgotten) -> dict[int, bytes]:
-        """The rows that name a forgotten user, each with its identity if they sent or got it."""
+        """The ids of the rows that name a forgotten user.
+
+        Each maps to the message's identity if that user sent or received it, and otherwise to b"".
+        """
         # The whole rows are searched, since the columns for searching have lost their accents.
         select = "SELECT id, data FROM history_rows WHERE id >= ? AND id < ?"
         suspects = [

@@ -30,21 +30,24 @@ from spamfilter.classifier.reports import EVERYONE, OPERATOR_SOURCES, SPAM, Repo
 from spamfilter.mail.sender import UNCHECKED, Sender
 from spamfilter.reputation.names import name_words
 
-# These are round numbers, kept because they pass `benchmarks.learning users`.
+# `benchmarks.learning users` checks these values.
 INFERRED_IMPORTANCE = 0.5
-SURE_SCORE = 0.2  # from here on the wrong side, a report begins to contradict the model
+SURE_SCORE = 0.2  # a report contradicts the model if the score is this far on the other side
 SURE_OF_SPAM = 1.0  # good mail that was marked seldom scores higher
 DEBT_PER_REPORT = 0.02  # so that 20 reports a day, kept up, halve a user's weight
 DEBT_PER_INFERRED_REPORT = 0.002
-IMPORT_FADING = 0.99  # a report; years of mail come at once, so time cannot fade the debt
+# Multiplies the debt at each imported report. An import brings years of mail at once, so the
+# half-life cannot reduce the debt.
+IMPORT_FADING = 0.99
 HALVING_DEBT = 4.0  # at this debt a report counts half, and past it soon nothing
 DEBT_STEEPNESS = 4
 DEBT_HALF_LIFE_HOURS = 7 * 24
 SURPRISE = 0.2  # a report that contradicts the model by this much counts half
-OWNER_SHARE = 0.9  # someone who taught this much of the model is not spoiling it for others
+OWNER_SHARE = 0.9  # a user who taught this share of the model is exempt from the limits
 NARROW_BELOW = {True: 2.0, False: 0.0}  # points, by whether the sender is authenticated
 NARROW_TESTS_BELOW = 2.0  # points, of all tests against the message
-BURST_REPORTS, BURST_PAUSE_HOURS = 3, 1.0  # after so many with no such pause, the rest are a burst
+# A user's reports are a burst once this many have come without a pause this long.
+BURST_REPORTS, BURST_PAUSE_HOURS = 3, 1.0
 _UNIT = 1000  # the table holds whole numbers, so values are stored in thousandths
 _MOST = (1 << 32) - 1
 
@@ -96,9 +99,10 @@ class Influence:
     def reach(
         self, report: Report, sender: Sender, points: float, is_good_sender: bool, is_repeated: bool
     ) -> Reach:
-        """Counts the report towards its user's burst. `points` are the classifier's.
+        """Decides how far a report reaches, and counts it towards its user's burst.
 
-        It `is_repeated` if a near-copy was reported as spam before.
+        `points` are the classifier's. `is_repeated` says that a near-copy was reported as spam
+        before.
         """
         user, hours = report.user, report.time / 3600
         is_users = user != EVERYONE and report.source not in OPERATOR_SOURCES
@@ -113,7 +117,8 @@ class Influence:
         earlier = 0.0 if has_paused else self._read("burst", user)
         if is_repeated and not earlier:  # so the other report was not part of this burst
             return Reach.ALL
-        # A narrow lesson raises the scores of like mail, so those after it are narrow too.
+        # A narrow lesson raises the scores of similar mail, which would then look like spam. So the
+        # later reports of the same burst stay narrow.
         was_narrow = earlier and self._read("narrow", user)
         is_narrow = bool(was_narrow) or points < NARROW_BELOW[sender.is_authenticated]
         for item, value in (("burst", earlier + 1), ("burst hours", hours), ("narrow", is_narrow)):
@@ -152,7 +157,7 @@ class Influence:
 
 
 def _may_be_real(report: Report, sender: Sender) -> bool:
-    """Where nothing was checked, a firm's mail is told by a name that is in its domain."""
+    """Whether the sender is authenticated or, if unchecked, has its display name in its domain."""
     if sender.is_authenticated or report.authentication != UNCHECKED:
         return sender.is_authenticated
     return any(len(word) > 2 and word in sender.domain for word in name_words(sender.name))

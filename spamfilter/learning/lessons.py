@@ -26,9 +26,14 @@ def witnessed(identity: bytes, label: str, extract: Extract, envelope: Envelope)
 
 
 def _without_the_evidence(extract: Extract) -> Extract:
-    """Or the model would learn the check that gave the label, and count it a second time."""
+    """Removes the thread fields and the client's address, on which the label was based.
+
+    Otherwise the model would learn the check that gave the label, and a scan would count that check
+    twice.
+    """
     headers = [field for field in extract.headers if field[0] not in _THREAD_FIELDS]
     if connection := next((field for field in headers if field[0] == "received"), None):
-        # What stays is the client's HELO name, and nothing below it passes for our server's word.
+        # Keep "from HELO". If the field were removed, the next Received field, which the sender can
+        # forge, would be taken for our own server's.
         headers[headers.index(connection)] = ("received", " ".join(connection[1].split()[:2]))
     return replace(extract, headers=headers)

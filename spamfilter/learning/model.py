@@ -89,7 +89,7 @@ class Model:
             for name in ("correspondents", "senders", "counted_days")
         )
         self.correspondents = Correspondents(sent, self.key)
-        # What a user has said is filed under that user, so it needs no scope.
+        # Users' reports are keyed by user, so all organisations can share that table.
         self.senders = Senders(counts, HashTable(arrays["users_words"]), days, self.correspondents)
         parts = self.classifier, self.senders, self.influence, self.weights
         self.teacher = Teacher(arrays["teacher"], *parts, Quotas(HashTable(arrays["quotas"])))

@@ -32,7 +32,7 @@ def _quota_keys(mail: Report | Sample, sender: Sender) -> list[bytes]:
         network = network or "unknown"  # clients that cannot be told apart share one quota
     elif is_in(sender.client, LOOPBACK):
         network = ""  # all mail may come through one relay on this host
-    # Apart for each label, so that spam from a large host leaves room for its good mail.
+    # Each label has its own quota, so a large host's spam does not use up that of its good mail.
     start = b"quota\0%d\0%b\0" % (mail.time // 86400, mail.label.encode())
     names = (registered_domain(sender.domain), network)
     return [start + name.encode(errors="replace") for name in names if name]

@@ -1,7 +1,8 @@
 """Which messages are most worth asking a person about.
 
 A label teaches most where the filter is least sure, so those nearest the threshold come first. A
-model that is not ready needs both classes, so then the likeliest of each that it lacks take turns.
+model that is not ready needs examples of both classes. It is offered the messages most likely to
+be of a class that it lacks, and spam and ham alternate if it lacks both.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,13 +19,16 @@ class Candidate(NamedTuple):
     id: int
     features: Features
     fingerprint: Fingerprint
-    margin: float  # by which the points of its tests alone passed the threshold, or fell short
+    margin: float  # the points of the tests alone, minus the threshold
 
 
 def most_telling(
     candidates: Sequence[Candidate], settled: Sequence[Fingerprint], classifier: Classifier
 ) -> Iterator[int]:
-    """The ids, one for each campaign that is not settled. Each text is scored afresh."""
+    """Yields the ids to review, the most useful first, and at most one for each campaign.
+
+    Near-copies of the `settled` messages are skipped. Each text is scored by the present model.
+    """
     margins = {
         each.id: each.margin + classifier.opinion(each.features).points for each in candidates
     }

@@ -3,6 +3,9 @@
 Corrections are no fair sample of mail: a learner that sees only its own mistakes forgets what usual
 mail looks like. So samples of uncontested mail are learned too, as in expectation-maximisation. A
 sample's label is guessed from its present score, and the clear guesses get a small weight.
+
+Near-copies count as one inferred label or one sample, and `quotas` limits the samples from each
+domain and network, so a flood of mail cannot teach the model.
 """
 
 from typing import Any
@@ -41,10 +44,11 @@ _CALIBRATE_ABOVE = 0.25  # importance; a report that counts for less is likely w
 CORRECTION_REPEATS = 3.0  # a correction also stands for similar mistakes that nobody reported
 _UNSORTED_IMPORTANCE = 0.2  # of good mail as an example of no category
 _INFERRED, _STATED, _STATED_FOR_ALL = 1, 2, 3  # the strengths of a label
-# How a sample's label is guessed. Each value was chosen from a few by `benchmarks.feedback` or
-# `benchmarks.day_one`.
+# How a sample's label is guessed. `benchmarks.feedback` and `benchmarks.day_one` measure these.
 SPAM_FROM, HAM_UP_TO = 5.0, 1.0  # points
-SPAM_FROM_UNCHECKED = 8.0  # where no person has given a label, and so none would contest a verdict
+# Replaces SPAM_FROM until a person has stated a label. Before that, nobody may be correcting wrong
+# verdicts.
+SPAM_FROM_UNCHECKED = 8.0
 SAMPLE_IMPORTANCE = 0.45
 MANY_MISSES = 0.08  # share of the latest spam that users reported as missed
 _MISSES_MEMORY = 100  # spams
@@ -85,12 +89,13 @@ class Teacher:
         if self._needs_quota(report) and not self._quotas.admit(report, example.sender):
             return None
         opinion = self._classifier.opinion(example.features)
-        # Each user's keeping of a newsletter counts for its sender, though the text teaches once.
+        # Every user who keeps a newsletter adds to its sender's record. Its text is learned only
+        # once.
         self._senders.learn(report, example, opinion.points)
         given = Given.of(report.label, report.inferred)
         earlier = self._note_on_near_copies(report, example, given)
         if report.inferred and earlier & (given | Given.STATED):
-            return None  # a guess adds nothing to the same guess, or to a person's word
+            return None  # a near-copy already has this inferred label, or a stated label
         if not self._count(report, report.label):
             return None
         importance, reach = self._importance(report, example, opinion, earlier)
@@ -103,9 +108,10 @@ class Teacher:
         return opinion.points
 
     def teach_sample(self, sample: Sample, example: Example) -> None:
-        """Mail that we marked is never guessed to be ham: only a person can say so.
+        """Learns from uncontested mail. Mail that we marked as spam is never guessed to be ham.
 
-        Nobody reads Junk, so silence there confirms no test, and no verdict that rested on one.
+        Nobody reads Junk, so the lack of a rescue proves nothing. A marked sample therefore leaves
+        the tests' weights alone, and is ignored if only the tests made it spam.
         """
         classifier, features = self._classifier, example.features
         if classifier.missing or not self._quotas.admit(sample, example.sender):
@@ -136,7 +142,10 @@ class Teacher:
         return not self._needs_quota(report) or self._quotas.has_room(report, sender)
 
     def _needs_quota(self, report: Report) -> bool:
-        """Anyone can cause a scan's label. A model that is not ready still takes all good mail."""
+        """Labels from scans have a quota, since any sender can cause them.
+
+        Ham is exempt until the model is ready.
+        """
         return report.source == CHECK and (report.label == SPAM or not self._classifier.missing)
 
     def _note_on_near_copies(self, mail: Report | Sample, example: Example, given: Given) -> Given:
@@ -202,10 +211,11 @@ class Teacher:
         self._missed_share += (was_missed - self._missed_share) / _MISSES_MEMORY
 
     def _may_be_missed_spam(self, mail: Report | Sample, is_spam: bool, opinion: Opinion) -> bool:
-        """Half of the spam that passes is never reported, and some of it is even read and kept.
+        """Whether mail that is only guessed to be ham should be left out of the calibration.
 
-        If its scores counted as those of good mail, the threshold would rise, and more would pass.
-        Where little spam is reported as missed, such mail is more likely good, and does count.
+        Much of the spam that passes is never reported, and some is even read and kept. If its
+        scores counted as those of good mail, the threshold would rise, and more spam would pass.
+        Where users report few misses, such mail is more likely good, and does count.
         """
         is_doubtful = mail.inferred and not is_spam and opinion.points > 0
         return is_doubtful and self._missed_share.item() > MANY_MISSES

@@ -2,8 +2,9 @@
 
 Most labels are corrections, so counting them would show only a test's failures. Instead, as in a
 perceptron, each correction moves the weight of every test on that message one step towards the
-right verdict. Each verdict that stands moves a weakened test a tenth of a step back. So a test
-keeps its starting weight while it is right nine times in ten, and fades if it is not.
+right verdict. A step is 0.5 points. Each uncontested verdict that a weakened test agreed with
+restores 0.05. So a test keeps its starting weight while it is right nine times in ten, and fades if
+it is not.
 """
 
 from spamfilter.classifier.hash_table import HashTable
@@ -11,8 +12,9 @@ from spamfilter.classifier.reports import SPAM, Report, Sample
 
 STEP = 0.5  # points
 RECOVERY = 0.05  # points
-# Times the starting weight. Most corrections are of missed spam, so with more room the signs that
-# good mail often has would soon junk it. A weight never changes its sign.
+# A weight can grow to this multiple of its starting value, and never changes its sign. Most
+# corrections are of missed spam, so with a higher limit, signs that good mail often has would soon
+# junk it.
 MOST_GAIN = 1.2
 _UNIT = 1000  # the table holds whole numbers, so weights are stored in thousandths
 _ZERO = 1 << 31

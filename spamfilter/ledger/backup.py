@@ -162,7 +162,7 @@ def damaged_files(state_dir: Path) -> list[Path]:
 
 
 def _restore(backup: Ledger, ledger: Ledger) -> None:
-    # With the backup's clock, all that expires would be kept longer by the backup's age.
+    # Keep the newer clock. With the backup's, retention would be late by the backup's age.
     backup.raise_clock(ledger.clock())
     _copy(backup, ledger)
 
@@ -182,7 +182,7 @@ def _copy(original: Ledger, copy: Ledger) -> None:
             ]
             target.insert("reports", rows.COLUMNS, typed)
             seq = page[-1][0]
-        # We keep our own tombstones too: a report given and erased since a backup stays erased.
+        # The target's tombstones are kept, so a report erased since the backup stays erased.
         for table, columns in (_SMALL_TABLES | {"tombstones": "digest"}).items():
             target.insert(table, columns, source.run(f"SELECT {columns} FROM {table}"))
         Forgotten.load(source).store(target)

@@ -1,4 +1,4 @@
-"""The little that the ledger needs of a database, and how SQLite provides it."""
+"""The database interface that the ledger needs, and its SQLite implementation."""
 
 import sqlite3
 import time
@@ -71,12 +71,12 @@ class Database(Protocol):
         """A durable transaction that excludes all other writers."""
 
     def reading(self) -> AbstractContextManager[None]:
-        """A transaction that sees one moment."""
+        """A transaction that reads from one consistent snapshot."""
 
     def tables(self) -> list[str]: ...
 
     def scrub(self) -> None:
-        """Drops the copies of deleted rows that are within reach, and waits for nobody."""
+        """Removes leftover copies of deleted rows from disk, as far as it can without waiting."""
 
     def wipe(self) -> None:
         """Drops all copies of deleted rows, or raises. Other writers wait meanwhile."""

@@ -31,7 +31,7 @@ def forget_users(ledger: Ledger, forgotten: Forgotten, received: Container[bytes
 
 
 def erase_as_in(backup: Ledger, other: Ledger) -> None:
-    """Erases what people have had erased from the other ledger, of which this is a backup."""
+    """Applies the erasures of the live ledger, `other`, to its backup."""
     with other.database.reading():
         forgotten = Forgotten.load(other.database)
         buried = {bytes(d) for (d,) in other.database.run("SELECT digest FROM tombstones")}

@@ -55,7 +55,7 @@ class Forgotten:
         )
 
     def is_user(self, name: str, time: float) -> bool:
-        """Whether a login or an address of that time has been forgotten since."""
+        """Whether this login or address was forgotten at or after `time`."""
         return time <= self._time_of(name)
 
     def may_be_in(self, encoded: bytes) -> bool:
@@ -63,7 +63,7 @@ class Forgotten:
         return any(map(encoded.lower().__contains__, self._clues))
 
     def is_recipient(self, address: str, time: float) -> bool:
-        """Unlike an author, a recipient also counts if a user without a domain has that name."""
+        """Like `is_user`, but also matches a forgotten user name that equals the local part."""
         return self.has_any(recipient_ids([address]), time)
 
     def remainder(self, entry: Entry) -> Entry | None:
@@ -118,8 +118,9 @@ class Forgotten:
         named = addresses_in(" ".join(v for name, v in headers if name in _ADDRESSEE_FIELDS))
         if named and all(self.is_user(address, time) for address in named):
             return True
-        # Reports of earlier versions have no recipients, and then the header has to tell. To and
-        # Cc with other names too do not show whose it was: `train` may be given anyone's.
+        # Old reports store no recipients, so the header must show who received the message. If To
+        # or Cc also names other people, it counts only for mail that was scanned here, since
+        # `train` may be given anyone's mail.
         was_scanned_here = entry.inferred or bool(entry.verdict)
         for name, value in headers:
             if name == "received":
@@ -136,7 +137,7 @@ class Forgotten:
         return any(time <= self._times.get(id, -1.0) for id in ids)
 
     def _places(self, text: str, time: float) -> Iterator[tuple[int, int]]:
-        """In order, and without overlap."""
+        """The spans of forgotten addresses in the text, in order and without overlap."""
         reached = 0
         for start, end in sorted(m[:2] for m in mentions(text) if self.is_user(m[2], time)):
             if start >= reached:

@@ -40,7 +40,7 @@ _ByMessage = defaultdict[bytes, list[StoredEntry]]
 
 
 class _Header(msgspec.Struct):
-    """Of an extract. A search would spend most of its time on decoding the rest."""
+    """Decodes only an extract's header. Decoding the rest would take most of a search's time."""
 
     headers: Fields = []
 
@@ -101,7 +101,7 @@ class Ledger:
         return str(self.database.run("SELECT generation FROM ledger")[0][0])
 
     def clock(self) -> float:
-        """The time by which retention goes: see `retention.advance_clock`."""
+        """The time that retention uses: see `retention.advance_clock`."""
         return float(self.database.run("SELECT clock FROM ledger")[0][0])
 
     def sizes(self) -> dict[int, int]:
@@ -136,7 +136,7 @@ class Ledger:
         return {user: time for user, time in selected if time is not None}
 
     def users(self) -> list[str]:
-        """Each who has an entry of any kind."""
+        """Every user who has an entry of any kind."""
         return [user for (user,) in self.database.run("SELECT DISTINCT reporter FROM reports")]
 
     def corrections(self, scanned_since: float) -> list[tuple[str, str]]:
@@ -194,9 +194,9 @@ class Ledger:
         return [(seq, entry) for seq, entry in entries if isinstance(entry, Report)]
 
     def numbers_before(self, seq: int, user: str | None = None) -> Iterator[list[int]]:
-        """Of everyone's entries or of one user's, the newest first, a batch at a time."""
+        """Yields batches of entry numbers below `seq`, the newest first: all, or one user's."""
         select = "SELECT seq FROM reports WHERE seq < ?"
-        if user is not None:  # their index is not in this order, so they are sorted just once
+        if user is not None:  # the index by user is not ordered by number, so sort only once
             theirs = self.database.run(f"{select} AND reporter = ? ORDER BY seq DESC", (seq, user))
             yield from batches((number for (number,) in theirs), BATCH)
             return
@@ -205,7 +205,10 @@ class Ledger:
             seq = page[-1][0]
 
     def headers(self, seqs: Sequence[int], label: str, since: float) -> dict[int, Fields]:
-        """Of those that are reports in force from that time on, with that label if it is given."""
+        """The header fields of those entries that are reports in force and not older than `since`.
+
+        An empty `label` matches every label.
+        """
         wanted = f"seq IN ({marks(seqs)}) AND ? IN ('', label) AND time >= ? AND {_LIVE_REPORT}"
         select = f"SELECT seq, extract FROM reports WHERE {wanted} ORDER BY seq DESC"
         selected = self.database.run(select, (*seqs, label, since))
@@ -219,7 +222,7 @@ class Ledger:
         return self._by_message(messages, _LIVE_REPORT)
 
     def stored_about(self, messages: Iterable[bytes]) -> _ByMessage:
-        """Also the superseded entries, and the observations."""
+        """All entries on each message, including superseded reports and observations."""
         return self._by_message(messages, "TRUE")
 
     def _by_message(self, messages: Iterable[bytes], condition: str) -> _ByMessage:
@@ -240,7 +243,7 @@ class Ledger:
         return self._stored("seq = ?", (seq,))
 
     def superseded_messages(self) -> set[bytes]:
-        """Those with an entry that is not in force."""
+        """The messages that have a superseded entry."""
         select = "SELECT message FROM reports WHERE seq IN (SELECT seq FROM superseded)"
         return {message for (message,) in self.database.run(select)}
 
@@ -325,7 +328,7 @@ class Ledger:
         return self.erase(self.by_user(user, since))
 
     def rewrite(self, entries: Sequence[tuple[int, Entry]]) -> None:
-        """Replaces what these entries hold of their messages."""
+        """Overwrites the stored message content of these entries."""
         if entries:
             with self.writing():
                 values = [(*rows.to_row(seq, entry)[1:3], seq) for seq, entry in entries]
@@ -339,7 +342,10 @@ class Ledger:
         without_tombstones: Sequence[StoredEntry] = (),
         is_expiry: bool = False,
     ) -> int:
-        """What they had superseded comes back into force. Returns the number of erased reports."""
+        """Erases the entries, and returns how many of them were reports.
+
+        Entries that they had superseded come back into force.
+        """
         all_erased = [*entries, *without_tombstones]
         if not all_erased:
             return 0
@@ -393,7 +399,7 @@ class Ledger:
         self.database.run_many(f"DELETE FROM {table} WHERE seq = ?", [(e.seq,) for e in entries])
 
     def new_generation(self) -> None:
-        """In the caller's transaction. No checkpoint fits after this."""
+        """Invalidates every host's checkpoints. Call it inside a transaction."""
         self.database.run("UPDATE ledger SET generation = ?", (new_token(),))
         self._new_revision()
 

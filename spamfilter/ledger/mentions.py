@@ -1,7 +1,8 @@
 """Finds where a text may mention an address: plainly, inside a link, or inside a bounce address.
 
-Only hashes of forgotten addresses are kept, so each way to read the text around an @ is offered.
-A reading that would be a part of somebody else's address, as in mary.alice@, is not.
+Only hashes of forgotten addresses are kept, so the text cannot be searched for them. Instead, this
+yields each address that the text around an @ could stand for, and the caller hashes those. It does
+not yield a part of somebody else's address, such as alice@ in mary.alice@.
 """
 
 import re
@@ -39,7 +40,10 @@ def mentions(text: str) -> Iterator[Mention]:
 
 
 def _readings(text: str, domain: re.Match[str], is_joined: bool) -> Iterator[Mention]:
-    """If the address `is_joined` to other words, any separator may stand in front of it."""
+    """Yields the addresses that may end in this domain.
+
+    With `is_joined`, the address is embedded in other words, and may start after any separator.
+    """
     at = domain.start()
     backwards = _LOCAL_PART.match(text[max(at - _LOCAL_PART_CHARACTERS, 0) : at][::-1])
     run = text[(first := at - (backwards.end() if backwards else 0)) : at]

@@ -31,7 +31,7 @@ def _to_format_1(database: Database) -> None:
         " extract BLOB NOT NULL)",
         "CREATE INDEX reports_by_message ON reports (message, label, bulk, seq)",
         "CREATE INDEX reports_by_scan ON reports (scanned)",
-        # Each run of a daemon states its own totals, so saying them twice counts nothing twice.
+        # Each daemon run stores its own totals, so writing them again does not count them twice.
         "CREATE TABLE traffic (hour BIGINT NOT NULL, run TEXT NOT NULL, marked BIGINT NOT NULL,"
         " passed BIGINT NOT NULL, PRIMARY KEY (hour, run))",
     ):
@@ -60,7 +60,7 @@ def _to_format_2(database: Database) -> None:
 
 
 _TO_FORMAT_3 = (
-    # A search reads through all of this table, so what it does not need is in the next.
+    # A search scans this whole table, so data that is not searched is in `history_rows`.
     # `bytes_so_far` is the size of all rows ever stored, up to this one.
     "CREATE TABLE history (id INTEGER PRIMARY KEY, bytes_so_far BIGINT NOT NULL,"
     " time DOUBLE PRECISION NOT NULL, hour INTEGER NOT NULL, message BLOB NOT NULL,"
@@ -100,7 +100,7 @@ _TO_FORMAT_4 = (
     "CREATE TABLE rule_hits (id BLOB PRIMARY KEY, hits BIGINT NOT NULL,"
     " last DOUBLE PRECISION NOT NULL)",
     "ALTER TABLE ledger ADD COLUMN rules_revision TEXT NOT NULL DEFAULT ''",
-    # What logins sent in the last day, on its way between hosts: see `submissions`.
+    # What accounts sent in the last day, for exchange between hosts: see `submissions`.
     "CREATE TABLE submissions (seq BIGINT PRIMARY KEY, login BLOB NOT NULL,"
     " time DOUBLE PRECISION NOT NULL, record BLOB NOT NULL)",
     "ALTER TABLE history ADD COLUMN is_warned BOOLEAN NOT NULL DEFAULT FALSE",
@@ -122,7 +122,7 @@ _TO_FORMAT_5 = (
     "ALTER TABLE ledger ADD COLUMN unsorted_below BIGINT NOT NULL DEFAULT 0",
     "UPDATE ledger SET unsorted_below = last_seq + 1 WHERE last_seq > 0",
     "ALTER TABLE rules ADD COLUMN reason TEXT NOT NULL DEFAULT ''",  # why we stopped an account
-    "DELETE FROM submissions",  # a day's counts, in another layout
+    "DELETE FROM submissions",  # the record layout changed; at most a day's counts are lost
     # The features of some of the history's rows: see `history.review`.
     "CREATE TABLE review (id BIGINT PRIMARY KEY, message BLOB NOT NULL UNIQUE,"
     " time DOUBLE PRECISION NOT NULL, features BLOB NOT NULL, is_skipped BIGINT NOT NULL)",

@@ -1,7 +1,8 @@
-"""Takes the labels that format 4 got from our own signs out of force, once, after the migration.
+"""After the migration from format 4, takes labels that came from our own signs out of force.
 
-A scan's label does not say what gave it. But the history may, a trap shows among its recipients,
-and a site with no list of clients has no other witness. What cannot be told goes on counting.
+The filter must not learn from its own signs, but a stored label does not say what caused it. So the
+history is asked for the scan's tests. Without a history row, the label is taken to come from signs
+if no recipient is a trap and the site uses no client block list. Other labels stay in force.
 """
 
 from spamfilter.classifier.reports import CHECK, DISOWNED, SPAM, Report
@@ -28,7 +29,7 @@ def disown_labels_of_signs(database: Database, config: Config) -> None:
 
 
 def _is_of_signs(report: object, database: Database, config: Config) -> bool:
-    # Formats before the signs stored neither of these.
+    # A report with neither field is older than the signs, so it cannot come from them.
     if not isinstance(report, Report) or not (report.recipients or report.client):
         return False
     if scans := database.run("SELECT tests FROM history WHERE message = ?", (report.message,)):

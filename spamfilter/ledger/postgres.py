@@ -13,7 +13,7 @@ from spamfilter.ledger.database import LOCK_SECONDS, Database, Row
 
 # Writers take turns, so sequence numbers are committed in order and no follower can skip one.
 _WRITER_LOCK = 0x7370616D
-# A server that vanishes without a word is noticed within seconds, not hours.
+# With these timeouts, a server that silently goes away is noticed within seconds, not hours.
 _DEFAULTS = {
     "connect_timeout": "5",
     "keepalives_idle": "5",
@@ -108,7 +108,10 @@ class Postgres(Database):
 
 
 def _authorities(options: dict[str, str]) -> dict[str, str]:
-    """The system's, unless others are named. libpq alone would refuse to connect."""
+    """For verify-full, uses the system's CA file unless the user has their own root certificates.
+
+    libpq does not fall back to the system's file, and would refuse to connect.
+    """
     has_own = "PGSSLROOTCERT" in os.environ or os.access(os.path.expanduser(_OWN_ROOTS), os.R_OK)  # noqa: PTH111
     system = ssl.get_default_verify_paths().cafile
     if options.get("sslmode") != "verify-full" or has_own or not system:

@@ -43,7 +43,7 @@ def in_force(entries: Iterable[StoredEntry]) -> list[StoredEntry]:
 
 
 def is_news(new: Entry, entries: list[StoredEntry]) -> bool:
-    """Whether the new entry could ever be in force, and says more than its user has said."""
+    """Whether the new entry is worth storing: it changes its user's label, and may replace it."""
     own = _own(new, entries)
     if not own:
         return True
@@ -62,7 +62,7 @@ def outcome(new: Entry, before: list[StoredEntry], after: list[StoredEntry]) -> 
 
 
 def rivals(label: str, entries: list[StoredEntry]) -> list[StoredEntry]:
-    """Those that answer the same question as this label."""
+    """The entries that compete with this label: spam against ham, or category against category."""
     return [entry for entry in entries if _question(entry.label) == _question(label)]
 
 

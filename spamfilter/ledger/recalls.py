@@ -30,7 +30,7 @@ class NotedMove(NamedTuple):
 
 class Recall(NamedTuple):
     number: int
-    time: float  # also that of its reports, by which an undo finds them
+    time: float  # its reports have the same time, which is how an undo finds them
     moves: list[Move]
 
 
@@ -46,7 +46,7 @@ def add_recall(ledger: Ledger, moves: Sequence[Move]) -> Recall:
     with database.writing():
         database.run("UPDATE history_state SET last_recall = last_recall + 1")
         ((number,),) = database.run("SELECT last_recall FROM history_state")
-        # The first row stands for the recall itself, which may have taught and moved nothing.
+        # An empty first row records the recall itself, even if it moved no message.
         _insert(ledger, number, now, [Move(b"", "", ""), *moves])
     return Recall(number, now, list(moves))
 
@@ -75,7 +75,8 @@ def moves_of(ledger: Ledger, messages: Iterable[bytes]) -> defaultdict[bytes, li
 
 def state_of(ledger: Ledger, message: bytes, user: str) -> RecallState:
     moves = [m for m in moves_of(ledger, [message])[message] if is_same_user(m.owner, user)]
-    # While a second recall is under way, a source may only now see the undo's move.
+    # Ignore a recall of the last minute: the source may still be seeing the move of an earlier
+    # undo.
     made = [m for m in moves if m.is_back or time.time() - m.time > _UNDER_WAY_SECONDS]
     return RecallState(not all(m.is_back for m in moves), bool(made) and made[-1].is_back)
 

@@ -1,7 +1,8 @@
 """The ledger's entries as rows of its `reports` table.
 
-Beside reports, the table holds three kinds of entry that are nobody's word on a message. Each has a
-label in brackets. What has no column is in `extract`, in one map with the fields of the `Extract`.
+Beside reports, the table holds *observations*: samples, sent mail and aliases. Each kind has a
+fixed label in brackets. Fields without a column go into `extract`, in one map with the fields of
+the `Extract`.
 """
 
 import copyreg

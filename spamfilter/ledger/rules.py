@@ -1,6 +1,7 @@
-"""The rules that were added by command, the hits of all rules, and each host's copy of the former.
+"""Stores the rules that were added by command, and the hit counts of all rules.
 
-Scans read the copy, so the rules also hold while the database is down, even after a restart.
+Each host keeps a copy of the added rules in a file. Scans read that copy, so the rules also hold
+while the database is down, even after a restart.
 """
 
 import time
@@ -21,7 +22,9 @@ FILE_NAME = "rules.json"
 STOLEN = "stolen-"  # begins the name of a rule that we made for an account
 TABLES = {"rules": "name, added, ends, stolen_login, rule, reason", "rule_hits": "id, hits, last"}
 ENDED_DAYS = 30  # for which an ended rule is kept, with its hits
-_CLOCKS_DIFFER_SECONDS = 30  # so that no host takes a removed rule for one that ends soon
+# A removed rule's end is backdated by this much, so that a host with a slow clock does not keep
+# applying it.
+_CLOCKS_DIFFER_SECONDS = 30
 _NEVER = 1e18  # in the column `ends`
 
 
@@ -82,7 +85,10 @@ class StoredRules:
         return True
 
     def remove(self, name: str) -> bool:
-        """False if there is no such rule. One of the postmaster's is kept among the ended."""
+        """Ends a rule. Returns False if no rule of that name is in force.
+
+        A postmaster's rule stays listed as ended. A rule that stopped a stolen account is deleted.
+        """
         with self._database.writing():
             if not self.has(name):
                 return False
@@ -91,7 +97,7 @@ class StoredRules:
         return True
 
     def change(self, rule: Rule) -> None:
-        """Takes the place of the rule of its name, in force or ended, and keeps its hits."""
+        """Replaces the rule of the same name, in force or ended, and keeps its hit count."""
         with self._database.writing():
             text = msgspec.json.encode(rule).decode()
             self._set("rule = ?, ends = ?", rule.name, text, min(rule.ends, _NEVER))
@@ -101,7 +107,7 @@ class StoredRules:
         self._database.run("UPDATE ledger SET rules_revision = ?", (new_token(),))
 
     def keep_stops(self, rules: Iterable[Rule], stops: Iterable[Stop] = ()) -> None:
-        """Adds those that stop a login, with their times and reasons where these are known."""
+        """Adds the rules that stop a login, with their original times and reasons if known."""
         known = {stop.rule: stop for stop in (*self.stops(), *stops)}
         for rule in (rule for rule in rules if rule.stops_login):
             self.remove(rule.name)
@@ -156,7 +162,7 @@ class StoredRules:
 
 
 def _id(name: str) -> bytes:
-    """A name may hold a user's address, and hits may arrive after that user was forgotten."""
+    """Hits are keyed by hash, since a rule's name may hold the address of a forgotten user."""
     return xxh3_64_digest(name.encode())
 
 

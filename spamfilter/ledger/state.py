@@ -56,7 +56,7 @@ def open_private(path: Path, flags: int = 0) -> BinaryIO:
     """Opens or creates a file of the state, for its directory's owner alone."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | flags, 0o600)
     if os.geteuid() == 0:
-        # Or a command run as root would leave files that the service cannot open.
+        # Otherwise a command run as root would leave files that the service cannot open.
         owner = path.parent.stat()
         os.fchown(descriptor, owner.st_uid, owner.st_gid)
     return os.fdopen(descriptor, "r+b", buffering=0)

@@ -20,13 +20,14 @@ from spamfilter.ledger.state import open_private
 
 DAY = 86400
 _PREFIX = "logins-"
-_RECORD = struct.Struct("<8s8sdiii8s8s12x")  # its size divides a disk block: a full disk tears none
+# A record's size divides a disk block, so a full disk never leaves half a record.
+_RECORD = struct.Struct("<8s8sdiii8s8s12x")
 
 
 class Event(IntEnum):
     SENT = 0
     SENT_FROM_NEW = 1  # from a network that is new to the account
-    STOPPED = 2  # the account has got its rule
+    STOPPED = 2  # a rule has been added to stop the account
     VOUCHED_FOR = 3  # the postmaster has released its mail
 
 
@@ -102,7 +103,7 @@ def _read(path: Path, start: int) -> list[Submission]:
 
 
 class Exchange:
-    """Gives the journal and the ledger each other's records. Make a new one after a fault."""
+    """Syncs records between this host's journal and the ledger. Make a new one after a fault."""
 
     def __init__(self, database: Database, state_dir: Path) -> None:
         self._database, self._journal = database, Journal(state_dir)

@@ -37,8 +37,8 @@ from spamfilter.ledger.state import DAEMON_LOCK, WRITER_LOCK, is_locked, try_loc
 from spamfilter.parallel import parallel_map
 
 STEP = 50  # entries learned before the caller gets its turn
-# A stream of relabels may take this share of a core for short rebuilds, and as much for long ones.
-# They are counted apart, so that an undo does not wait out the rest that follows a long one.
+# Short rebuilds may use this share of a core, and so may long ones. They have separate budgets, so
+# that an undo does not wait for the pause that follows a long rebuild.
 REBUILD_SHARE = 0.25
 _SHORT_REBUILD = 10_000  # entries
 _SAVED_UP_SECONDS = 30  # of idle time is credited, so a few short rebuilds can run in a row
@@ -53,13 +53,13 @@ _Examples = list[Example | None]
 
 class Trainer:
     def __init__(self, config: Config, is_serving: bool = True) -> None:
-        """A model that awaits a rebuild goes on learning only if it `is_serving` mail."""
+        """While a rebuild is pending, the old model keeps learning only if `is_serving`."""
         self.config = config
         self._is_serving = is_serving
         self.file: ModelFile | None = None
         self.rebuild_reason = ""  # why the model must be rebuilt
         self.progress = (0, 0)  # of a rebuild: entries done, and in all
-        self.matched_at = time.monotonic()  # the model holds all that the ledger held then
+        self.matched_at = time.monotonic()  # when the model last held all that the ledger held
         self._state_dir = Path(config.state_dir)
         self._rebuild: Generator[bool, None, None] | None = None
         self._rest_until = {"short": 0.0, "long": 0.0}
@@ -154,7 +154,10 @@ class Trainer:
         return time.monotonic() >= self._rest_until["long" if is_long else "short"]
 
     def _rest(self, kind: str, started: float, cpu_before: float) -> None:
-        """Only CPU time is charged: a wait for a busy core or disk must not lengthen the rest."""
+        """Sets when the next rebuild of this kind may start, from the CPU time that this one took.
+
+        Time spent waiting for a busy core or disk does not lengthen the pause.
+        """
         since = max(self._rest_until[kind], started - _SAVED_UP_SECONDS)
         self._rest_until[kind] = since + (time.thread_time() - cpu_before) / REBUILD_SHARE
 
@@ -217,7 +220,7 @@ class Trainer:
 
 
 def _examples(spec: ModelSpec, entries: list[Entry]) -> _Examples:
-    # Stage by stage: that keeps each one's code in the processor's cache.
+    # Tokenising the whole batch before learning it keeps each stage's code in the CPU cache.
     options = spec.options
     return [example_of(e, options) if isinstance(e, Report | Sample) else None for e in entries]
 

@@ -66,7 +66,10 @@ def read_authors(message: Message) -> Authors:
 
 
 def _is_sole(value: str, addresses: tuple[str, ...]) -> bool:
-    """Proof of this address counts for the one that `split_mailbox` gives, so they must agree."""
+    """Whether the field has exactly one address, and `split_mailbox` finds the same one.
+
+    Authentication of this address is credited to the address that `split_mailbox` gives.
+    """
     sender, bare = split_mailbox(value)[1], without_prose(value)
     return (
         addresses == (canonical(sender),)
@@ -78,7 +81,7 @@ def _is_sole(value: str, addresses: tuple[str, ...]) -> bool:
 
 
 def _claims(value: str) -> list[tuple[str, str]]:
-    """Each local part and domain. Where a field has no address, its name is shown, and counts."""
+    """Each local part and domain. If the field has no address, those in its display name count."""
     value = _QUOTED_PART.sub(r"\1\2", value)
     # Some programs end a domain at a comment or a space, and others join what lies on both sides.
     apart = without_prose(value.replace("(", " ("))
@@ -92,7 +95,10 @@ def _claims_in(text: str) -> list[tuple[str, str]]:
 
 
 def _address(local: str, text: str) -> str:
-    """Empty if the text is no domain. If only its start is one, a reader takes it for that."""
+    """The cleaned address, or empty if `text` does not begin with a valid domain.
+
+    Where only the start of `text` is a domain, that is what a reader would see, so it is used.
+    """
     start = _ASCII_START.match(text)
     domain = domain_name(text.rstrip(".")) or domain_name(start[0].rstrip(".") if start else "")
     return f"{local}@{domain}".encode(errors="replace").decode() if domain else ""

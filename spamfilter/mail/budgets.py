@@ -37,7 +37,7 @@ ATTACHMENTS = 50
 NAME_CHARACTERS = 200  # of the end of a file's name
 ENDING_CHARACTERS = 30  # a longer one is no ending
 ATTACHED_BYTES = 128 * 1024  # of attached text, pages and invitations, shared among them
-ATTACHED_HTML_SHARE = 0.25  # the same for attached HTML; it is ATTACHED_BYTES / TEXT_BYTES
+ATTACHED_HTML_SHARE = 0.25  # as UNSHOWN_HTML_SHARE, for attached HTML; ATTACHED_BYTES / TEXT_BYTES
 ATTACHED_CHARACTERS = 1000  # of their text kept, in a message that has text of its own
 ATTACHED_LINKS = 20
 UUENCODED_BYTES = 2 * 1024 * 1024  # of all texts together, searched for files in uuencode
@@ -51,8 +51,8 @@ DOCUMENTS = 50  # attachments that the helper process opens
 DOCUMENT_BYTES = 40 * 1024 * 1024  # of them all; a message of 50 MiB holds less
 PICTURES = 9  # searched for QR codes, the smallest first; a document counts as PDF_PAGES
 PICTURE_BYTES = 6 * 1024 * 1024  # of them all
-# The budgets above decide what is read, so that a busy machine finds the same as an idle one. This
-# one ends only a hostile file: it is several times what ordinary ones take within those.
+# The size budgets above decide what is read, so that a busy machine finds the same as an idle one.
+# The CPU limit only stops hostile files: it is several times what ordinary files take.
 DOCUMENT_CPU_SECONDS = 2.0  # for them all
 DOCUMENT_SHORT_TURN_SECONDS = 0.05  # of CPU time, for a first try while other messages wait
 DOCUMENT_WAIT_SECONDS = 20.0  # from when the message joins the helper's queue; then it is deferred
@@ -71,9 +71,9 @@ _LONGEST_PERIOD = 1000
 
 
 def shared(contents: Iterable[Iterable[bytes]], budget: int) -> list[list[bytes]]:
-    """What is read of contents that come in blocks: each one whole, or its two ends.
+    """Reads several contents within one budget. Gives each content whole, or its two ends.
 
-    A few times the budget is held at most, however many and however long they are.
+    Memory use stays within a few times the budget, however many and long the contents are.
     """
     kept: list[list[bytes]] = []
     held = 0

@@ -12,8 +12,8 @@ from webencodings import Encoding
 
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64))
-# Labels that say nothing. The first, which includes us-ascii and iso-8859-1, is what programs write
-# when they do not know. The second stands for charsets that browsers refuse to read.
+# Charset labels that we ignore. Programs write the first, which includes us-ascii and iso-8859-1,
+# when they do not know the charset. The second stands for charsets that browsers refuse to read.
 _EMPTY_LABELS = ("windows-1252", "replacement")
 _ESCAPE = 0x1B  # ISO-2022-JP is all ASCII bytes, and switches with this one
 _BASE64_RESTARTS = 10_000  # after a closing "=", in one part; each costs a call

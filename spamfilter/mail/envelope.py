@@ -40,7 +40,8 @@ _OF_WEBMAIL = re.compile(r"(?:(?!\sby ).)*\sby \S+\s+(?:\([^()]*\)\s+)?with HTTP
 _FROM_THIS_HOST = re.compile(r"from localhost\s+by [^\[\]]*$")  # as a content filter writes it
 _THIS_HOST = ("", "127.0.0.1", "::1")  # as the client of mail from `sendmail`
 _READ_CHARACTERS = 4000  # Postfix takes a HELO name of 2,000
-# By IP version. A large sender uses many addresses, and a small one a few that lie side by side.
+# Prefix lengths, by IP version. A large sender uses many addresses, and a small sender a few
+# adjacent ones.
 WIDE, NARROW = {4: 16, 6: 32}, {4: 24, 6: 48}
 
 
@@ -52,7 +53,7 @@ class Received(NamedTuple):
 
 
 def read_received(value: str) -> Received:
-    # With a second "by", or one past the cut, the first may be the client's own words.
+    # With a second "by", or a field that is cut, the first "by" may be the client's own text.
     is_clear = len(value) <= _READ_CHARACTERS and value.count("\tby ") == 1
     value = value[:_READ_CHARACTERS]
     for form in _FORMS:
@@ -65,7 +66,7 @@ def read_received(value: str) -> Received:
 
 
 def browser_of(message: Message) -> str:
-    """The address of a webmail user, if the webmail names it. Any other client can write this."""
+    """The IP address of a webmail user, if the webmail names it. Other clients can forge this."""
     for name, value in message.header.fields:
         if name == "x-originating-ip" or (name == "received" and _OF_WEBMAIL.match(value)):
             return next(
@@ -98,7 +99,7 @@ class Envelope(NamedTuple):
 
     @property
     def account(self) -> str:
-        """Who answers for handing the message in. Empty if it just arrived."""
+        """The login or local user that handed the message in. Empty for incoming mail."""
         return self.login or self.local_user
 
     @property
@@ -181,7 +182,7 @@ def _before_relays(fields: Iterable[str], site: Site) -> tuple[Received, bool]:
         if is_in(hop.client, site.networks):
             inside = hop
         elif not is_in(hop.client, site.relays) and (hop.client or _names_a_client(value)):
-            return hop, True  # also if the client cannot be read, since it may have chosen that
+            return hop, True  # even if its address is unreadable: the client may have arranged that
     return inside, False
 
 

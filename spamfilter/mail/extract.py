@@ -82,7 +82,7 @@ class MessageReader:
         self.attachments: Attachments | None = None
         has_little = sum(len(page.text) for page in self._shown.pages) < budgets.LITTLE_CHARACTERS
         drawn = _data_pictures(self._shown.pages) if has_little else []
-        # The helper has other budgets than ours, and may find what lay beyond these.
+        # The helper's budgets differ from ours, so it may find files in what we had to skip.
         is_searched = self._is_cut and len(message.data) <= budgets.SEARCHED_MESSAGE_BYTES
         whole = [Part(mime.MESSAGES[0], body=Body.of(message.data))] if is_searched else []
         if attached or drawn or whole:
@@ -180,14 +180,14 @@ def _distinct(items: Iterable[str], limit: int) -> list[str]:
     return list(dict.fromkeys(items))[:limit]
 
 
-# Which of a message's header fields are scored and stored, and their decoded values.
+# The rest of this module chooses and decodes the header fields that are scored and stored.
 
 # Servers write these, and quote a sender's text in them, which decoding would turn into syntax.
 _SERVER_FIELDS = ("authentication-results", "received")
 _MAILBOX_FIELDS = ("from", "reply-to", "sender")
 _ENCODED_CHARACTERS = 4 * budgets.FIELD_CHARACTERS  # encoded words are longer than their text
-# Another filter's verdict, or ours, would be learned in place of the mail. What is added at
-# delivery, or dropped there, is not the same when a message is scanned and when it is reported.
+# Verdict headers, ours or another filter's, would be learned in place of the mail. Fields that
+# delivery adds or drops differ between the scan and a later report.
 _IGNORED_FIELD = re.compile(
     r".*(?:spam|bogosity|rspamd|crm114|virus|junk|mailscanner|phish).*"
     r"|x-(?:amavis|barracuda|proofpoint|mimecast|forefront|microsoft-antispam|pyzor|razor|dcc"

@@ -122,7 +122,7 @@ def chosen(links: Iterable[Link], limit: int) -> list[Link]:
 
 
 def shortened(url: str) -> str:
-    """A link as it is stored. No padding in front of its host pushes the host out."""
+    """A link as it is stored. It is cut so that no padding can push its host out."""
     if len(url) <= budgets.LINK_CHARACTERS:
         return url
     scheme, host, path = split_url(url)

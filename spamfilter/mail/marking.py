@@ -31,7 +31,10 @@ _ADDED_AROUND_STAMP = re.compile(
 
 
 def removed_headers(is_trial: bool) -> tuple[str, ...]:
-    """Of incoming mail. In a trial, all but the stamp may be the other filter's."""
+    """The headers to remove from incoming mail.
+
+    In a trial only the stamp is removed, since the others may be the other filter's.
+    """
     return (STAMP,) if is_trial else OUR_HEADERS
 
 
@@ -61,9 +64,10 @@ def splice(
 
 
 def as_scanned(message: Message, stamp: tuple[int, int], hops: int | None) -> bytes:
-    """Without our headers, and those that later servers put on top. `stamp` is that field's span.
+    """The message without our headers, and without those that later servers put on top.
 
-    Whatever lies above a Received field that came after the scan came after it too.
+    `stamp` is the span of that field, and `hops` is the number of Received fields at the scan.
+    Everything above a Received field that was added after the scan was added after it too.
     """
     data, end = message.data, message.header.end
     received = [field.end() for field in _RECEIVED.finditer(data, 0, end)]
@@ -92,14 +96,14 @@ def _subject_start(message: Message, header: Header) -> int | None:
 
 @cache
 def _patterns(names: tuple[str, ...]) -> list[re.Pattern[bytes]]:
-    """For a field of these names, the line end before one, and the line end before any other."""
+    """Matches a field with one of these names, the LF before such a field, and before any other."""
     # Readers accept space before the colon (RFC 5322 section 4.5), even folded.
     name = rb"(?:%b)[ \t\r\n]*+:" % "|".join(names).encode()
     return [re.compile(form % name, re.I) for form in (b"%b", rb"\n(?=%b)", rb"\n(?![ \t]|%b)")]
 
 
 def _kept_spans(message: Message, removed: tuple[str, ...]) -> Iterator[tuple[int, int]]:
-    """All but the fields with these names, as far down as any reader takes for the header."""
+    """The spans that remain without these fields. Uses the longest reading of the header."""
     data, end = message.data, message.header.end
     ours, before_ours, before_another = _patterns(removed)
 

@@ -1,4 +1,4 @@
-"""Tells a private address that stands for the whole internet: a port proxy's, or a NAT's.
+"""Recognises a private address that hides the real client: that of a port proxy or a NAT.
 
 Such a client is not the site's own, and SPF cannot judge it either.
 """
@@ -22,7 +22,7 @@ def is_masked(client: str, site: Site) -> bool:
 
 
 def may_be_mask(client: str, site: Site) -> bool:
-    """The operator has the last word on an address that the config names by itself."""
+    """Whether the address is private, and is neither a relay nor listed by itself in the config."""
     is_named = client in site.networks or is_in(client, site.relays)
     return is_in(client, PRIVATE) and not is_named
 

@@ -210,7 +210,7 @@ def _field_name(text: str) -> str:
 
 
 def _shortened(data: bytes, start: int, end: int) -> bytes:
-    """Both ends of a header, behind the fields that padding must not push out of sight."""
+    """Both ends of an overlong header, preceded by the `_ESSENTIAL` fields from anywhere in it."""
     kept = []
     for name, size in _ESSENTIAL.items():
         first, later = (re.compile(b"%b%b:" % (before, name), re.I) for before in (b"", b"\n"))

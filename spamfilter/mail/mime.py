@@ -1,4 +1,8 @@
-"""Splits a message into its leaf parts, in one pass whatever the nesting (RFC 2046)."""
+"""Splits a message into its leaf parts, in one pass whatever the nesting (RFC 2046).
+
+The standard parser and the native ones are not used, since they take seconds or crash on hostile
+input.
+"""
 
 import re
 from collections.abc import Generator, Iterator
@@ -134,7 +138,7 @@ def embedded_files(leaves: list[Part]) -> Iterator[Part]:
 
 
 def _from_first_file(body: Body, room: int) -> bytes:
-    """So that no text in front of it uses up the budget."""
+    """The text from the first embedded file on, so that earlier text cannot use up the budget."""
     if body.encoding in _ENCODED:
         body = Body.of(b"\n" + body.head(min(room, budgets.TEXT_BYTES)))
     found = _FILE_START.search(body.data, max(body.start - 1, 0), body.end)
@@ -244,7 +248,7 @@ class _Walk:
             inner = _Walk(content, self._allowance, self._depth + 1, self._opened)
             parts = inner.parts([("content-type", part.media_type)], 0, part.place)
             if end - start > budgets.ENCODED_BYTES:
-                # Its middle may be gone. So it gives only its text here, and is a file as well.
+                # Its middle may be cut, so take only its text here, and also pass it on as a file.
                 yield part._replace(body=body, place=part.place._replace(is_attached=True))
                 parts = (each for each in parts if each.is_inline_text and not each.filename)
             yield from parts

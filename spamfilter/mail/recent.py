@@ -1,4 +1,4 @@
-"""Bulk mail comes as one copy for each recipient, so what was read of a body is kept a moment."""
+"""Caches the extracts of recent bodies, since bulk mail comes as one copy for each recipient."""
 
 import hashlib
 import time
@@ -42,7 +42,7 @@ class RecentBodies:
         return replace(read, headers=kept_fields(raw_header(message, message.header)[0], charset))
 
     def keep(self, key: bytes, read: Extract, charset: str) -> None:
-        # A file that could not be read may have met a helper in trouble, and gets another try.
+        # An unread file may be due to a passing fault of the helper, so do not cache that result.
         if key and not any(file.is_unread for file in read.files):
             self._kept[key] = time.monotonic() + SECONDS, read, charset
             if len(self._kept) > BODIES:

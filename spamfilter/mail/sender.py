@@ -165,7 +165,7 @@ def _read_results(value: str) -> tuple[str, list[str]]:
     text = _COMMENT_OR_QUOTED.sub(_without_syntax, value)
     server, *clauses = text.lower().split(";")
     if len(value) >= FIELD_CHARACTERS:
-        clauses = clauses[:-1]  # the cut may have made a.example of a.example.evil.example
+        clauses = clauses[:-1]  # the cut may have turned a.example.evil.example into a.example
     return server.strip().partition(" ")[0], clauses
 
 
@@ -177,8 +177,8 @@ def _without_syntax(found: re.Match[str]) -> str:
 def _trusted_results(fields: Fields, servers: set[str]) -> tuple[list[str], list[tuple[str, str]]]:
     """The results, and each method that passed with the domain that it vouches for.
 
-    A sender can write any server's id, but only below the Received field that our own server puts
-    on top of what it was sent. Above that, the topmost field counts for each method.
+    A sender can forge any server's id, but only below our own server's Received field. So only the
+    fields above that count, and for each method the topmost.
     """
     results: list[str] = []
     vouched = []

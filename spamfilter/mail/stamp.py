@@ -37,7 +37,7 @@ _STAMP_BYTES = 2000
 # With these the line stays under 998 characters, where servers would fold it inside a word.
 _DOMAINS_CHARACTERS = 200
 _TESTS_CHARACTERS = 380
-_RULE_CHARACTERS = 128  # taken from those of the tests
+_RULE_CHARACTERS = 128  # taken out of _TESTS_CHARACTERS
 _STAMPS_TRIED = 5
 _CLIENT = re.compile(r"[0-9a-fA-F:.]{2,45}")
 _DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
@@ -61,7 +61,7 @@ class Stamp(NamedTuple):
     authentication: Authentication = UNCHECKED
     client: str = ""
     is_trial: bool = False  # the verdict was given in a trial, and nothing was filed by it
-    hops: int | None = None  # Received fields at the scan; `sign` counts them, and 0.1.0 did not
+    hops: int | None = None  # Received fields at the scan; None in stamps from version 0.1.0
     held_by: str = ""  # the rule that put the message into the hold queue
 
 
@@ -164,7 +164,10 @@ def _length_of_sieves_tag(message: Message) -> int:
 
 
 def read_marking(message: Message) -> Marking:
-    """Mail rules file by these headers without a key, so such filing is ours and no user's."""
+    """What our headers claim, without verifying the stamp.
+
+    Mail rules file by these headers without verifying them, so such filing is no user's action.
+    """
     fields = message.header.fields
     stamps = [value for name, value in fields if name == "x-spam-stamp"]
     is_trial = bool(stamps) and all(_TRIAL in value for value in stamps)

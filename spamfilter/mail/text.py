@@ -109,7 +109,7 @@ def read_inline(parts: Sequence[Part], read_html: SharingHtmlReader) -> InlineTe
 
 
 def _cut_types(parts: Iterable[Part]) -> set[str]:
-    """`parts` has the part of each page, so one that was read as its two ends comes twice."""
+    """The media types of the parts that were cut. Such a part occurs twice in a row in `parts`."""
     return {part.media_type for part, following in pairwise(parts) if part is following}
 
 

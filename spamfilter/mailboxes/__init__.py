@@ -67,17 +67,17 @@ def split_envelope_line(content: bytes) -> tuple[bytes, bytes]:
 
 
 def _read(source: Any, name: str, limit: int, is_single: bool) -> Iterator[SavedMessage]:
-    # No mail program writes this mark, so an editor has saved the text as UTF-8.
+    # No mail program writes a byte-order mark, so an editor has saved the text as UTF-8.
     is_resaved = source.peek(len(codecs.BOM_UTF8)).startswith(codecs.BOM_UTF8)
     for message in _split(source, name, limit, is_single):
-        # Editors save as UTF-8 without the mark too, but no mail server names a file so.
+        # Editors may also save without the mark. No mail server names its files .eml or .txt.
         if is_resaved or (name.lower().endswith((".eml", ".txt")) and not _is_as_stamped(message)):
             message = message._replace(content=as_sent(message.content, is_certain=is_resaved))
         yield message
 
 
 def _is_as_stamped(saved: SavedMessage) -> bool:
-    """If so, the charset that it declares was wrong from the start."""
+    """Whether the content is ASCII or still has its stamped identity, and so was not re-encoded."""
     if saved.content.isascii():
         return True
     message = Message(to_crlf(saved.content))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from zipfile import ZipFile, ZipInfo
 
 WINDOW_BYTES = 128 << 20  # as zstd's highest level needs; xz -9 needs half
-EXPANSION = 1000  # bytes unpacked for each byte of a file, once it has given two whole messages
+EXPANSION = 1000  # the most bytes unpacked for each packed byte, beyond two whole messages
 LEAST_LINE_BYTES = 32  # each line counts as at least this much, since an mbox is read by lines
 
 _BLOCK_BYTES = 1 << 16
@@ -39,13 +39,14 @@ class CannotUnpack(Exception):
     @staticmethod
     @contextmanager
     def on_error() -> Iterator[None]:
-        """Each library has its own exceptions for bad data. Only a fault of the disk passes."""
+        """Turns any library's error on bad data into `CannotUnpack`. Disk errors pass unchanged."""
         try:
             yield
         except Exception as error:
             if isinstance(error, CannotUnpack) or (isinstance(error, OSError) and error.errno):
                 raise
-            # Only by their words do lzma and zstandard tell a window too large from damage.
+            # Only the error's text shows whether lzma or zstandard met too large a window, or
+            # damage.
             is_bomb = any(words in str(error) for words in ("Memory usage", "too much memory"))
             raise CannotUnpack("bomb" if is_bomb else "damaged") from error
 

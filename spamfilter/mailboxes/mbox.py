@@ -78,7 +78,7 @@ def read_mbox(
         number += 1
         label = f"{name}#{number}" if ahead or number > 1 else name
         yield _message(label, first.fields, content, limit)
-        content.clear()  # now, since the next piece is read before this name is bound again
+        content.clear()  # free it now: the next piece is read before `content` is rebound
 
 
 def _pieces(line: bytes, source: Iterator[bytes], limit: int) -> Iterator[_Piece]:
@@ -112,7 +112,11 @@ def _begins_message(piece: _Piece, is_from_git: bool) -> bool:
 def _pieces_within_length(
     first: _Piece, ahead: deque[_Piece], pieces: Iterator[_Piece], limit: int
 ) -> int:
-    """Dovecot quotes no line, and writes Content-Length. One that fits no piece's end is wrong."""
+    """How many of the following pieces lie within this message's Content-Length.
+
+    Dovecot writes that field in place of quoting "From " lines. A length that does not end where a
+    piece ends is ignored.
+    """
     length = first_values(first.fields).get("content-length", "")
     end = _END_OF_HEADER.search(first.content)
     if not (end and re.fullmatch(r"[0-9]{1,10}", length) and int(length) <= limit):
@@ -126,7 +130,7 @@ def _pieces_within_length(
 
 def _message(name: str, fields: Fields, content: bytearray, limit: int) -> SavedMessage:
     values = first_values(fields)
-    # A mail program puts its notes on top. Below a trace field, the sender may have written them.
+    # A mail program puts its own fields on top. Those below a trace field may be the sender's.
     notes = first_values([*takewhile(lambda f: f[0] not in ("received", "return-path"), fields)])
     if values.get("subject") == _BOOKKEEPING:
         return SavedMessage(name, skipped="index-file")

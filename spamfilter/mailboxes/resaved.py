@@ -14,9 +14,9 @@ from spamfilter.mail.mime import parts
 
 
 def as_sent(content: bytes, is_certain: bool = True) -> bytes:
-    """With each part in the charset that it declares, so that it is the same message again.
+    """Encodes each part back into its declared charset, which restores the original message.
 
-    Unless it `is_certain` that the content was decoded, parts that read well stay as they are.
+    Unless `is_certain`, a part that decodes correctly as it is stays unchanged.
     """
     if content.isascii():
         return content

@@ -51,7 +51,7 @@ def period(config: Config) -> tuple[float, float]:
 
 
 def send_digests(config: Config, ledger: Ledger) -> None:
-    """To each user who has had none in this period, of what came since their last."""
+    """Sends each user who has had no digest in this period one of the mail since their last."""
     (start, before), postbox = period(config), Postbox(config, ledger)
     by_user = items_by_user(config, ledger, before)
     put_off = []
@@ -83,7 +83,7 @@ def items_by_user(config: Config, ledger: Ledger, since: float) -> dict[str, lis
 
 
 def _users(copy: Delivery, config: Config) -> Iterator[str]:
-    """The one whose mailbox the address is known to lead to, or else the address itself."""
+    """The user whose mailbox the address is known to lead to, or else the address itself."""
     address, hosted = canonical(fold_user(copy.recipient)), config.hosted
     domain = address.rpartition("@")[2]
     if len(copy.users) == 1:

@@ -18,8 +18,8 @@ from spamfilter.ledger.rules import StoredRules
 from spamfilter.notices.sending import Postbox
 from spamfilter.scan.health import read_health
 
-CHECK_SECONDS = 120  # a fault is told of once two checks in a row have found it
-QUIET_SECONDS = 86400  # for which a fault must have been gone, before it is told of again
+CHECK_SECONDS = 120  # a fault is reported once two checks in a row have found it
+QUIET_SECONDS = 86400  # a fault is reported again only after it was gone this long
 
 
 class Reporter:

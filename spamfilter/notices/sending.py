@@ -33,7 +33,10 @@ class Postbox:
         return float(found[0][0]) if found else 0.0
 
     def send_once(self, name: str, since: float, to: str, subject: str, text: str) -> None:
-        """Unless one of this name was sent, or was due again, since then. May raise `OSError`."""
+        """Sends the notice, unless one of this name was sent or requested after `since`.
+
+        May raise `OSError`.
+        """
         run, key, now = self._database.run, id_of(name), time.time()
         with self._database.writing():
             run("DELETE FROM notices WHERE seen < ?", (now - KEPT_DAYS * 86400,))
@@ -64,7 +67,8 @@ class Postbox:
             except smtplib.SMTPRecipientsRefused as error:
                 if error.recipients[to][0] < 500:
                     raise
-                log.warning("notice refused", code=error.recipients[to][0])  # it would be again
+                # A retry would be refused too.
+                log.warning("notice refused", code=error.recipients[to][0])
             except smtplib.SMTPDataError as error:
                 if error.smtp_code < 500:
                     raise

@@ -2,9 +2,9 @@
 
 What a thief writes often looks like good mail, and an honest mailing often looks like spam. So only
 behaviour counts. A *stranger* is an outside recipient whom the site has never written to. Owners
-write to many strangers from where they usually are, and to people they know from anywhere. Only a
+write to many strangers from their usual networks, and to people they know from anywhere. Only a
 thief writes to many strangers from a new network. `sendmail` and most webmail show no network, so
-there it takes one text to more strangers than a mailing has.
+an account is also stopped if it sends one text to more strangers than an honest mailing would.
 """
 
 import re
@@ -23,7 +23,9 @@ from spamfilter.reputation.networks import SETTLING_SECONDS
 # Both are counted over the last day.
 STRANGERS_FROM_NEW_NETWORKS = 80
 STRANGERS_WITH_ONE_TEXT = 1000
-_SUSPECT_STRANGERS = 50  # from new networks; past this, the account's mail makes nobody known
+# Past this many strangers from new networks, the account's recipients are not learned as
+# correspondents.
+_SUSPECT_STRANGERS = 50
 _MINUTE, _HOUR = 60, 3600
 _HANDOVER_SECONDS = 3  # until every worker has a stopped account's new rule
 OVER_LIMIT = Rule("outbound.recipients_per_hour", then="defer")
@@ -37,16 +39,16 @@ def stolen_rule(account: str) -> Rule:
 
 
 class AccountState(NamedTuple):
-    """Of an account, with its latest message counted."""
+    """An account's state, with its latest message counted."""
 
     is_over_limit: bool = False
     reason_to_stop: str = ""
-    is_stopped: bool = False  # just now, so that its rule may not have arrived
+    is_stopped: bool = False  # just now; the rule that stops it may not have reached this worker
     is_suspect: bool = False
 
 
 class _Window:
-    """Counts over the latest seconds, by each record's own time, in whatever order they come."""
+    """Counts over a sliding window of time. Records may arrive out of order."""
 
     def __init__(self, seconds: int, step: int) -> None:
         self._steps, self._step = seconds // step, step
@@ -67,7 +69,7 @@ class _Window:
 
 
 class Activity:
-    """Of one account."""
+    """What one account has sent lately."""
 
     def __init__(self) -> None:
         self.networks: dict[bytes, float] = {}  # when each was first seen, in that order
@@ -76,7 +78,7 @@ class Activity:
 
     def add(self, record: Submission) -> None:
         if record.event == Event.STOPPED:
-            # Its rule takes over, and whoever removes that gives the account a new start.
+            # From here a rule stops the account. Once that is removed, the counts start at zero.
             self._stopped = max(self._stopped, record.time)
             self._start_anew()
         elif record.event == Event.VOUCHED_FOR:
@@ -126,14 +128,14 @@ class Watch:
             self._activity[record.account].add(record)
 
     def seems_usual(self, submission: Submission) -> bool:
-        """For an account with no past: whether its network is the first, or has settled."""
+        """For an account with no known network: whether this is its first, or is an hour old."""
         self.catch_up()
         seen, network = self._activity[submission.account].networks, submission.network
         has_settled = seen.get(network, submission.time) <= submission.time - SETTLING_SECONDS
         return has_settled or next(iter(seen), network) == network
 
     def count(self, submission: Submission) -> AccountState:
-        """It is appended first and judged in the journal's order, so no two workers race."""
+        """Appends the submission, then judges it in journal order, so that workers cannot race."""
         self._journal.append([submission])
         state = AccountState()
         for record in self._journal.read_new():

@@ -28,7 +28,7 @@ class Finding(NamedTuple):
 
     @property
     def test(self) -> Test:
-        """One that this version no longer has is a sign."""
+        """A test that this version does not know is treated as a sign."""
         return named_test(self.name) or Test(self.name, f"It has the test {self.name}.")
 
 
@@ -47,7 +47,7 @@ class Match(NamedTuple):
 
     @classmethod
     def of_effect(cls, name: str, effect: str) -> "Match":
-        """For a row of the history that has only these."""
+        """Rebuilds a match from an old history row, which has only the rule's name and effect."""
         first, _, last = effect.partition(" ")
         if not last:
             return cls(name, effect, Action[effect.upper()])
@@ -64,7 +64,7 @@ class Case(NamedTuple):
     missing: str = ""  # while the model is not ready, such as "ham:20,spam:3"
     fault: str = ""  # why the text has no score at all: "no-model" or "scan-error"
     is_own: bool = False
-    is_stranger: bool = False  # it is neither from inside, nor from a known sender or list
+    is_stranger: bool = False  # the message is neither from inside, nor from a known sender or list
 
     @property
     def counted(self) -> list[Finding]:

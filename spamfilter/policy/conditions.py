@@ -24,7 +24,7 @@ from spamfilter.mail.folding import folded
 from spamfilter.mail.links import split_url
 from spamfilter.mail.text import squeezed
 
-_AS_WRITTEN = "written "  # in front of a kind
+_AS_WRITTEN = "written "  # prefix of a kind whose values are not folded
 _FREE_TEXT = ("subject", "text", "link", "attachment", "header")
 _PHONE_DIGITS = 7  # at least
 _PHONE_NUMBER = re.compile(rf"[ ()+./-]*([0-9][ ()+./-]*){{{_PHONE_DIGITS},}}")
@@ -176,7 +176,7 @@ def _plain(text: str) -> str:
 
 
 def _numbers(text: str) -> list[str]:
-    """The long ones. A phone number is the same however it is grouped."""
+    """The long numbers in the text, without separators, so that any grouping of digits matches."""
     data = (text if text.isascii() else _DASHES.sub("", text)).encode(errors="replace")
     numbers = data.translate(_ALL_BUT_DIGITS_TO_SPACES, _DIGIT_SEPARATORS).split()
     return [number.decode() for number in numbers if len(number) >= _PHONE_DIGITS]
@@ -197,5 +197,5 @@ def _client_bits(clients: Iterable[str]) -> Iterator[str]:
 
 
 def _bits(address: bytes) -> str:
-    """So that a network is the start of its addresses."""
+    """The address as a string of bits, so that matching a network is matching a prefix."""
     return f"{4 if len(address) == 4 else 6}:{int.from_bytes(address):0{8 * len(address)}b}"

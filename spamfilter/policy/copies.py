@@ -1,8 +1,8 @@
-"""From each recipient's decision to the copies that a protocol can deliver. Pure.
+"""Turns the recipients' decisions into the copies that a protocol can deliver. Pure.
 
-The proxy gives a copy to each group of recipients with the same outcome. The milter has only one
-copy, so it defers at RCPT whoever has other rules than the first recipient. Where decisions still
-differ, the one copy follows the harshest rule or danger, and otherwise the mildest decision.
+The proxy makes a copy for each group of recipients with the same outcome. The milter has only one
+copy, so at RCPT it defers any recipient whose rules differ from the first recipient's. If the
+decisions still differ, the copy follows the harshest rule or danger, or else the mildest decision.
 """
 
 from collections import defaultdict
@@ -21,7 +21,7 @@ class Abilities(NamedTuple):
     actions: frozenset[Action] = ALL_ACTIONS
     can_split: bool = False
     can_defer_some: bool = False  # of the recipients, after the message, as LMTP can
-    sees_outgoing: bool = True  # mail that leaves the site comes by, and can be signed
+    sees_outgoing: bool = True  # outgoing mail passes through here, and so can be signed
 
     def without(self, *actions: Action) -> "Abilities":
         return self._replace(actions=self.actions.difference(actions))
@@ -30,16 +30,17 @@ class Abilities(NamedTuple):
 class Copy(NamedTuple):
     places: list[int]  # of its recipients in the envelope
     leader: int  # the place of the recipient whose decision it follows
-    decision: Decision  # that one, with the action that is carried out
+    decision: Decision  # the leader's, with the action that is carried out
 
 
 def copies(decisions: Sequence[Decision], abilities: Abilities) -> list[Copy]:
     actions = [max(each.actions & abilities.actions) for each in decisions]
-    if Action.REJECT in actions and min(actions) < Action.REJECT:  # one reply answers for all
+    if Action.REJECT in actions and min(actions) < Action.REJECT:  # one reply covers all recipients
         return copies(decisions, abilities.without(Action.REJECT))
     must_share_a_deferral = min(actions) < Action.DEFER and not abilities.can_defer_some
     if must_share_a_deferral and abilities.can_split and Action.HOLD in abilities.actions:
-        actions = [min(action, Action.HOLD) for action in actions]  # the others need not wait
+        # Hold in place of deferring, so that the other recipients are not delayed.
+        actions = [min(action, Action.HOLD) for action in actions]
     groups = defaultdict(list)
     is_whole = not abilities.can_split or (must_share_a_deferral and Action.DEFER in actions)
     for place, (decision, action) in enumerate(zip(decisions, actions, strict=True)):
@@ -50,7 +51,7 @@ def copies(decisions: Sequence[Decision], abilities: Abilities) -> list[Copy]:
         decision, action = decisions[place], actions[place]
         is_stopped = action >= Action.JUNK
         binding = action if is_stopped and decision.row <= Row.DANGER else 0
-        # Of those that pass, a warning comes first: one user's rescue takes none from the others.
+        # Among passing decisions a warning wins, so one user's rescue cannot remove it for all.
         return -binding, is_stopped, action is not Action.WARN, decision.score, decision.row
 
     leaders = [min(places, key=precedence) for places in groups.values()]

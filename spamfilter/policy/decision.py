@@ -1,8 +1,8 @@
 """What happens to a message, for one recipient. Pure, and the only place where that is decided.
 
-The first of the `Row`s that applies decides. But more against a message never helps it, so a row
-that stops a message keeps what later rows have against it: spam that its score would reject is not
-merely junked because a rule also says so.
+The first `Row` that applies decides. But a further finding or blocking rule must never make the
+outcome milder, so a row that stops a message keeps any harsher action of a later row. For example,
+spam whose score would reject it is still rejected if it also matches a `junk` rule.
 """
 
 import math
@@ -17,7 +17,7 @@ from spamfilter.policy.rules import list_entry
 
 UNSCANNED = "unscanned"  # the verdict on mail that passes with no score
 BY_RULE, OWN_MAIL = "rule", "authenticated"  # reasons
-SCORED_REASONS = ("model", "tests", "reported")  # with the others, the classifier has no say
+SCORED_REASONS = ("model", "tests", "reported")  # those for which the classifier's points count
 RULE_WARNING = "The postmaster asks you to take care with this message."
 SUSPECT_SHARE = 0.6  # of the threshold; from there, a stranger's mail gets a warning
 _SUSPECT = "This may be spam, from a sender whom we do not know."
@@ -40,7 +40,7 @@ class Row(IntEnum):
     CLEAN = 10
 
 
-# A position that cannot carry out an action takes the next that the same cause calls for.
+# Each set includes fallbacks, for a position in the mail flow that cannot do the harshest action.
 _PASS = frozenset([Action.DELIVER])
 _JUNK = _PASS | {Action.JUNK}
 _OF_RULE = {
@@ -111,10 +111,10 @@ def decide(case: Case) -> Decision:
         decision = Decision(Row.RULE, HAM, -CERTAIN_POINTS, _reason(permit), rule=permit)
     else:
         decision = _by_content(case, found)
-    # A rule that lets the message in ends the search, but it does not unlock an account.
+    # A `deliver` rule overrides the rules after it, except those that stop an account.
     end = rules.index(permit) if permit else len(rules)
     blocks = [r for at, r in enumerate(rules) if r.action and (at < end or r.stops_account)]
-    blocks.reverse()  # the last to be applied is named, so of equals that is the first rule
+    blocks.reverse()  # the decision names the last rule applied, so a tie goes to the first rule
     for rule in sorted(blocks, key=lambda rule: rule.action or 0):
         decision = _with_rule(decision, rule)
     if outage := next((test for test, _ in found if test.defers), None):
@@ -146,7 +146,7 @@ def _reason(rule: Match) -> str:
 
 
 def _by_content(case: Case, found: list[tuple[Test, float]]) -> Decision:
-    """The rows from the dangers down. The rules have a say only by their points and threshold."""
+    """Decides by the rows from DANGER on. Here rules only add points or set the threshold."""
     threshold, names = _threshold(case), [test.name for test, _ in found]
     weights = [points for _, points in found]
     weights.append(sum(rule.points for rule in case.rules if not rule.is_unproven))
@@ -184,7 +184,7 @@ def _below_threshold(case: Case, total: float) -> Decision:
 
 
 def _suspicion(case: Case, found: list[tuple[Test, float]], total: float) -> str:
-    """The warning for a stranger's mail that is on its way to the threshold. It says why."""
+    """The warning, with its main cause, for a stranger's mail that scores near the threshold."""
     if not case.is_stranger or total < SUSPECT_SHARE * _threshold(case):
         return ""
     reasons = [(points, test.description) for test, points in found]
@@ -195,7 +195,7 @@ def _suspicion(case: Case, found: list[tuple[Test, float]], total: float) -> str
 
 
 def _passed(decision: Decision, found: list[tuple[Test, float]], warning: str = "") -> Decision:
-    """With the warning of its gravest doubt, or else with the one given."""
+    """Adds the warning of the doubt with the most points or, if there is no doubt, `warning`."""
     if doubts := [test for test, _ in found if test.kind is Kind.DOUBT]:
         warning = max(doubts, key=lambda test: test.points).description
     if not warning:
@@ -229,9 +229,9 @@ def _clamped(points: float) -> float:
 
 
 def _held_below(points: float, threshold: float) -> float:
-    """Keeps the order of scores, but under the threshold: some mail rules read only the score.
+    """Squeezes the score below the threshold, since some mail rules read only the score.
 
-    The last point below the threshold takes all higher scores, and ends a tenth short of it.
+    Scores above threshold - 1 keep their order, and approach threshold - 0.1.
     """
     knee = threshold - 1
     return points if points <= knee else knee + 0.9 * math.tanh((points - knee) / 10)

@@ -17,7 +17,8 @@ def is_written_here(envelope: Envelope, config: Config) -> bool:
         return False
     if envelope.account:
         return True
-    # The default takes in all private addresses, and any of those may be a gateway or a NAT.
+    # The default networks include every private address, which may be a gateway or NAT that passes
+    # on outside mail. So hosts count only if `site.networks` is set.
     is_own_host = envelope.is_from_inside and config.site.networks != Site().networks
     domain = _domain(envelope.mail_from or "")
     return is_own_host and not envelope.has_login and bool(config.hosted.owner_of(domain))
@@ -29,7 +30,7 @@ def is_own_mail(envelope: Envelope, config: Config) -> bool:
 
 
 def other_organisation(recipient: str, envelope: Envelope, config: Config) -> Organisation | None:
-    """The recipient's, if it is hosted here and a login of another one writes to it."""
+    """The recipient's organisation, if it is hosted here and differs from the sending login's."""
     if not config.organisations or "@" not in envelope.login:
         return None
     owner = config.hosted.owner_of(_domain(recipient))
@@ -45,7 +46,10 @@ def is_internal(recipient: str, envelope: Envelope, config: Config) -> bool:
 
 
 def may_speak_for(domain: str, envelope: Envelope, config: Config) -> bool:
-    """A login that has a domain may use only that one in From, and its organisation's others."""
+    """Whether the sender may use this domain in From.
+
+    A login that has a domain may use only that domain and its organisation's other domains.
+    """
     if not is_written_here(envelope, config):
         return False
     hosted, home = config.hosted, _domain(envelope.login)

@@ -56,7 +56,7 @@ class Index:
 class _Ends:
     def __init__(self) -> None:
         self.numbers: dict[str, list[int]] = {}
-        self.cuts: dict[int, slice] = {}  # that take such an end from a value
+        self.cuts: dict[int, slice] = {}  # slices that cut a value's start or end, by length
 
     def add(self, piece: str, number: int) -> None:
         length = -len(piece) if piece.endswith("\n") else len(piece)
@@ -77,7 +77,7 @@ class _Runs:
         self._is_filed[self._hashes(b"".join(self._by_run))[::size]] = True
 
     def _commonness(self, run: bytes) -> tuple[int, bool]:
-        """Many rules may share a run. In mail, one that spans two words is the rarer."""
+        """Ranks a piece's runs. Prefers one that few rules share, then one that spans words."""
         return len(self._by_run.get(run, ())), run[2:-2].isalpha()
 
     def candidates(self, data: bytes) -> list[int]:

@@ -30,7 +30,7 @@ class AnyOf:
         plain = [p for e in entries if not e.startswith(REGEX) for p in patterns(key, e)]
         plain = [pattern._replace(kind=kind) for pattern in plain] if kind else plain
         expressions = [e.removeprefix(REGEX) for e in entries if e.startswith(REGEX)]
-        # A rule from before `regex:` had a meaning may hold any text behind it.
+        # Skip invalid expressions: an old stored rule may have any text after "regex:".
         return cls(kind or key, plain, tuple(e for e in expressions if not regex_fault(e)))
 
     @property
@@ -54,7 +54,7 @@ class AnyOf:
 
 
 def conditions_of(rule: Rule, lists: ListFiles, spam_score: float) -> dict[str, AnyOf]:
-    # Where From needs proof, only the one address that can have it counts.
+    # If From must be authenticated, match only the one From address that can be.
     kinds = {"from": "author"} if rule.needs_authentication(spam_score) else {}
     return {k: AnyOf.of(k, lists.entries(rule, k), kinds.get(k, "")) for k in rule.conditions}
 
@@ -76,7 +76,7 @@ class Exemption:
 
 
 class Matcher:
-    """Each set of conditions is filed under the one that the fewest others share."""
+    """Finds the sets of conditions that hold. Each set is indexed by its rarest condition."""
 
     def __init__(self, sets: Sequence[Iterable[AnyOf]]) -> None:
         self._sets = [list(each) for each in sets]

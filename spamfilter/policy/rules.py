@@ -118,13 +118,13 @@ class MessageRules:
         self._values = Values(partial(read_message, mail))
         self._candidates = rules._matcher.candidates(self._values)
         self._entries: list[_Entry] = []
-        # The lists are about other people's mail. A site may even deny its own domain.
+        # Allow and deny entries apply only to incoming mail: a site may even deny its own domain.
         if not is_own and (found := rules._entry_matcher.candidates(self._values)):
             numbers = rules._entry_matcher.matching(found, self._values)
             self._entries = [rules._entries[number] for number in numbers]
 
     def for_recipient(self, recipient: str, tests: Tests) -> tuple[Tests, tuple[Match, ...]]:
-        """Gives back the tests with those of the allow and deny entries."""
+        """Returns the tests, with those of the allow and deny entries added, and the matches."""
         config = self._set._config
         if not self._entries and not self._set.rules:
             return tests, ()
@@ -166,10 +166,11 @@ class MessageRules:
 def match_of(
     rule: Rule, config: Config, to_postmaster: bool = False, is_authenticated: bool = True
 ) -> Match:
-    """What a rule whose conditions hold has to say."""
+    """The `Match` for a rule whose conditions hold."""
     action = Action[rule.then.upper()] if rule.then else None
     if to_postmaster and action in (Action.HOLD, Action.REJECT) and not _names_postmaster(rule):
-        action = None if rule.stops_login else Action.JUNK  # its owner must be able to ask for help
+        # A stopped account's owner must still be able to ask the postmaster for help.
+        action = None if rule.stops_login else Action.JUNK
     return Match(
         rule.name,
         rule.effect,

@@ -16,9 +16,10 @@ _SAYS_SPAM = {
 
 
 def other_verdict(fields: Fields) -> str:
-    """rspamd adds nothing to good mail, so no header means ham. Any copy counts, as in Sieve.
+    """The other filter's verdict, from its headers. No header means ham: rspamd adds none then.
 
-    A sender can write these too, so they serve the comparison and nothing else.
+    Any occurrence of a header counts, as in Sieve. A sender can forge these headers, so the result
+    is used only for the comparison.
     """
     marks = (re.match(_SAYS_SPAM[n], value, re.I) for n, value in fields if n in _SAYS_SPAM)
     return SPAM if any(marks) else HAM

@@ -77,7 +77,10 @@ def as_refusal(error: Exception) -> Refusal:
 
 
 def has_room_for(recipient: str, earlier: Sequence[str], config: Config) -> bool:
-    """Each organisation has the message checked anew, so one transaction may name only so many."""
+    """Whether the transaction may have another recipient.
+
+    The number of organisations is limited too, since the checks run again for each.
+    """
     if len(earlier) >= config.limits.recipients:
         return False
     if min(len(earlier), len(config.organisations)) < MOST_ORGANISATIONS:
@@ -88,7 +91,7 @@ def has_room_for(recipient: str, earlier: Sequence[str], config: Config) -> bool
 class Deadline:
     """Keeps a client from holding its share of the limits by trickling bytes.
 
-    It starts with `seconds` to spare, and each byte earns some back, up to that much.
+    The client starts with `seconds`. Each byte extends the deadline, to at most `seconds` from now.
     """
 
     def __init__(self, seconds: float) -> None:
@@ -178,7 +181,7 @@ class ClientConnection:
         self.peer = peer[0] if isinstance(peer, tuple) else _UNIX_PEER
         self.hang_up = hang_up
         self.is_busy = False  # with a message
-        self.lasts_a_session = False  # its client would not connect again, but refuse mail
+        self.lasts_a_session = False  # if closed, its client would refuse mail, not reconnect
         self.buffer = MessageBuffer(connections.config.limits)
         self.deadline = Deadline(connections.config.limits.client_seconds)
         connections.open.add(self)
@@ -229,7 +232,7 @@ async def serve_stream(
                 await writer.wait_closed()
     finally:
         client.leave()
-        writer.transport.abort()  # a close would keep unsent bytes for as long as nobody reads
+        writer.transport.abort()  # close() would keep unsent bytes until the client reads them
 
 
 async def _send_last(

@@ -45,8 +45,8 @@ class Service:
 
     async def scan(self, envelope: Envelope, message: Message, abilities: Abilities) -> list[Scan]:
         """Returns each copy of the message, decided and stamped. May raise a `Refusal`."""
-        # Many scans may be ready at once, and no timer runs between them. A worker that is
-        # working through them is not stuck.
+        # No timer fires while many scans run back to back, so send the heartbeat here. Otherwise a
+        # busy worker would be killed as stuck.
         self._heartbeat()
         scan = await self.scanner.scan(envelope, message, await self._is_report(envelope, message))
         if is_notice(message, scan.model.key):  # the spam that it quotes must not count
@@ -71,7 +71,10 @@ class Service:
         return copies
 
     async def _is_report(self, envelope: Envelope, message: Message) -> bool:
-        """Stores a user's forwarded report. It is own mail, so the spam in it does not stop it."""
+        """Stores a user's forwarded report. Returns whether to treat the message as own mail.
+
+        As own mail, a report is not stopped by the spam that it carries.
+        """
         if not (label := reported_label(self.config, envelope)):
             return False
         try:

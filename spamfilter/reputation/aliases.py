@@ -23,12 +23,12 @@ _CATCH_ALL_SHARE = 2 / 3  # of a domain's stray addresses
 
 
 def id_of(name: str) -> bytes:
-    """Of a user's name or an address."""
+    """The hash under which a user's name or an address is stored."""
     return xxh3_64_digest(fold_user(name).encode(errors="replace"))
 
 
 def mailbox_id(name: str) -> bytes:
-    """Stands in an address's place, to note that a mailbox with this local part exists."""
+    """An id that is stored like an address's, to record that this local part has a mailbox."""
     return id_of(f"mailbox {name.partition('@')[0]}")
 
 
@@ -89,7 +89,7 @@ class Aliases:
         return owner if self._strays(domain + owner) > _CATCH_ALL_SHARE * strays else _UNKNOWN
 
     def _owner(self, id: bytes) -> bytes:
-        """Of an address. For a domain, the user whom most of its stray addresses lead to."""
+        """The user that an address leads to. For a domain, the user with most stray addresses."""
         return self._table.get_bytes(b"alias\0" + id, ID_BYTES)
 
     def _strays(self, key: bytes) -> int:

@@ -25,7 +25,9 @@ from spamfilter.reputation.names import bare_name, folded_name, is_personal, is_
 MOST_RECIPIENTS = 50  # of one message; more is a mailing, not a correspondence
 DISTRUST_SECONDS = 86400  # after an account was suspect
 MESSAGE_ID = re.compile(r"<[^<>\s]{1,250}>")
-ONLY_LOGINS_DAYS = 30  # for which all of a user's sent mail must have come through their login
+# We assume that we see all of a user's sent mail once none has bypassed their login for this many
+# days.
+ONLY_LOGINS_DAYS = 30
 _FACT_BYTES = 12
 
 Sight = Literal["none", "some", "all"]
@@ -47,7 +49,11 @@ class Correspondents:
         self._key = key
 
     def learn_sent(self, sent: SentMail) -> None:
-        """A user whose account was just suspect may have been robbed of their password."""
+        """Records the facts of a sent message.
+
+        Mail is ignored for a day after the account sent suspect mail, since a thief may be using
+        it.
+        """
         user, hour = id_of(sent.user), int(sent.time // 3600) + 1
         if sent.verdict == SPAM:
             self._table.put(b"spam sent by " + user, hour + DISTRUST_SECONDS // 3600 + 1)
@@ -60,12 +66,12 @@ class Correspondents:
                 self._table.put(fact, 1)
 
     def learn_rescued_bounce(self, report: Report) -> None:
-        """It shows that the user also sends mail that we do not see."""
+        """A rescued bounce shows that the user also sends mail that does not pass through us."""
         if self.sight_of(user := id_of(report.user)) == "all":
             self._table.put(b"no login " + user, int(report.time // 3600) + 1)
 
     def sight_of(self, user: bytes) -> Sight:
-        """How much of what the user sends we have reason to think that we see."""
+        """Estimates how much of the user's outgoing mail we see: none, some or all."""
         login, other = (self._table.get(key + user) for key in (b"login ", b"no login "))
         if not (login or other):
             return "none"
@@ -109,7 +115,10 @@ class Correspondents:
 def sent_mail(
     identity: bytes, sent: Extract, user: str, key: bytes, recipients: Iterable[str] = ()
 ) -> SentMail | None:
-    """None if a program wrote it for the user. Without `recipients`, they are its To and Cc."""
+    """The facts of a message that the user sent. None for automatic mail.
+
+    Without `recipients`, the addresses in To and Cc are used.
+    """
     fields = first_values(sent.headers)
     if is_automatic(fields):
         return None
@@ -146,13 +155,13 @@ def _facts(user: str, fields: dict[str, str], addresses: list[str]) -> Iterator[
 
 @lru_cache(maxsize=256)  # a message's recipients ask about the same few names
 def _spellings(name: str) -> set[str]:
-    """Facts of earlier versions have an international domain as the user happened to write it."""
+    """The name as given and with its domain in Unicode, since old stored facts may have either."""
     local, at, domain = fold_user(name).rpartition("@")
     return {local + at + domain, local + at + in_unicode(domain)}
 
 
 def is_automatic(fields: Mapping[str, str]) -> bool:
-    """An out-of-office answer or a receipt goes to spammers too (RFC 3834)."""
+    """Whether a program sent the message (RFC 3834). Auto-replies also go to spammers."""
     return (
         not fields.get("auto-submitted", "no").lower().startswith("no")
         or fields.get("precedence", "").lower() in ("auto_reply", "bulk", "junk", "list")

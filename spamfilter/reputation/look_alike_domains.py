@@ -37,7 +37,10 @@ def name_of(domain: str) -> str:
 
 
 def is_near(domain: str, ours: str) -> bool:
-    """For two registered domains. Ours is also near under another ending, or with a word added."""
+    """Whether a registered domain could be mistaken for ours.
+
+    That includes our name under another suffix, with a word added, or with one typo.
+    """
     label, own = name_of(domain), name_of(ours)
     if appearance(domain) == appearance(ours):
         return True
@@ -47,7 +50,7 @@ def is_near(domain: str, ours: str) -> bool:
 
 
 def meant_by(domain: str) -> Iterator[str]:
-    """The labels that a domain's could be taken for: its own, and those one slip away."""
+    """The names that this domain may imitate: its own first label, and those one typo away."""
     yield (label := name_of(domain))
     if len(label) >= _LEAST_LETTERS_OF_MANY:
         for at, letter in enumerate(label[:_MOST_LETTERS]):

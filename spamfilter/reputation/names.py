@@ -79,8 +79,11 @@ def spelled_out(text: str) -> str:
 
 
 def _plain_word(word: str) -> str:
-    """`plain` parts the characters of scripts that have no spaces, but one name may be the start
-    of another, so they are joined again."""
+    """Like `plain`, but keeps a word whole in scripts that have no spaces.
+
+    `plain` splits such a word into characters, and a name would then match any longer name that
+    begins with it.
+    """
     runs = groupby(plain(word).decode().split(), _is_lone_letter)
     return " ".join(("" if are_letters else " ").join(run) for are_letters, run in runs)
 
@@ -108,7 +111,10 @@ def is_role(words: list[str]) -> bool:
 
 
 def is_personal(words: list[str]) -> bool:
-    """One word, such as "Kim", is nobody's own, except in scripts that write a full name as one."""
+    """Whether the words can be a person's full name, and are not a job or a department.
+
+    A single word such as "Kim" is not enough, except in scripts that write a full name as one word.
+    """
     is_full = len(words) > 1 or any(len(word) > 1 and _is_lone_letter(word[0]) for word in words)
     return is_full and not is_role(words)
 
@@ -163,7 +169,10 @@ class People:
         return not self._names.isdisjoint(map(_misread, map(folded_name, names_within(words))))
 
     def resemble(self, words: list[str]) -> bool:
-        """Whether the words have a name with an initial or with other spaces, as others may too."""
+        """Whether the words hold a protected name with an initial, or with different spacing.
+
+        This is weaker than `are_named`, since other people's names may match too.
+        """
         forms = [*map("".join, names_within(words)), *map(" ".join, pairwise(words))]
         return not self._near_names.isdisjoint(map(_misread, forms))
 

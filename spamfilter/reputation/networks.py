@@ -1,8 +1,8 @@
 """The networks from which each account usually sends. They are kept only as keyed hashes.
 
 A network becomes usual an hour after the account has written from there only to people that the
-site knows, which a thief has no reason to do. While the site is new, no account has such a past. So
-then mail to anyone will do, and the first network of each account is usual at once.
+site knows, which a thief has no reason to do. In a site's first 30 days, accounts have no such
+history. Mail to anyone then counts, and each account's first network is usual at once.
 """
 
 import hashlib

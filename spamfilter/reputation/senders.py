@@ -7,6 +7,10 @@ against it. Lists, forwarders and ARC sealers have a standing too.
 For each user, it has their *word* on the author: what their last report said. A report also settles
 its own message, should that be sent again. Anyone can write a From address, so a rescue holds only
 for mail with the same proof. It then *excuses* the doubts and dangers that the rescued message had.
+
+Two exceptions guard against mistakes. It takes two reports to junk an author whose mail is usually
+kept. And a report never junks an address that many people write under, such as that of a bounce or
+of a list that rewrites From.
 """
 
 import re
@@ -37,9 +41,10 @@ from spamfilter.reputation.proof import (
     standing_name,
 )
 
-KNOWN = 45  # the standing from which a sender is known, and what writing to it adds
+# A sender is known from this standing. A user's writing to the sender adds as much.
+KNOWN = 45
 WARNED_DAY, KEPT_DAY, STATED_DAY, JUNKED_DAY = 1, 15, 30, -45
-# So a well-known sender outlasts a few days of abuse, and a junked one can recover.
+# The limits let a well-known sender survive a few days of abuse, and a junked sender recover.
 LEAST_STANDING, MOST_STANDING = -2 * KNOWN, 10 * KNOWN
 
 # The tests that question who sent a message, by their names in stored reports.
@@ -51,7 +56,8 @@ SENDER_WARNINGS = _OF_BULK_MAIL | {
 }
 _NOTICE_ADDRESS = re.compile(r"no.?reply|not.?reply|notif")
 
-# A word is stored as the first 30 bits of the reported message's identity, and two for its label.
+# A user's word (their last report) is stored as the first 30 bits of the message's identity, and
+# two bits for the label.
 _CODES = {HAM: 1, SPAM: 2}
 _LABELS = {code: label for label, code in _CODES.items()}
 _CODE_MASK = 3
@@ -64,8 +70,8 @@ _CLEARLY_GOOD = -3.0  # points; a sender's own mail scores below this once it ha
 # On three corpora, about 19 in 20 pairs of one sender's messages had headers more alike than this,
 # and 19 in 20 spams with that sender's From were less alike.
 _ALIKE = 0.33
-_LEAST_CEILING = 10  # points that a rescue always covers
-_CEILING_MARGIN = 5  # points above the rescued message, which is odds of 20 to 1
+_LEAST_CEILING = 10  # a rescue covers the sender's later mail up to at least this score
+_CEILING_MARGIN = 5  # or up to this many points above the rescued message: odds of 20 to 1
 
 
 class Word(NamedTuple):
@@ -74,7 +80,7 @@ class Word(NamedTuple):
     label: str
     user: bytes  # as from `id_of`
     message_start: int
-    is_of_sender: bool  # or of the same message
+    is_of_sender: bool  # False if the report settles only the same message
 
     @property
     def message_range(self) -> tuple[bytes, bytes]:
@@ -84,7 +90,7 @@ class Word(NamedTuple):
 
 
 class Senders:
-    """The tables are apart, so that the many counts cannot crowd out what people have said."""
+    """The sender records. Reports have their own table, so the many counts cannot evict them."""
 
     def __init__(
         self, counts: HashTable, words: HashTable, days: HashTable, sent: Correspondents
@@ -98,10 +104,10 @@ class Senders:
     def learn(self, report: Report, example: Example, points: float) -> None:
         """`points` is what the classifier gave the message."""
         if report.label == SPAM and report.inferred:
-            return  # a guess junks no sender
+            return  # an inferred label never counts against a sender
         record = Record(self, first_values(report.extract.headers), example.sender)
         day = int(_arrival(report, example.sender) // 86400)
-        if report.source != CHECK:  # a scan's label is no user's word on the sender
+        if report.source != CHECK:  # only labels from users affect a sender's standing
             self._count_standing(report, record, day)
         record.note(report, example, points)
         is_kept = report.inferred and report.user != EVERYONE and record.author
@@ -138,7 +144,7 @@ class Senders:
 
 
 class Record:
-    """Of the sender of one message."""
+    """The record of one message's sender."""
 
     def __init__(self, senders: Senders, fields: Mapping[str, str], sender: Sender) -> None:
         self.fields, self.sender = fields, sender
@@ -153,7 +159,7 @@ class Record:
 
     @cached_property
     def has_standing(self) -> bool:
-        """Of the organisation that From names. That the message is from there is another matter."""
+        """Whether the organisation in From is known. This does not check that From is genuine."""
         address = self.sender.address
         return "@" in address and self._senders.has_standing(standing_name(address))
 
@@ -221,7 +227,11 @@ class Record:
             self._settle(user + self.author, report)
 
     def _note_excuses(self, user: bytes, report: Report) -> None:
-        """Each excuse is filed under the user's number of spam reports, so another ends them."""
+        """Records the tests that a rescue excuses, or cancels the excuses after a spam report.
+
+        An excuse's key includes the user's count of spam reports on this sender, so raising the
+        count cancels all earlier excuses.
+        """
         if report.label == SPAM:
             self._words.put(self._junked(user), self._words.get(self._junked(user)) + 1)
             return
@@ -229,7 +239,11 @@ class Record:
             self._words.put(self._excuse(user, name), 1)
 
     def _is_like_rescued(self, user: bytes, example: Example, points: float) -> bool:
-        """Others may share a signer or a network, so such mail must also look the same."""
+        """Whether the user's rescue of this author covers this message.
+
+        Unless the From domain is proven, the header must resemble the rescued one and the score
+        must be under a ceiling, since strangers can share a signer or a network.
+        """
         if self.proof == BY_DOMAIN:
             return True
         if not (ceiling := self._words.get(self._rescue(user))) or points > ceiling:
@@ -238,9 +252,13 @@ class Record:
         return similarity(rescued, _header_sketch(example)) >= _ALIKE
 
     def _is_own_address(self, user: str) -> bool:
-        """Spam in the user's own name is forged, and says nothing of their notes to themselves."""
+        """Whether From is the user's own address.
+
+        Such spam is forged, so reporting it must not junk the user's notes to themselves.
+        """
         address, recipient = self.sender.address, split_mailbox(self.fields.get("to", ""))[1]
-        # An alias shows as the recipient. Bulk mail is often sent to its sender, but elsewhere.
+        # From may be the user's alias, which then also stands in To. Bulk mail often has From equal
+        # to To as well, so the domain must be the user's.
         is_alias = recipient == address and self.sender.domain == user.partition("@")[2]
         return is_alias or user in (address, address.partition("@")[0])
 
@@ -274,10 +292,11 @@ def _header_sketch(example: Example) -> bytes:
 
 
 def _worth_of_keeping(report: Report, sender: Sender, fields: Mapping[str, str]) -> int:
-    """People leave fraud in the inbox too, so mail with a warning about its sender counts little.
+    """The standing that a sender gains when a user keeps its message.
 
-    A service's notices may all carry one, so they count in full. A fraudster who poses as a service
-    gains nothing by that: harmless mail would make him known as quickly.
+    People leave fraud in the inbox too, so mail with a warning about its sender counts little. Some
+    warnings are normal on a service's bulk mail and notices, and are ignored there. A fraudster who
+    poses as a service gains nothing by that: harmless mail would make him known as quickly.
     """
     warnings = SENDER_WARNINGS.intersection(name for name, _ in report.tests)
     if warnings and not is_free_mail(sender.domain):

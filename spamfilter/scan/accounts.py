@@ -1,4 +1,4 @@
-"""Counts what each account sends, and adds to a message's cases that its account must wait."""
+"""Counts what each account sends, and holds back mail of a stopped or over-limit account."""
 
 import asyncio
 import hashlib
@@ -50,7 +50,7 @@ class Accounts:
             scan.cases = [c._replace(rules=tuple(map(_deferring, c.rules))) for c in scan.cases]
 
     def take_back(self, scan: Scan) -> None:
-        """For a copy that was deferred, and so will come again."""
+        """Takes a deferred copy off its account's count, since the client will send it again."""
         if scan.submission:
             self._thread.submit(self._watch.take_back, scan.submission)
 
@@ -78,7 +78,7 @@ class Accounts:
 
 
 def count(scan: Scan, watch: Watch) -> AccountState:
-    """Notes the message in the journal, and in `scan` what it shows of its account."""
+    """Counts the message in the journal, and records the account's state in `scan`."""
     envelope = scan.envelope
     home = scan.config.hosted.of(envelope.login)
     model = scan.model.seen_by(home.name)
@@ -98,7 +98,7 @@ def count(scan: Scan, watch: Watch) -> AccountState:
     if not is_usual and model.networks.takes_first_on_trust(account, record.time):
         is_usual = watch.seems_usual(record)
     scan.submission = record._replace(event=Event.SENT if is_usual else Event.SENT_FROM_NEW)
-    # A thief tries an account out with a message to its own address.
+    # A thief tests an account by writing to its own address, so that makes no network usual.
     is_to_others = any(address != scan.sender.address for address in addresses)
     is_ordinary = not record.strangers or model.networks.is_new_site(record.time)
     if scan.has_model and (is_usual or (is_to_others and is_ordinary)):
@@ -109,7 +109,7 @@ def count(scan: Scan, watch: Watch) -> AccountState:
 
 
 def _outside_network(scan: Scan) -> str:
-    """From which a login sends. Empty if that is the site's own, or is not known."""
+    """The network from which a login sends. Empty if it is the site's own, or is unknown."""
     client, ours = scan.envelope.client, scan.config.site.networks
     if is_in(client, ours):
         client = browser_of(scan.message)
@@ -124,7 +124,7 @@ def _scores_as_spam(case: Case) -> bool:
 
 
 def _deferring(rule: Match) -> Match:
-    """Where nothing can be held, a stopped account's mail waits with its sender."""
+    """Turns a stopped account's hold into a deferral, for a position that cannot hold mail."""
     is_hold = rule.stops_account and rule.action is Action.HOLD
     return rule._replace(action=Action.DEFER, effect="defer") if is_hold else rule
 

@@ -1,9 +1,10 @@
 """The running daemon's health: whether mail flows, whether learning does, and with which config.
 
-Mail flow is when a message was last passed on, and what became of those after it.
-Only a failure that says nothing of one sender, message or recipient is a fault, so a spam run or a
-dictionary attack raises no alarm. A next hop that has lost its users answers as it does to such an
-attack, so recipients who got mail before are counted apart.
+For mail flow, we record when a message was last passed on, and what became of the later ones.
+
+A refusal that concerns one sender, message or recipient is not a fault, so a spam run or a
+dictionary attack raises no alarm. But a next hop that has lost its user database refuses recipients
+in the same way. So refusals of recipients who got mail before are counted separately.
 
 All processes write one record in shared memory, with no lock: a race costs a count at worst. The
 supervisor copies the record to a file for the commands.
@@ -38,12 +39,13 @@ _REMEMBERED_RECIPIENTS = 1 << 16
 # By the status codes of RFC 3463. Exchange answers 5.4.1 for an unknown recipient.
 _ABOUT_RECIPIENT = re.compile(r"\d+ (?:[45]\.(?:1\.(?:[1236]|10)|2\.[12])|5\.4\.1)\b")
 _ABOUT_MESSAGE = re.compile(r"\d+ (?:[45]\.1\.\d+|5\.(?:2\.3|3\.4|6\.\d+))\b")
-_OF_A_MAILBOX = re.compile(r"4\d+ 4\.2\.")  # which exists, so no guessed address gets this
-_MAILBOX_UNAVAILABLE = re.compile(r"(?:450|55[0-3]) (?![45]\.[1-7]\.)")  # with no such code
+_OF_A_MAILBOX = re.compile(r"4\d+ 4\.2\.")  # the mailbox exists, so this is no guessed address
+# A refusal of a mailbox, with no specific enhanced status code.
+_MAILBOX_UNAVAILABLE = re.compile(r"(?:450|55[0-3]) (?![45]\.[1-7]\.)")
 
 
 class MailFlow(Struct):
-    """Since the daemon started. All but `last_passed` begins anew with each message that passes."""
+    """Since the daemon started. The counts and `last_failure` reset whenever a message passes."""
 
     last_passed: float = 0.0
     failed: int = 0  # attempts that were deferred or refused by a fault of ours or the next hop's
@@ -73,7 +75,7 @@ class _Record(ctypes.Structure):
 
 
 _record = _Record.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Record)))
-# Hashes of the recipients who got mail. One that needs another's place takes it.
+# Hashes of the recipients who got mail. On a collision, the newer hash replaces the older.
 _served = memoryview(mmap.mmap(-1, _REMEMBERED_RECIPIENTS * 8)).cast("q")
 
 
@@ -97,7 +99,10 @@ def note_message(
 
 
 def note_refusal(reply: str, recipient: str = "") -> None:
-    """For a 4xx or 5xx in the next hop's name. `recipient` is the one that it answers, if any."""
+    """Notes a 4xx or 5xx from, or on behalf of, the next hop.
+
+    `recipient` is set if the reply is about one recipient.
+    """
     if recipient and (_ABOUT_RECIPIENT.match(reply) or _MAILBOX_UNAVAILABLE.match(reply)):
         _record.kept_back += 1
         place, mark = _place_of(recipient)
@@ -141,13 +146,13 @@ def _place_of(recipient: str) -> tuple[int, int]:
 
 
 def _keep(reply: str) -> None:
-    """Without addresses, since `forget` does not reach this record."""
+    """Stores the reply without addresses, since `forget` does not erase this record."""
     text = " ".join("..." if "@" in word else word for word in reply.split())
     _record.last_failure = text.encode(errors="replace")[:_REPLY_BYTES]
 
 
 def setting_digests(config: Config) -> dict[str, str]:
-    """One for each table or top-level setting. The ledger's URL may hold a password."""
+    """A digest of each table or top-level setting. Omits the ledger's URL, with its password."""
     values = msgspec.structs.asdict(config) | {"state_dir": "", "ledger": bool(config.ledger)}
     return {key: xxh3_64_hexdigest(repr(value).encode()) for key, value in values.items()}
 

@@ -20,7 +20,7 @@ _FULL = 32  # items, or recipients of rows, that fill a datagram
 _FACTS_PER_ITEM = 300
 _GATHER_SECONDS = 0.1  # waking the other process costs more than making a row
 
-# Rows in a process's memory. The supervisor counts as lost what an ended process still had.
+# Rows that wait in a process's memory. If the process ends, the supervisor counts them as lost.
 WAITING_ROWS = HeldCell()
 
 

@@ -82,7 +82,7 @@ def draft_row(scan: Scan, fate: str = "", replies: Sequence[str] = ()) -> DraftR
     """Without a fate, the row of a message that is only looked at."""
     envelope, decision, fields = scan.envelope, scan.decision, scan.fields
     is_exempt = decision.reason == OWN_MAIL
-    # The history shows the score that own mail would have had, to tell a stolen login by.
+    # The history shows the score that own mail would have had, which helps to spot stolen logins.
     scored = decide(decision.case._replace(is_own=False)) if is_exempt else decision
     if len(author := fields.get("from", "")) > TEXT_CHARACTERS:
         name, address = split_mailbox(author)

@@ -17,7 +17,7 @@ from spamfilter.policy.direction import is_written_here
 from spamfilter.policy.rules import RuleSet
 
 _MOST_STARS = 50
-_SEEN_CHARACTERS = 60  # of a subject; a sender must not hide the tag further back
+_SEEN_CHARACTERS = 60  # of a subject, searched for our tag; a later one could be out of sight
 
 
 @dataclass(slots=True)
@@ -34,11 +34,11 @@ class Scan(Evidence):
     cases: list[Case] = field(init=False)
     # Decide
     decisions: list[Decision] = field(init=False)
-    possible: frozenset[Action] = ALL_ACTIONS  # in the protocol's position
+    possible: frozenset[Action] = ALL_ACTIONS  # what the protocol can do in its position
     places: list[int] = field(init=False)  # of this copy's recipients in the message's envelope
     decision: Decision = field(init=False)  # the one that is carried out
-    recipient: Recipient = field(init=False)  # whose decision that is
-    tests: tuple[Test, ...] = ()  # that counted in it
+    recipient: Recipient = field(init=False)  # the recipient for whom `decision` was made
+    tests: tuple[Test, ...] = ()  # the tests that counted in `decision`
     category: str = ""
     # Act
     identity: bytes = b""
@@ -48,7 +48,7 @@ class Scan(Evidence):
     signatures: Sequence[str] = ()  # the values of DKIM-Signature fields
     # Of the mail of an account
     submission: Submission | None = None  # as it was counted
-    own_network: bytes = b""  # its `network_id`, if the message shows that it is the owner's
+    own_network: bytes = b""  # its `network_id`, if the message shows that the owner uses it
     is_suspect: bool = False  # the account may be stolen
 
     def note_fault(self, error: Exception) -> None:
@@ -57,12 +57,12 @@ class Scan(Evidence):
 
     @property
     def is_trial(self) -> bool:
-        """If so, nothing that files mail may show the verdict."""
+        """Whether `policy.shadow` is on. Headers that file mail must then hide the verdict."""
         return self.config.policy.shadow
 
     @property
     def recorded_tests(self) -> list[tuple[str, float]]:
-        """As the stamp and a report keep them. Tests that settle a verdict are never weighed."""
+        """The tests as the stamp and reports store them. A test that settles the verdict gets 0."""
         return [(test.name, 0.0 if test.reason else test.points) for test in self.tests]
 
     @property
@@ -76,7 +76,7 @@ class Scan(Evidence):
         policy = self.config.policy
         tags = {Action.DELIVER: "", Action.WARN: policy.warning_tag}
         tag = tags.get(self.decision.action, policy.subject_tag)
-        # An answer in a thread brings the tag back, behind its "Re:".
+        # A reply in a thread may already have the tag, after its "Re:".
         start = self.fields.get("subject", "")[:_SEEN_CHARACTERS]
         return "" if tag in start else tag
 

@@ -31,7 +31,7 @@ from spamfilter.policy.rules import RuleSet
 from spamfilter.scan.scan import Scan
 from spamfilter.scan.stages import attempt, check, make_copies, note_reading, score
 
-_OF_A_FILE = Abilities().without(Action.DEFER)  # nobody would send it again
+_OF_A_FILE = Abilities().without(Action.DEFER)  # a saved message cannot be deferred
 
 
 class Scanner:
@@ -64,7 +64,7 @@ class Scanner:
         self._load_model()
         self._recent.expire()
         if not self._file and not self._stand_in.key:
-            # The model has the key of the stamps, and held mail needs its stamp to be released.
+            # With no model, get the stamp key from the ledger: releasing held mail needs a stamp.
             try:
                 with Ledger.open(self.config) as ledger:
                     self._stand_in = Model(self._stand_in.spec, key=ledger.stamp_key())
@@ -95,7 +95,7 @@ class Scanner:
             self._file = None
 
     async def scan(self, envelope: Envelope, message: Message, is_own: bool = False) -> Scan:
-        """Up to each recipient's case. Never raises. With `is_own`, it is own mail in any case."""
+        """Runs the stages up to each recipient's case. Never raises. `is_own` forces own mail."""
         import asyncio  # slow to load, and `check` may do without
 
         if not self._file or self._file.is_replaced:
@@ -122,7 +122,7 @@ class Scanner:
         assert self._file
         unstamped = [stamp.unstamp(message, self._file.stamp_key) for message in messages]
         scans = [self._new_scan(envelope, message) for _, message in unstamped]
-        # Stage by stage: that keeps each one's code in the processor's cache, and saves a fifth.
+        # Running one stage over all messages keeps its code in the CPU cache, and saves a fifth.
         for scan in scans:
             note_reading(scan, self._file.model, extract(scan.message))
         for scan, (earlier, _) in zip(scans, unstamped, strict=True):

@@ -36,7 +36,7 @@ from spamfilter.scan.scan import Scan
 
 T = TypeVar("T")
 
-# Fewer good messages than this cannot show that under one in several hundred would be rejected.
+# With fewer good messages, we cannot know that under one in several hundred would be rejected.
 HAM_TO_REJECT = 1000
 _LOOP_SECONDS = 60  # less than any server waits before a retry, so a deferral ends the count
 _MOST_PASSES = 99  # the stamp has two digits for them
@@ -68,7 +68,8 @@ def score(scan: Scan, prepared: Example | None = None) -> None:
         and authors.is_sole
         and may_speak_for(authors.domains[0], scan.envelope, scan.config)
     ):
-        scan.authentication = Authentication(author="pass")  # we know, and it is not signed yet
+        # The login proves From. The message has no signature yet.
+        scan.authentication = Authentication(author="pass")
     options, known = scan.model.spec.options, (scan.authentication, scan.envelope.client)
     try:
         scan.example = prepared or prepare(scan.extract, options, *known)
@@ -96,7 +97,7 @@ def check(scan: Scan) -> None:
 
 
 def _views(scan: Scan) -> Iterator[tuple[list[int], Scan]]:
-    """The scan as each organisation among the recipients sees it, with the places of those."""
+    """Yields, for each organisation, its recipients' indexes and its own view of the scan."""
     envelope, config = scan.envelope, scan.config
     groups = defaultdict[tuple[Organisation, bool], list[int]](list)
     for place, to in enumerate(envelope.recipients if config.organisations else ()):
@@ -246,7 +247,7 @@ def act(scan: Scan, key: bytes) -> None:
         id_of(recipients[0]) if len(recipients) == 1 else b"",
         scan.recorded_tests,
         scan.authentication,
-        "" if is_of_user else scan.envelope.client,  # a user's whereabouts stay here
+        "" if is_of_user else scan.envelope.client,  # never disclose a user's IP address
         scan.is_trial,
         held_by=decision.rule_name if decision.action is Action.HOLD else "",
     )

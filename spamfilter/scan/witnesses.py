@@ -21,7 +21,7 @@ def learns_from_scans(config: Config) -> bool:
 
 
 def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:
-    """From all copies of one message. The one with the lowest score speaks for them."""
+    """What to learn from a message, given all its copies. The lowest-scoring copy is used."""
     copies = [copy for copy in copies if copy.decision.action is not Action.DEFER]
     if not copies or (scan := min(copies, key=lambda copy: copy.decision.score)).has_failed:
         return None
@@ -29,11 +29,11 @@ def lesson(copies: list[Scan], key: bytes) -> Report | SentMail | None:
     envelope = scan.envelope._replace(recipients=recipients)
     if envelope.login:
         return _sent(scan, recipients, key)
-    # Without a model, nothing knows the senders that a witness would spare.
+    # Without a model we cannot recognise known senders, whose mail must not be labelled spam.
     if not scan.has_model or not (label := _inferred_label(scan)):
         return None
     report = witnessed(scan.identity, label, scan.extract, envelope)
-    # What the model would not take is not stored, and leaves the day's room to other senders.
+    # A report over its quota is not stored, which saves the daily limit for other senders.
     return report if scan.model.teacher.has_quota_for(report, scan.sender) else None
 
 
@@ -51,9 +51,10 @@ def _sent(scan: Scan, recipients: tuple[str, ...], key: bytes) -> SentMail | Non
 
 
 def _inferred_label(scan: Scan) -> str | None:
-    """Only from a witness other than the filter, and only if nothing speaks against it.
+    """The label that a trap, a block list or a user's correspondence gives the message, if any.
 
-    Forgeries and dangerous attachments give no label: their text is often copied from good mail.
+    The filter's own signs are no witness. Nor are forgeries and dangerous attachments, whose text
+    is often copied from good mail.
     """
     decision, tests = scan.decision, scan.tests
     is_let_in = decision.verdict == HAM and decision.reason != "model"

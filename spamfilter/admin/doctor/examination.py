@@ -58,7 +58,8 @@ def examine(config: Config) -> Iterator[Diagnosis]:
     state_dir = Path(config.state_dir)
     state = _state(state_dir)
     yield state
-    is_usable = state.level != "failed" and has_state(state_dir)  # or looking would start one
+    # Without this test, opening the ledger would create a state.
+    is_usable = state.level != "failed" and has_state(state_dir)
     is_running = is_usable and is_locked(state_dir / DAEMON_LOCK)
     yield from _daemon(config, is_running)
     if flow := read_health(config).mail:
@@ -77,7 +78,7 @@ def examine(config: Config) -> Iterator[Diagnosis]:
         yield from examine_signing(config)
     if is_usable:
         yield from _model(config, is_running)
-    # Root can read what the daemon cannot, and a daemon that is not running has said nothing.
+    # Root can read what the daemon cannot. Only a running daemon reports its own access faults.
     is_other_user = is_usable and state_dir.stat().st_uid != os.geteuid()
     yield from _sources(config, is_proof=is_running or not is_other_user)
 
@@ -165,7 +166,7 @@ def _model(config: Config, is_running: bool) -> Iterator[Diagnosis]:
         yield warning("model", f"knows {ham} good and {spam} spam: train more {rare}")
     else:
         yield ok("model", f"ready, with {ham} good and {spam} spam")
-    # The daemon's rights are not ours, so what it cannot read is shown too.
+    # The daemon has other permissions than we do, so also show what it cannot read.
     for name, cause in list(status.unreadable.items())[:_SOURCE_FAULTS_SHOWN]:
         yield failed("feedback", f"the daemon cannot read {name} ({cause}): check path and access")
 

@@ -9,11 +9,11 @@ from spamfilter.scan.health import MailFlow
 
 SUBJECT = "mail"
 RECENT_SECONDS = 3600
-RUN_LENGTH = 3  # with no message passing between them, so many are no longer chance
+RUN_LENGTH = 3  # this many in a row, with no message passing, are not chance
 
 
 def is_flowing(flow: MailFlow) -> bool:
-    """False also where there is no fault, but no recent proof either."""
+    """Whether a message passed lately, with no fault since. False on a site that is merely idle."""
     is_recent = time.time() - flow.last_passed < RECENT_SECONDS
     return is_recent and not (flow.failed or flow.lost_recipients) and flow.kept_back < RUN_LENGTH
 

@@ -44,7 +44,7 @@ def examine_hold(config: Config) -> Iterator[Diagnosis]:
     try:
         postfix = read_postfix()
     except PostfixProblem:
-        return  # the findings on Postfix say so
+        return  # `examine_postfix` reports that
     if postfix and can_hold["smtp"] and "smtp" in config.listeners:
         level = failed if names else warning  # with no rule, only a stolen account's mail is held
         for service in ways_back(postfix, config):
@@ -56,18 +56,18 @@ def examine_hold(config: Config) -> Iterator[Diagnosis]:
 
 
 def _options_to_hold(postfix: Postfix, service: Service) -> Iterator[str]:
-    """Those that the way back lacks."""
+    """The options that the re-injection service lacks in order to hold mail."""
     restrictions = re.sub(r"[\s,]", "", postfix.value(_HELO, service))
     if not restrictions.startswith(f"check_helo_accessinline:{{{HOLD_NAME}=HOLD"):
         yield f"{_HELO}=check_helo_access,inline:{{{HOLD_NAME}=HOLD}}"
-    # Or Postfix looks at the name before there is a message to hold.
+    # Otherwise Postfix checks the HELO name before there is a message to hold.
     if postfix.value("smtpd_delay_reject", service).lower() != "yes":
         yield "smtpd_delay_reject=yes"
 
 
 def _age_of_held_mail(config: Config, has_rules: bool) -> Iterator[Diagnosis]:
     """Mail stays held after its rule has gone, so the queue is read in any case."""
-    if os.geteuid():  # as in the console, where each try would put a fatal error into Postfix's log
+    if os.geteuid():  # without root, each attempt would put a fatal error into Postfix's log
         if has_rules:
             yield ok(_SUBJECT, "is set up; only root can see the age of held mail")
         return

@@ -32,7 +32,7 @@ def examine_signing(config: Config) -> Iterator[Diagnosis]:
     try:
         postfix = read_postfix()
     except PostfixProblem:
-        return  # the findings on Postfix say so
+        return  # `examine_postfix` reports that
     if not (bare or (postfix and not keys)) or list(config.listeners) == ["spamd"]:
         return
     names = ", ".join(bare) or "the site"

@@ -58,7 +58,7 @@ def _postfix(_period: float) -> Postfix | None:
 
 
 def _expanded(addresses: set[str], maps: list[str]) -> dict[str, set[str]]:
-    """The final targets of those that are aliases."""
+    """The final targets of those addresses that are aliases."""
     targets = {address: {address.lower()} for address in addresses}
     for _ in range(_MOST_ALIASES):
         if not (found := _looked_up(set().union(*targets.values()), maps)):

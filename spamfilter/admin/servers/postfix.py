@@ -179,7 +179,7 @@ def items(value: str) -> list[str]:
 def leads_to(destination: str, address: Address) -> bool:
     """Whether a milter, a filter or a transport's next hop is this listener."""
     first = next(iter(items(destination.strip("{} "))), "")
-    if address.path:  # a chrooted Postfix has another way to the socket
+    if address.path:  # a chrooted Postfix uses another path, so compare only the file name
         return (
             "unix:" in first and Path(first.partition("unix:")[2]).name == Path(address.path).name
         )

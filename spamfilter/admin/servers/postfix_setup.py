@@ -16,7 +16,7 @@ _MILTER = Address("127.0.0.1", MILTER_PORT)
 
 
 def port_shift(postfix: Postfix | None) -> int:
-    """By how much to raise our two ports. Amavis, for one, has the same by default."""
+    """The offset that moves our two ports clear of another filter's, such as those of Amavis."""
     if not postfix:
         return 0
     filters = [postfix.value("content_filter", service) for service in postfix.incoming]
@@ -69,7 +69,7 @@ def _milter_steps(postfix: Postfix | None, snippet: str) -> Iterator[Step]:
 
 
 def own_mail_by_milter(postfix: Postfix | None) -> Iterator[Step]:
-    """For a position that outgoing mail does not come by."""
+    """The steps that send own mail through the milter, for a position that does not see it."""
     local = _with_milter(_local_milters(postfix), postfix) if postfix else f"inet:{_MILTER}"
     text = "# In this position the filter does not see outgoing mail. Its milter does.\n"
     text += f"{_LOCAL} = {local}\n"
@@ -92,7 +92,7 @@ def _has_other_milters(postfix: Postfix) -> bool:
 
 
 def _local_milters(postfix: Postfix) -> str:
-    """With those for SMTP spelled out, since ours is added to both lists."""
+    """non_smtpd_milters with $smtpd_milters expanded, or our milter would be listed twice."""
     for_smtp, local = (postfix.written.get(name, "") for name in ("smtpd_milters", _LOCAL))
     return re.sub(r"\$[{(]?smtpd_milters[})]?", lambda _: for_smtp, local)
 

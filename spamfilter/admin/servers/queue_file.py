@@ -14,14 +14,14 @@ from spamfilter.admin.servers.postfix import run_postfix
 
 _MARK = re.compile(rb"^ *(\d+) (X-Spam-(?:Flag|Status|Score|Level):)", re.M)
 _BIRTH = re.compile(rb"^ *(\d+) create_time: ", re.M)
-_POINTER = re.compile(rb"p\x0f([ \d]{15})")  # to 0, it leads to the next record
+_POINTER = re.compile(rb"p\x0f([ \d]{15})")  # a pointer to 0 leads to the next record
 _RECORD_START_BYTES = 40
 
 
 def prepare_release(queue_id: str) -> None:
-    """Renames the fields by which mail is filed into Junk, and starts its lifetime anew.
+    """Renames the fields by which mail is filed into Junk, and resets its queue lifetime.
 
-    Postfix would bounce mail that has been held past its lifetime at the first delay.
+    Otherwise Postfix would bounce long-held mail at its first delivery delay.
     """
     queue = os.fsdecode(run_postfix("postconf", "-xh", "queue_directory")).strip()
     header, envelope = (run_postfix("postcat", f"-o{part}q", queue_id) for part in "he")
@@ -39,7 +39,7 @@ def prepare_release(queue_id: str) -> None:
 
 
 def _overwrite(file: int, at: int, old: bytes, new: bytes) -> None:
-    """At the start of a record. Where a milter has added it, pointers lead there."""
+    """Overwrites the start of the record at `at`, following any pointers from a milter's edit."""
     start = os.pread(file, _RECORD_START_BYTES, at)
     if pointer := _POINTER.match(start):  # postcat has followed these, so they are no loop
         _overwrite(file, int(pointer[1]) or at + pointer.end(), old, new)

@@ -31,7 +31,10 @@ _SUSPICIOUS = 2.0
 
 
 def _is_answer(mail: Evidence) -> bool:
-    """Anyone can write In-Reply-To, so it must name our user's message, or come by a known list."""
+    """Whether this is a genuine reply: it cites a user's message, or came through a known list.
+
+    In-Reply-To alone proves nothing, since anyone can write it.
+    """
     if not (ids := mail.thread_ids):
         return False
     return any(map(mail.model.correspondents.is_own_message, ids)) or mail.has_known_carrier

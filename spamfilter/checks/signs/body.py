@@ -44,7 +44,7 @@ def hidden_target(view: View) -> Test | None:
         return None
     if len(set(map(registered_domain, view.link_hosts))) > _FEW_DOMAINS:
         return None
-    # Long plain text that cites a link is no pretext for it, and a file is no false page.
+    # Long plain text is not just a pretext for its link, and a link to a file is no phishing page.
     if not view.extract.markup and len(view.extract.text) > _SHORT_TEXT:
         return None
     pages = {host for host, path, _ in view.web_links if not _FILE.search(path)}
@@ -66,7 +66,7 @@ def _is_public_address(host: str) -> bool:
 
 
 def addressed_link(view: View) -> Test | None:
-    """A false login page fills in the victim's address. A page for leaving a list does too."""
+    """Phishing links carry the victim's address to prefill a form. Unsubscribe links are exempt."""
     if len(view.extract.links) > _FEW_LINKS:
         return None
     for host, path, shown in view.web_links:
@@ -84,7 +84,7 @@ def unreadable_body(view: View) -> Test | None:
     if not view.extract.markup:
         return None
     if len(hidden) >= _MUCH_HIDDEN and len(hidden) > len(text):
-        # A layout for phones hides a second copy of what the other shows.
+        # A responsive layout hides a copy of the visible text, so only different words count.
         words = hidden.split()
         sample = words[:: len(words) // _COMPARED_WORDS + 1]
         if 2 * sum(word in text for word in sample) < len(sample):
@@ -105,7 +105,7 @@ def fraud_letter(view: View) -> Test | None:
     words = words_of(text)
     if not (count := FORTUNE_PHRASES.lines_in(words)):
         return None
-    # A solicitor or a bank writes of money too, but neither entreats nor promises millions.
+    # Solicitors and banks write of money too, but they do not plead, or promise millions.
     pleas = LETTER_PHRASES.lines_in(words) + bool(_LARGE_SUM.search(text))
     if pleas and count + pleas >= _MANY_PHRASES:
         return FRAUD_STORY

@@ -46,7 +46,7 @@ def disguise(view: View) -> Test | None:
 
 
 def addressing(view: View) -> Test | None:
-    # A report or a bounce may name our domain too, but asks for no click.
+    # Reports and bounces may name our domain too, but have no link to click.
     if "." in (subject := view.subject.lower()) and view.calls:
         own = [domain for domain in view.recipient_domains if not view.is_senders(domain)]
         is_in_subject = any("." in each and each in subject for each in (*view.recipients, *own))

@@ -80,7 +80,7 @@ class Brand(NamedTuple):
     other_labels: tuple[str, ...]
 
     def owns(self, host: str) -> bool:
-        """Brands have too many domains to list, so one that starts with the name is believed."""
+        """Judges by the host's name, since brands have too many domains to list."""
         label = label_of(host)
         is_named = label.startswith(self.spellings) or label.replace("-", "") in self.spellings
         return (is_named or label in self.other_labels) and host not in CHEAP_ENDINGS

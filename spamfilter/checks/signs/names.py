@@ -79,10 +79,10 @@ def brand_in(name: list[str], is_bulk: bool, local_part: str) -> Brand | None:
             brand, is_ordinary = entry
             rest = name[:start] + name[end:]
             others = [word for word in rest if not _is_filler(word)]
-            # Claire Marriott is a person, if her address or her plain letter bears that out.
+            # "Claire Marriott" is a person, unless the mail is bulk and her address lacks "claire".
             if others and end == len(name) and (not is_bulk or has_word_of(local_part, others)):
                 continue
-            # A person may be called Chase, and nothing more.
+            # A brand that is an ordinary word, such as Chase, needs a filler word or bulk mail.
             if (not others and (rest or is_bulk)) if is_ordinary else len(others) <= 1:
                 return brand
     return None

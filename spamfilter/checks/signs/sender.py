@@ -63,7 +63,7 @@ _JOINED_OR_SPACED = re.compile(r"[A-Za-z]_+[A-Z]|^(?:[A-Za-z][ .]){4}[A-Za-z]\b"
 
 
 def unfitting_domain(view: View) -> Test | None:
-    """That a domain is disposable, and that nothing explains it, is one cause of suspicion."""
+    """One sign for a disposable or unexplained domain, since both have the same cause."""
     if not view.domain or view.domain in MAILING_SERVICES:
         return None
     if view.domain in TENANT_DOMAINS:
@@ -86,7 +86,7 @@ def random_address(view: View) -> Test | None:
 
 
 def _is_random(label: str) -> bool:
-    """Two words that meet give one rare pair of letters, so one is not enough."""
+    """Whether the label looks random. One rare letter pair is normal where two words join."""
     for run in () if label.startswith("xn--") else _LETTERS.findall(label):
         if rare := len(_RARE_PAIR.findall(run)):
             is_unspeakable = bool(_CONSONANTS.search(_SOUNDS.sub("s", run)))
@@ -121,7 +121,8 @@ def _borrows_brand(view: View) -> bool:
     if not (brand := brand_in(view.name_words, is_bulk, view.local_part)):
         return False
     if view.is_free_mail:
-        # A free mail host writes from its own domain too, but has no need to put its name in front.
+        # A free mail provider's own notices use its domain too, but not its brand as the local
+        # part.
         if brand.owns(view.domain) and not has_word_of(view.local_part, view.name_words):
             return False
     elif brand.owns(view.domain) or view.is_mentioned:
@@ -131,7 +132,10 @@ def _borrows_brand(view: View) -> bool:
 
 
 def _names_recipient(view: View) -> bool:
-    """Services write "jane@example.org via Drive" for a colleague, and a site links to itself."""
+    """Whether the display name holds the recipient's domain.
+
+    Exempt are services that write "jane@example.org via Drive", and mail that links to that domain.
+    """
     name = view.name.lower()
     if "." not in name or "via" in view.name_words or not view.link_hosts:
         return False
@@ -155,7 +159,7 @@ def misshapen_from(view: View) -> Test | None:
     is_machine = (is_local or _DAEMON.fullmatch(field)) and not view.calls
     if not (is_one and (is_machine or _GOOD_ADDRESS.fullmatch(view.address))):
         return BAD_FROM
-    # Relays and ticket systems pack an address or a number into theirs, with one of these.
+    # Relays and ticket systems make long local parts too, but with one of these separators.
     is_long = len(view.local_part) >= _LONG_LOCAL_PART and not any(
         mark in view.local_part for mark in ("+", "=", "_at_")
     )
@@ -178,7 +182,7 @@ def diverted_replies(view: View) -> Test | None:
 
 
 def _writes_for_someone(view: View) -> bool:
-    """A form or a service writes for its user, and a small firm may use a free mail host."""
+    """Whether a free Reply-To is plausible: from a web form, a service, or a small firm."""
     has_own_links = bool(view.link_hosts) and all(map(view.is_senders, view.link_hosts))
     is_service = _SERVICE_ADDRESS.search(view.local_part) or "via" in view.name_words
     if is_service or has_own_links or view.domain in MAILING_SERVICES:

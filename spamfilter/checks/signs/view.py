@@ -50,7 +50,7 @@ class View:
 
     @cached_property
     def is_named(self) -> bool:
-        """Whether the sender's name is in its domain, as in most good mail that is no person's."""
+        """Whether the display name matches the domain, as it does in most good mail from firms."""
         is_host = self.is_free_mail and self.domain not in TENANT_DOMAINS
         spellings = self.name_words, words_of(spelled_out(self.name[:_NAME_CHARACTERS]))
         return not is_host and any(is_named(self.domain, words) for words in spellings)
@@ -61,15 +61,18 @@ class View:
 
     @cached_property
     def is_explained(self) -> bool:
-        """A name in another script cannot be compared with a domain, so it is believed."""
+        """Whether the name or the text explains the domain. A non-Latin name cannot be compared.
+
+        Such a name gets the benefit of the doubt.
+        """
         is_foreign = not all(map(is_latin, self.name_words or self.subject_words))
         return self.is_named or is_foreign or self.is_mentioned
 
     @cached_property
     def calls(self) -> list[str]:
-        """The hosts to which a button, a picture or some words ask the reader to click.
+        """The hosts of the calls to action: buttons, pictures and linked words.
 
-        A link that is written out only cites a page, and a signature leads to no particular one.
+        Left out are links that show their own host, and those to social sites and small print.
         """
         return [
             host
@@ -80,7 +83,7 @@ class View:
 
     @cached_property
     def is_personal(self) -> bool:
-        """A person at work has their name in their address, and need not name their employer."""
+        """Whether a person seems to write from a work address. They need not name the employer."""
         is_campaign = "list-unsubscribe" in self.fields and not self.list_address
         if is_campaign or not is_in_address(self.local_part, self.name_words):
             return False
@@ -95,7 +98,7 @@ class View:
 
     @property
     def recipient_domains(self) -> list[str]:
-        """Those that are the recipients' own."""
+        """The recipients' domains, except free mail hosts."""
         domains = (address.rpartition("@")[2] for address in self.recipients)
         return [domain for domain in domains if "." in domain and not is_free_mail(domain)]
 

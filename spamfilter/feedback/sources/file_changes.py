@@ -13,7 +13,7 @@ from spamfilter.mailboxes.folders import MailFile, split_maildir_name
 
 SETTLE_SECONDS = 1.5  # that a file outside a Maildir must go unchanged before it is read
 _IDENTITY_BYTES = 16
-_SWEEP_SHARE = 0.005  # of a core, to look at the files of a folder whose directories are unchanged
+_SWEEP_SHARE = 0.005  # of a core, to recheck files when their directories are unchanged
 # A change in the same clock tick as our look would leave the directory's time as it was.
 _SETTLE_NANOSECONDS = 2_000_000_000
 
@@ -31,7 +31,7 @@ def is_settled(changed_at: int) -> bool:
 
 
 class Sweep:
-    """A look at every file of a folder. In a large one, that is too dear to repeat in each pass.
+    """A check of every file in a folder, which costs too much to repeat in each pass.
 
     A new file changes its directory's time, and is seen at once. A file that is changed in place
     waits for the next sweep.

@@ -43,7 +43,7 @@ Messages = tuple[dict[str, frozenset[str]], dict[str, str]]
 
 
 def find_maildirs(pattern: str, unreadable: dict[str, str]) -> list[tuple[str, str]]:
-    """Each match and its user. Unlike `glob`, it notes what it is not allowed to look into."""
+    """Each matching path with its user. Directories that cannot be listed go into `unreadable`."""
     steps = os.path.abspath(pattern).split("/")[1:]
     matches: list[tuple[str, tuple[str, ...]]] = [("", ())]
     for step in steps:
@@ -73,7 +73,7 @@ def _may_be_directory(path: str) -> bool:
     try:
         os.stat(f"{path}/")
     except OSError as error:
-        return isinstance(error, PermissionError)  # reading it will say so
+        return isinstance(error, PermissionError)  # the error is reported when it is read
     return True
 
 
@@ -139,7 +139,7 @@ def parse_names(safe: SafePaths, folder: str, listed: Mapping[str, Iterable[str]
 
 
 def deleted_keys(listed: Mapping[str, Collection[str]], kept: Collection[str]) -> frozenset[str]:
-    """Of the listed files that `parse_names` left out."""
+    """The keys of the listed files that `parse_names` left out, such as those flagged deleted."""
     if sum(map(len, listed.values())) == len(kept):
         return frozenset()
     keys = (split_maildir_name(name)[0] for files in listed.values() for name in files)
@@ -147,7 +147,10 @@ def deleted_keys(listed: Mapping[str, Collection[str]], kept: Collection[str]) -
 
 
 def awaits_keywords(safe: SafePaths, folder: str, listed: Mapping[str, Iterable[str]]) -> bool:
-    """Dovecot gives a file a new keyword's letter first, and names the letter before it unlocks."""
+    """Whether a file has a keyword letter that `dovecot-keywords` does not define yet.
+
+    Dovecot renames the file first, and defines the letter before it releases the uidlist lock.
+    """
     if not os.path.lexists(f"{folder}/dovecot-uidlist.lock"):
         return False
     infos = {split_maildir_name(name)[1] for files in listed.values() for name in files}
@@ -187,7 +190,7 @@ class Departed:
     deleted: Collection[str]  # flagged so, and not yet expunged
 
     def __contains__(self, key: object) -> bool:
-        """The log has the GUID of each expunged message. That is made from the file's name."""
+        """Dovecot's log has each expunged message's GUID, which is a hash of the file's name."""
         guid = hashlib.sha1(os.fsencode(str(key)), usedforsecurity=False).digest()[-16:]
         return key in self.deleted or guid in self.logs
 
@@ -233,7 +236,7 @@ def changed_keys(before: Snapshot, after: Snapshot) -> set[str]:
 
 
 def names_in(snapshot: Snapshot, keys: set[str] | None) -> dict[str, list[str]]:
-    """Of the files in each directory: all, or those with these keys."""
+    """The file names in each directory: all of them, or those with these keys."""
     if keys is None:
         return {name: directory.files() for name, directory in snapshot.items()}
     if not keys:  # spares a look at every name
@@ -245,7 +248,7 @@ def names_in(snapshot: Snapshot, keys: set[str] | None) -> dict[str, list[str]]:
 
 
 class Snapshots:
-    """Of the large folders that changed last, and that the sync state matches."""
+    """Snapshots of the large folders that changed most recently. Each matches the sync state."""
 
     def __init__(self) -> None:
         self._by_folder: dict[str, Snapshot] = {}

@@ -1,8 +1,8 @@
 """The users' Maildirs, read-only.
 
-Directory times are polled, since inotify drops events without a word. A pass looks at every
-inbox and Junk, and at a share of the other folders, which are all looked at whenever one of the
-first two changes. So a move into or out of Junk is seen in the next pass, however large the site.
+Directory times are polled, since inotify can drop events. A pass checks every inbox and Junk
+folder. It checks a user's other folders when their inbox or Junk has changed, and otherwise in
+turn. So a move into or out of Junk is seen in the next pass, however large the site.
 """
 
 import math
@@ -42,7 +42,7 @@ class _Folder:
     path: str
     kind: Folder
     times: tuple[int, int] | None = None  # of cur and new, when it was last read in full
-    deleted: frozenset[str] = frozenset()  # the keys that this pass found flagged so
+    deleted: frozenset[str] = frozenset()  # keys flagged as deleted in this pass
 
 
 @dataclass(slots=True)
@@ -191,7 +191,7 @@ class Maildirs(MailboxSource):
             keys = layout.changed_keys(before, snapshot)
             keys |= collector.sync_state.keys_due(folder.path, time.time())
         names = layout.names_in(snapshot, keys)
-        is_import = collector.source == IMPORT  # which has no next pass
+        is_import = collector.source == IMPORT  # an import has no later pass to wait for
         if not is_import and layout.awaits_keywords(mailbox.safe, folder.path, names):
             return
         flags, paths = layout.parse_names(mailbox.safe, folder.path, names)
@@ -204,7 +204,9 @@ class Maildirs(MailboxSource):
         failures: list[OSError] = []
         try:
             if not last or not last.contents:
-                self._try_newest(mailbox, paths)  # old mail is not read, so would show no fault
+                # The first pass skips old mail, so read one message to find out about access
+                # faults.
+                self._try_newest(mailbox, paths)
         except OSError as error:
             failures, version = [error], ""
 

@@ -32,7 +32,7 @@ class Arrival(NamedTuple):
     is_scanned: bool  # so it was delivered, and not uploaded
     delivered_at: float
     saved_at: float  # in this folder; 0 if the server does not say
-    report: Report | None  # to give if it was moved here
+    report: Report | None  # stored if the message turns out to have been moved here
 
     @property
     def is_new(self) -> bool:
@@ -61,7 +61,7 @@ class QuickMoves:
         self._keys_that_left = keys_that_left
 
     def follow(self, read_folders: Callable[[], None]) -> None:
-        """Makes the pass, and reports the moves that it was too late for."""
+        """Calls `read_folders`, then reports the moves that were made before we saw the message."""
         read_folders()
         # Junk is read last, so a message may have left it for a folder that was already read.
         if self.unseen[Role.JUNK]:

@@ -17,7 +17,8 @@ from spamfilter.feedback.sync_state import FolderVersion, Item
 FIRST_LOOK_DAYS = 30
 UNCONTESTED_DAYS = 2  # that users have to correct a verdict before the message may be sampled
 _DAY = 86400
-# Such mail is not read, so its time of arrival, which a move keeps, stands in for its delivery.
+# Mail that is left to the import is never read, so it has no delivery id. Its arrival time, which a
+# move preserves, is used instead.
 _UNREAD = b"arrived at "
 
 
@@ -86,7 +87,11 @@ class _Reconciliation:
         return is_complete
 
     def _break_off(self) -> bool:
-        """A folder that was never read in full gets no version, so the next look is its first."""
+        """Ends a partial read, so that the next pass reads the folder again.
+
+        A folder that was never read in full gets no version, so the next pass is still its first
+        look.
+        """
         if self._last_version:
             store = self._collector.sync_state.set_version
             self._collector.after_commit(
@@ -168,7 +173,8 @@ class _Reconciliation:
             report = mail.report(
                 SPAM if self._is_junk else HAM, self._collector.source, listing.user
             )
-        # Until it is first asked about a Maildir folder, Dovecot gives the last change of flags.
+        # For a Maildir folder, Dovecot's SAVEDATE is the time of the last flag change until a
+        # client has first asked for it. So it is used only if an earlier pass saw mail here.
         was_asked = self._last_next_uid > 1
         times = listing.arrival(key), listing.saved(key) * was_asked
         arrival = Arrival(key, mail.delivery, event, bool(mail.marking.verdict), *times, report)

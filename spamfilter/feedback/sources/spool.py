@@ -114,7 +114,7 @@ class Spool(Source):
                     draft.unlink()
 
     def _read(self, collector: Collector, file: Path) -> bool:
-        """Returns whether the file tells of a message being read, and must wait."""
+        """Reports the file's event. Returns True if it says the message was read, and must wait."""
         with self._paths.open(str(file)) as stream:
             written = os.fstat(stream.fileno()).st_mtime
             lines = _first_lines(stream)

@@ -150,7 +150,7 @@ class TeachingFolders(Source):
             status = os.fstat(stream.fileno())
             if not file.is_delivered and is_being_written(file.path, stream):
                 return None
-            # After a restore the file is read again, and its ctime shows when it was put here.
+            # After a restore the file is read again. Its ctime then shows when it was put here.
             is_review = old and not old.version
             as_of = status.st_ctime if is_review else status.st_mtime if is_first_look else None
             earlier, identities = split_identities(old.identities if old else b""), []
@@ -161,7 +161,7 @@ class TeachingFolders(Source):
                     collector.teach(mail, folder.label, as_of)
             has_lost_last = earlier and earlier[-1] not in identities
             if old and has_lost_last and start_digest(stream, old.size) == old.digest:
-                # The writer had only paused: what we learned was the first half of a message.
+                # The file was still being written, and we learned only part of its last message.
                 collector.ledger.forget_messages(earlier[-1:], EVERYONE)
                 collector.skip("half-written")
             digest = start_digest(stream, status.st_size)
@@ -190,7 +190,7 @@ class TeachingFolders(Source):
         """Whether a mail rule may have put the message there by our own headers."""
         if label == HAM or label not in (mail.marking.verdict, mail.marking.category):
             return False
-        # By the file's real place, however the config spells the way to it.
+        # Resolve symbolic links, so that the result does not depend on the configured path.
         parent, name = os.path.split(os.path.realpath(path))
         in_maildir = os.path.basename(parent) in ("cur", "new")
         if label == SPAM:
@@ -200,8 +200,8 @@ class TeachingFolders(Source):
             may_be_filed = in_maildir
         if not may_be_filed:
             return False
-        # Only a person moves a message that was taught here as something else. What a scan
-        # inferred is our own guess.
+        # If the message was taught as something else before, a person must have moved it here.
+        # Inferred labels do not count, since they are our own guesses.
         taught = collector.ledger.about([mail.identity])[mail.identity]
         stated = {r.label for r in rivals(label, taught) if r.user == EVERYONE and not r.inferred}
         return stated <= {label}

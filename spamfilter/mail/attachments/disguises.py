@@ -19,7 +19,7 @@ _END = re.compile(rb"\n(?:end\s|====|=yend|begin )|\Z")
 
 
 def all_names(fields: list[str]) -> list[str]:
-    """Where a part's fields give it several, programs differ in which they save it under."""
+    """All file names that a part's fields give. Mail programs differ in which one they use."""
     given = (quoted or bare for field in fields for quoted, bare in _NAME.findall(field))
     names = dict.fromkeys(name.strip()[-budgets.FIELD_CHARACTERS :] for name in given)
     return [decode_field(unquote(name)) for name in names]

@@ -171,7 +171,7 @@ def ways_to_open(
     if weak == MESSAGE and declared_type.startswith(("text/", "message/")):
         weak = ""  # such as a patch, or the header that a bounce quotes
     if sniffed == PDF and claimed != PDF and not head.startswith(b"%PDF-"):
-        sniffed = "" if weak or claimed.startswith("text/") else sniffed  # it only quotes one
+        sniffed = "" if weak or claimed.startswith("text/") else sniffed  # it only quotes a PDF
     if sniffed in (HTML, SVG) and ending(name) in _NOT_FOR_BROWSERS:
         sniffed = ""
     if sniffed and claimed in (PDF, TNEF):
@@ -195,7 +195,7 @@ def ending(name: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """As it is stored. No padding pushes its ending out."""
+    """The name as it is stored. A long name keeps its end, so padding cannot hide the extension."""
     limit = budgets.NAME_CHARACTERS
     return name if len(name) <= limit else as_saved(name)[-limit:]
 
@@ -225,7 +225,7 @@ def may_hold_qr_code(head: bytes) -> bool:
 
 
 def has_room_for_qr_code(*sides: int) -> bool:
-    """False for a speck, and for a low and wide logo."""
+    """False for a tiny picture, and for a wide, short one such as a logo."""
     short, long = sorted(sides)
     return short >= (budgets.QR_SIDE_PIXELS if long < 1.5 * short else budgets.BANNER_PIXELS)
 

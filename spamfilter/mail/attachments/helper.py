@@ -8,6 +8,8 @@ line of JSON for each piece that was read, and a last one with the CPU time that
 The helper parses each file in a fork of itself, which the kernel kills if it runs out of CPU time.
 So a hostile file costs no new start. We kill a helper that is silent past the deadline, and the
 next message starts a new one. Either way, the pieces that came before still count.
+
+The helper runs as the same user. It contains crashes and hangs, but is not a sandbox.
 """
 
 import atexit

@@ -1,4 +1,4 @@
-"""What can be noted of a file, and how it is noted of a page."""
+"""The marks that a file can get, and the search for them in HTML and SVG."""
 
 import re
 from collections.abc import Iterator

@@ -87,7 +87,7 @@ def _find_fonts() -> None:
 
 
 def _library(name: str) -> Any:
-    """Stops the fork's timer meanwhile: loading can take longer than a file may."""
+    """Imports a library with the CPU timer stopped: an import can exceed a file's time limit."""
     if name not in sys.modules:
         seconds, _ = signal.setitimer(signal.ITIMER_PROF, 0)
         try:
@@ -120,7 +120,7 @@ def _zip(content: bytes) -> Items:
             yield Mark.ENCRYPTED
         elif entry.compress_size and not entry.is_dir():
             yield Inner(entry.filename, partial(archive.open, entry))
-    # Programs disagree about which archive to open, where two are joined.
+    # Two zip files may be concatenated, and programs differ in which they open, so read both.
     before = content[: min((entry.header_offset for entry in entries), default=archive.start_dir)]
     if b"PK\x03\x04" in before:
         yield from _zip(before)
@@ -208,7 +208,7 @@ def _compressed(way: str, name: str, content: bytes) -> Items:
 
 
 def _message(content: bytes) -> Items:
-    """By the standard parser: ours needs NumPy, and here the timer ends what takes too long."""
+    """Uses the standard parser: ours needs NumPy, and here the CPU timer stops a slow parse."""
     decoding, disguises = _library(_DECODING), _library(_DISGUISES)
 
     class Part(_library("email.message").Message):  # type: ignore[misc]

@@ -37,7 +37,8 @@ from spamfilter.mail.text import (
 _TAIL_BYTES = 100  # room for more line ends than delivery adds
 _ENDING_CHARACTERS = 10  # a longer one is no kind of file
 _WEB_LINK = re.compile(r"(?:https?://|www\.)\S+", re.I)
-# These are kept first where not all can be. If a site lists others, their loss is still a doubt.
+# Past a limit, these kinds are kept first. If a kind that a site has added is dropped, the message
+# still gets a doubt.
 _RISKY = frozenset(Policy().dangerous_attachments)
 _NOT_ASKED = helper.Reply([], 0.0, is_complete=False)
 
@@ -86,7 +87,7 @@ class _Attachment:
         self.ways = [way for way in ways if way != PICTURE]  # those left for the helper
         self.pages: list[Page] = []
         self.own = helper.Piece()  # what was found without the helper
-        if not sniffed.startswith("image/"):  # whose other name may be made of a Content-ID
+        if not sniffed.startswith("image/"):  # an image's other name may just be its Content-ID
             others = {ending(name) for name in part.other_names} - {ending(self.name)}
             self.own.kinds += sorted(others - {"", formats.DOS_ENDING})
         self.reply = self.qr_reply = _NOT_ASKED
@@ -127,7 +128,11 @@ class _Attachment:
             self.own.kinds.append(formats.PASSWORD_PAGE_ENTRY)
 
     def list_zip(self, limit: int) -> None:
-        """Here, so that an Office file needs no helper, and a program's name no idle one."""
+        """Lists a zip file without the helper.
+
+        A plain Office file then needs no helper, and a program's name is found even if the helper
+        is busy.
+        """
         self.own.names = names = list(islice(formats.zip_names(self.body.blocks()), limit))
         if formats.has_macro_part(names):
             self.own.marks.append(Mark.MACROS)
@@ -197,13 +202,14 @@ class Attachments:
         return any(file.reply.is_late or file.qr_reply.is_late for file in self._all)
 
     def read_documents(self, seconds: float | None = None, since: float | None = None) -> bool:
-        """The only step that waits. Without it, `read` takes all documents for unread.
+        """Has the helper read the documents. This is the only step that waits.
 
-        Returns whether the helper's `seconds` of CPU time ran out. The wait counts from `since`.
+        If it is skipped, `read` marks all documents as unread. Returns whether the `seconds` of CPU
+        time ran out. The deadline counts from `since`.
         """
         turn = _Turn(seconds or budgets.DOCUMENT_CPU_SECONDS, since or time.monotonic())
         for file in self._documents:
-            if not file.reply.is_complete:  # as it may be from a short turn
+            if not file.reply.is_complete:  # a short turn may already have finished it
                 file.reply = turn.ask(helper.Request(file.name, file.ways), file.body)
         # Last, so that a large photograph leaves no document unread.
         count, room = budgets.PICTURES, budgets.PICTURE_BYTES
@@ -277,7 +283,7 @@ class _Turn:
 
 
 def _varied(names: Iterable[str], limit: int) -> tuple[list[str], bool]:
-    """The names to keep, and whether an ending was lost. The first with each ending comes first."""
+    """The names to keep, one of each extension first, and whether an extension was lost."""
     files = [name for name in dict.fromkeys(names) if not name.endswith("/")]
     firsts: dict[str, str] = {}
     for name in files:

@@ -15,6 +15,9 @@ the text counts as shown: a sender gains more by hiding the real text from us th
 All work is paid from one budget (`tree.Budget`). A cascade that was cut short could hide text
 that a later rule shows, so a document that exceeds the budget is read again with no styles at all.
 All of its text then counts as shown, and the page says so, which counts against the message.
+
+Without layout, text that another element covers, or that blends into a background image, counts as
+shown. Animations, external style sheets and text added by CSS are ignored.
 """
 
 from typing import NamedTuple

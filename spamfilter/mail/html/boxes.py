@@ -58,7 +58,7 @@ def opacity(declared: dict[str, str]) -> float:
 
 
 def scale(declared: dict[str, str], display: str) -> float:
-    """By how much the box is scaled, along the axis that is left the smaller."""
+    """The box's scale factor, along the axis where it is smaller."""
     result = abs(_factor(declared.get("zoom", "1"))) or 1  # browsers take a zoom of 0 as 1
     for name, arguments in _transforms(declared, display):
         numbers = [abs(_factor(argument)) for argument in arguments[:4]]
@@ -74,7 +74,7 @@ def scale(declared: dict[str, str], display: str) -> float:
 def moved(
     declared: dict[str, str], display: str, em: float, x: float, y: float
 ) -> tuple[float, float]:
-    """How far the content is from where it would be, given how far its parent's is."""
+    """The content's offset from its normal position, given its parent's offset (x, y)."""
     get = declared.get
     across = down = 0.0
     if value := get("margin-left"):
@@ -149,7 +149,7 @@ def is_cut(declared: dict[str, str], display: str, em: float) -> bool:
 
 
 def is_flat(declared: dict[str, str], display: str) -> bool:
-    """Whether the box cuts off its content, and takes its height from lines that have none."""
+    """Whether the box clips its content, and has no height because its line-height is 0."""
     return (
         pixels(declared.get("line-height", "")) == 0
         and _can_cut(display)

@@ -32,7 +32,7 @@ from spamfilter.mail.html.values import CACHED_CHARACTERS, cached, legacy_color
 _STEPS_PER_STYLE = 15.0
 _STEPS_PER_MATCH = 1
 _KEPT_STYLES = 2048  # from one message to the next; a bulk mail has about 30
-_STEPS_OF_KEPT_STYLE = 100  # the price bounds the size of its declarations
+_STEPS_OF_KEPT_STYLE = 100  # a costlier style is not cached, which bounds an entry's size
 _VARIABLE_DEPTH = 16  # of variables that name other variables; it also ends a cycle
 
 _VARIABLE = re.compile(r"var\( ?(--[\w-]*+) ?(?:,((?>[^()]++|\([^()]*+\))*+))?\)")
@@ -94,11 +94,11 @@ Blocks = tuple[str, ...]
 
 
 class Cascade:
-    """Works out as few styles as it can.
+    """Computes styles lazily, and as few as it can.
 
-    Inside plain text, an element that is not `notable` has the style of its tag, from `BARE`. For
-    most others it is enough to suppose that the plain text around them is black on white. The true
-    styles of an element's ancestors are worked out only where the answer depends on them.
+    Inside plain text (see `triage`), an element that is not `notable` has the style of its tag,
+    from `BARE`. For most others it is enough to assume that the text around them is black on white.
+    The true styles of an element's ancestors are computed only where the answer depends on them.
     """
 
     def __init__(self, tree: Tree) -> None:
@@ -179,7 +179,7 @@ class Cascade:
         return _kept_style(parent, *declared.items())
 
     def _read_block(self, css: str) -> tuple[Block, float]:
-        """Also gives the price of each use: its functions and long values are worked out anew."""
+        """The parsed block, and the steps that each use costs: more for functions or length."""
         block = read_block(css, self._tree.has_quirks, self._budget)
         is_cheap = len(css) <= CACHED_CHARACTERS and "(" not in css
         read = block, block.steps / 4 if is_cheap else block.steps

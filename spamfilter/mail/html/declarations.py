@@ -170,7 +170,7 @@ def _read_declaration(declaration: str, has_quirks: bool) -> Block:
 
 
 def _block_reader(has_quirks: bool) -> Callable[[str], Block]:
-    """Templates differ in their blocks, but most declarations are the same in all mail."""
+    """Caches declarations too: blocks vary, but most declarations recur in all mail."""
     remember = cached_if_short(_CACHED_DECLARATIONS, _DECLARATION_CHARACTERS)
     read = remember(lambda declaration: _read_declaration(declaration, has_quirks))
     return cached(lambda css: _read_block(css, read))

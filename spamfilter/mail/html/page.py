@@ -23,7 +23,7 @@ from spamfilter.mail.html.triage import need_of
 from spamfilter.mail.html.values import pixels
 
 # Below the 512 at which turbohtml stops nesting, and so stops agreeing with browsers, and far
-# enough below Python's limit on recursion. The deepest real mail that was measured has about 100.
+# enough below Python's limit on recursion. Real mail nests up to about 100 deep.
 DEPTH = 400
 # A client shows alternative text only while images are blocked. This much of it counts as text:
 # enough for a logo and a few buttons. The rest is hidden.

@@ -47,7 +47,10 @@ class Matcher:
         self._compounds: dict[str, set[Element]] = {}
 
     def matches(self, selectors: str) -> list[tuple[Specificity, set[Element]]]:
-        """One entry for each selector of the list that matches. One bad selector spoils all."""
+        """The specificity and the matching elements of each selector in a list.
+
+        As in a browser, one invalid selector voids the whole list.
+        """
         self._spend((1 + selectors.count(",")) * _STEPS_PER_SELECTOR + len(selectors) / 10)
         matched = []
         try:
@@ -121,11 +124,11 @@ class Matcher:
         return price
 
     def _combined(self, left: set[Element], combinator: str, right: set[Element]) -> set[Element]:
-        """Those of `right` that stand to one of `left` as the combinator says."""
+        """The elements of `right` that the combinator links to an element of `left`."""
         self._spend(1 + len(right) * _STEPS_PER_VISIT)
         if combinator == ">":
             return {element for element in right if element.parent in left}
-        # Whether the search that passes a node ends at one of `left`. No node is passed twice.
+        # For each node visited: whether a search through it reaches `left`. None is visited twice.
         known: dict[Node, bool] = dict.fromkeys(left, True)
         matched = set()
         visits = len(left)

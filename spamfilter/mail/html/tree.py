@@ -1,8 +1,8 @@
 """Builds the WHATWG tree of a document if the budget can pay for it, or reads its tags without one.
 
 The work that a message's HTML may cost is counted in steps, not timed, so that a message is read
-the same way on every machine. A step is about a microsecond, and each price is the worst case that
-was measured on hostile documents. Reading tags without a tree takes linear time, and is not priced.
+the same way on every machine. A step is about a microsecond, and each cost is the worst case on
+hostile documents. Reading tags without a tree takes linear time, and is not counted.
 """
 
 import re

@@ -1,7 +1,7 @@
-"""Tells, without reading it, how much of the cascade a block of CSS needs. Most blocks need none.
+"""Tells, without parsing it, how much of the cascade a block of CSS needs. Most blocks need none.
 
-Text is *plain* if it is dark on a light ground, large enough, and not moved, faded or clipped. The
-patterns list what is known to be simple, so any other value gets the full cascade.
+Text is *plain* if it is dark on a light background, large enough, and not moved, faded or clipped.
+The patterns list what is known to be simple, so any other value gets the full cascade.
 """
 
 import re
@@ -17,7 +17,8 @@ class Need(IntEnum):
     ANCESTORS = 2
 
 
-# The green of dark ink and that of a light ground differ by enough to give `LEAST_CONTRAST`.
+# Limits on the green channel of dark text and of a light background. They differ by enough to give
+# `LEAST_CONTRAST`.
 LIGHTEST_INK, DARKEST_GROUND = 0x9F / 255, 0xD0 / 255
 _DARK = r"#\w\w\d\w{3}|#\w\d\w|black|gr[ae]y|blue|red|inherit|rgb\(\d+, ?(?:1[0-5]\d|\d\d?), ?\d+\)"
 _LIGHT = r"#\w\w[d-f]\w{3}|#\w[d-f]\w|white|transparent|none|rgb\(\d+, ?2[1-5]\d, ?\d+\)"

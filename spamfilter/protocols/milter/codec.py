@@ -1,4 +1,7 @@
-"""The milter protocol's packets, version 6, without I/O. The numbers are those of mfdef.h."""
+"""The milter protocol's packets, version 6, without I/O. The numbers are those of mfdef.h.
+
+The milter libraries for Python are immature or lack unix sockets, and the codec is small.
+"""
 
 import struct
 from typing import NamedTuple
@@ -18,7 +21,7 @@ NEEDED_ACTIONS = 0x01 | 0x10  # add headers; change headers
 QUARANTINE = 0x20  # an action that we can do without
 LEADING_SPACE = 0x100000  # header values keep the space after the colon
 SKIP_DATA_AND_UNKNOWN = 0x200 | 0x100
-# The option that spares each command its reply.
+# For each command, the option that tells the server not to expect a reply.
 NO_REPLY = {
     HEADER: 0x80,
     CONNECT: 0x1000,

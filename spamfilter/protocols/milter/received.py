@@ -51,10 +51,10 @@ _OTHER_TAG = r"[!-~\s]+"
 
 
 class Landmark:
-    """Is shown the fields of one header in order, and finds OpenDKIM's own result among them."""
+    """Finds OpenDKIM's own result in a header. Call `note` for each field, in order."""
 
     def __init__(self, trusted_servers: Collection[str], hostname: str) -> None:
-        # OpenDKIM removes only its own id. Where several hosts are trusted, that is this one's.
+        # OpenDKIM removes only results with its own id. Of several trusted ids, take this host's.
         ids = {server.lower() for server in trusted_servers}
         self._ids = ids if len(ids) == 1 else ids & {hostname.lower()}
         self._result_end: int | None = None  # of the topmost DKIM result; 0 if it is not OpenDKIM's

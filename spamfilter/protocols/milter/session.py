@@ -112,11 +112,15 @@ class Session:
 
     @property
     def _space(self) -> bytes:
-        """What we put after a colon. Without the option, the server does that, and takes it off."""
+        """The space after a field's colon. Without LEADING_SPACE, the server handles that."""
         return b" " if (self._options or 0) & codec.LEADING_SPACE else b""
 
     def _needs_own_copy(self, recipient: str) -> bool:
-        """Only a mail server can be asked to bring a recipient later. A user's program gives up."""
+        """Whether to defer this recipient at RCPT, since its rules differ from the first one's.
+
+        Never for a login or `sendmail`: a mail server retries a deferred recipient, but a user's
+        program gives up.
+        """
         mail, service = self._mail, self._service
         if not mail.recipients or mail.login or self._is_sendmail or service.config.policy.shadow:
             return False
@@ -161,7 +165,7 @@ class Session:
         self._gather(data)
 
     def _gather(self, data: bytes) -> None:
-        """A refusal is kept until the end of the message, the next packet that gets a reply."""
+        """Buffers message data. A refusal is kept until end-of-message, which gets a reply."""
         mail = self._mail
         if not mail.received_size:
             received = received_field(self._remote_name, self._remote_address, self._helo)

@@ -29,7 +29,7 @@ class HopFailure(Exception):
 
 
 class Hop(Protocol):
-    """One client's way to the next hop. Any call may raise `HopFailure`."""
+    """One client session's connection to the next hop. Any call may raise `HopFailure`."""
 
     extensions: Extensions  # as of the last connection
 

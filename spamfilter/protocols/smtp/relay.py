@@ -1,6 +1,8 @@
 """The client for an SMTP or LMTP next hop.
 
 It never converts a message, so what the next hop cannot take unconverted is refused.
+
+aiosmtplib is not used, since it reparses addresses and cannot read LMTP's replies.
 """
 
 import asyncio
@@ -84,7 +86,7 @@ class Relay:
     async def mail(
         self, sender: EnvelopePath, forwarded: dict[str, str], upcoming: Sequence[EnvelopePath]
     ) -> Reply:
-        if self._early:  # their replies may still come, and would pass for those to new commands
+        if self._early:  # unread RCPT replies would be mistaken for replies to new commands
             self.close()
         if self._channel and self._channel.is_idle:
             try:

@@ -1,4 +1,8 @@
-"""The commands of one SMTP or LMTP client. The envelope goes to the next hop as it comes."""
+"""The commands of one SMTP or LMTP client. The envelope goes to the next hop as it comes.
+
+Only aiosmtpd's command loop is used. Its own commands reparse addresses, and refuse DSN and long
+lines.
+"""
 
 import asyncio
 import logging
@@ -45,8 +49,8 @@ T = TypeVar("T")
 MOST_PASSES = 5  # through this filter, each within a minute of the last
 MOST_HOPS = 100  # Received headers; RFC 5321 section 6.3
 _PROBE_SECONDS = 5
-# Offered only if the next hop offers them: we can neither convert mail nor send a notice. Each
-# has the parameter of MAIL that asks for it.
+# Offered only if the next hop offers them, since we can neither convert mail nor send a DSN. Each
+# maps to the parameter of MAIL that uses it.
 _MIRRORED = {"8BITMIME": "BODY", "SMTPUTF8": "SMTPUTF8", "DSN": "RET"}
 _XFORWARD = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
 _FATES = {2: "accepted", 4: "deferred", 5: "refused"}
@@ -128,7 +132,7 @@ class _Connection(SMTP):
         return ""
 
     def pipelined_recipients(self) -> list[EnvelopePath]:
-        """Those of the next commands, as far as these have arrived and are sure to be passed on."""
+        """The recipients of the valid RCPT commands that already wait in the input buffer."""
         recipients: list[EnvelopePath] = []
         unread, start = self._unread(), 0
         while line := _RCPT_LINE.match(unread, start, COMMAND_BYTES):
@@ -397,7 +401,8 @@ class Session(_Connection):
         self._proxy.hop_extensions = self._hop.extensions
         lost = [name for name in self._promised if name not in self._hop.extensions]
         if any(sender.value(_MIRRORED[name]) is not None for name in lost):
-            # Knowing that, the client would have converted the mail. It must not bounce instead.
+            # The client relied on our offer. Defer, so that it converts the mail and does not
+            # bounce.
             return Reply.of(f"451 4.6.0 The next hop no longer offers {lost[0]}, try again later")
         return reply
 
@@ -430,7 +435,8 @@ class Session(_Connection):
         for copy in copies:
             replies |= zip(copy.places, await self._pass_on_copy(copy, deferral), strict=True)
             if not is_lmtp and (summary := _for_all([*replies.values()])).code // 100 == 4:
-                deferral = summary  # all will come again, so more copies would be doubles
+                # The client will retry all recipients, so further copies would be duplicates.
+                deferral = summary
         return [replies[place] for place in sorted(replies)]
 
     async def _pass_on_copy(self, copy: Scan, deferral: Reply | None) -> Sequence[Reply]:

@@ -136,7 +136,7 @@ def _body_maker(verb: str, scan: Scan, upload: _Upload) -> Callable[[], Iterable
         symbols = "shadow" if scan.is_trial else f"{decision.verdict},{decision.reason}"
         text = symbols.upper().replace("-", "_")
     elif verb == "REPORT" or decision.action is Action.JUNK:
-        # The report is our headers, so that a client that adds it to the message also stamps it.
+        # The report holds our headers, so a client that adds it to the message also adds the stamp.
         text = "".join(f"{name}: {value}\n" for name, value in scan.headers)
     else:
         text = ""

@@ -50,7 +50,7 @@ class Imap(MailboxSource):
         self._idle = IdleWatch(self._connect)
         self._passes = 0
         self._last_change = time.monotonic()
-        self._refused, self._retry_time = "", 0.0  # the secret, and when to try it again
+        self._refused, self._retry_time = "", 0.0  # a refused secret, and when to retry it
         self._watched: dict[str, Folder] = {}
         self._all_mail = ""  # the name of that folder, on Gmail
         self._contents: dict[str, Contents] = {}  # of the folders that the sync state matches
@@ -146,7 +146,7 @@ class Imap(MailboxSource):
             folder_id = f"{self._name}/{name}"
             try:
                 version, last = self._version(name), collector.sync_state.version(folder_id)
-                # An earlier release stored no UIDNEXT behind the identity.
+                # State from an older version lacks UIDNEXT in the identity, and must be refreshed.
                 is_current = last and version == last.contents and " " in last.identity
                 if folder_id in due or not is_current:
                     self._read_folder(collector, name, version, moves)
@@ -199,7 +199,8 @@ class Imap(MailboxSource):
             return float(parse_to_datetime(date).timestamp()) if date else 0.0
 
         if contents is not known and contents.flags and self._has("SAVEDATE"):
-            saved(next(reversed(contents.flags)))  # makes Dovecot keep the date of later mail
+            # Dovecot starts to record save dates in a folder only once a client asks for one.
+            saved(next(reversed(contents.flags)))
         listing = Listing(
             id=f"{self._name}/{name}",
             mailbox=self._name,

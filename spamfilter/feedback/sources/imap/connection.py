@@ -99,7 +99,7 @@ class IdleWatch:
                 for number, _ in poller.poll(1000 * left):
                     if not (news := by_number[number].idle_check(0)):
                         raise ConnectionResetError
-                    if any(kind != b"OK" for kind, *_ in news):  # OK is a sign of life
+                    if any(kind != b"OK" for kind, *_ in news):  # OK is only a keepalive
                         return
         except FAULTS:
             self.close()

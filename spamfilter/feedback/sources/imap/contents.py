@@ -51,7 +51,7 @@ class Contents:
         items, uids = ["UID", "FLAGS", *[_LABELS] * bool(self._is_shown)], set()
         for page in batches(numbers, PAGE):
             for response in client.fetch(page, items).values():
-                if b"UID" in response:  # or it is news of a flag, sent unasked
+                if b"UID" in response:  # without a UID, it is an unsolicited flag update
                     uids.add(response[b"UID"])
                     self._set(response[b"UID"], self._flags_of(response))
         self._uids |= uids
