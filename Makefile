@@ -36,10 +36,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests fail if these two files are out of date.
+# The tests fail if these files are out of date.
 reference: $(VENV)/.installed
-	$(BIN)/python -c 'from spamfilter.config.reference import *; print(as_toml(), end="")' > config/spamfilter.toml
-	$(BIN)/python -c 'from spamfilter.config.reference import *; print(as_markdown(), end="")' > docs/configuration.md
+	$(BIN)/python -m tools.reference
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -158,7 +158,7 @@ def _postfix() -> tuple[Postfix | None, list[Step]]:
 
 
 def _feedback_step(file: Path, program: str, flags: str, settings: str) -> Step:
-    title = "Let it learn from the mailboxes, as docs/feedback.md describes"
+    title = "Let it learn from the mailboxes, as docs/training.md describes"
     pattern = maildir_pattern(settings)
     if settings and pattern is None:
         return title, (

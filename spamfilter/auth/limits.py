@@ -1,4 +1,4 @@
-"""How much DNS and cryptography a message may cause. docs/dns.md lists each of these.
+"""How much DNS and cryptography a message may cause.
 
 Every check has its own share of a message's queries, so no check can use up another's.
 """

@@ -1,4 +1,18 @@
-"""The registry of all checks and their tests. docs/architecture.md says how to add one."""
+"""The registry of all checks and their tests.
+
+To add a check:
+
+1. Write a `Check` with its `Test`s in a file of this package. `bounces.py` is a short example. A
+   sender writes all of a message, so nothing in it may earn negative points.
+2. Add it to `CHECKS` below, and run `make reference`.
+3. Test it in `tests/checks/`, where `Filter(0)` is a filter in memory that has learned nothing.
+
+`find` and `find_for` must not wait. A check that asks a server has a `prepare` in their place, as
+in `antivirus.py`. Its function runs before the score, so it sees only the envelope and what was
+read. It needs a deadline of its own, and a test that says when the server failed. Its setting goes
+into `config/settings.py`, `_texts_to_parse` in `config/loading.py`, and `_missing_settings` in
+`admin/checks.py`.
+"""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Describes the settings to people: the commented TOML file, the manual's page, and errors."""
+"""Describes the settings to people: in the commented TOML file, and in errors."""
 
 import json
 import re
@@ -93,7 +93,7 @@ def explain_error(message: str) -> tuple[str, str]:
     if not (setting := known.get(path)):
         return path, text
     sample = setting.default if setting.example is None else setting.example
-    return path, f"expected {setting.expected}" + f", as in {_in_toml(sample)}" * bool(sample)
+    return path, f"expected {setting.expected}" + f", as in {in_toml(sample)}" * bool(sample)
 
 
 def as_toml(values: Mapping[str, object] | None = None) -> str:
@@ -118,40 +118,14 @@ def _toml_lines(values: Mapping[str, object]) -> Iterator[str]:
             elif setting.example is None:
                 yield f"#{setting.key} = {json.dumps(setting.default)}\n"
             else:
-                yield f"#{setting.key} = {_in_toml(setting.example)}  # an example\n"
+                yield f"#{setting.key} = {in_toml(setting.example)}  # an example\n"
 
 
-def _in_toml(value: object) -> str:
+def in_toml(value: object) -> str:
     if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_in_toml(item)}" for key, item in value.items()) + " }"
+        return "{ " + ", ".join(f"{key} = {in_toml(item)}" for key, item in value.items()) + " }"
     return json.dumps(value)
 
 
 def _comment(text: str) -> str:
     return textwrap.fill(text, 96, initial_indent="# ", subsequent_indent="# ")
-
-
-def as_markdown() -> str:
-    lines = [
-        "# Configuration",
-        "",
-        "<!-- Generated from spamfilter/config/ by `make reference`. -->",
-        "",
-        "Every command reads the TOML file named by `--config`, or else",
-        "`/etc/spamfilter/spamfilter.toml` if that exists. Flags override the file. An unknown",
-        "key or a bad value stops the start. Relative paths start at the working directory.",
-        "[config/spamfilter.toml](../config/spamfilter.toml) is this page as a file to edit.",
-        "That file, like the one from `init`, has every table already. A table may appear only",
-        "once, so put the keys of the manual's examples under the heading that is there.",
-    ]
-    for table in tables():
-        title = f"[[{table.name}]]" if table.repeated else f"[{table.name}]"
-        lines += ["", f"## `{title}`", "", table.description] if table.name else []
-        lines += ["", "| key | value | default | meaning |", "| --- | --- | --- | --- |"]
-        for setting in table.settings:
-            default, meaning = f"`{json.dumps(setting.default)}`", setting.description
-            if setting.example is not None:
-                default = "unset"
-                meaning = f"{meaning} Example: `{_in_toml(setting.example)}`".strip()
-            lines.append(f"| `{setting.key}` | {setting.expected} | {default} | {meaning} |")
-    return "\n".join(lines) + "\n"

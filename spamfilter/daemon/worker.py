@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import gc
 import signal
 import socket
 from collections.abc import Awaitable, Callable, Mapping
@@ -26,7 +25,6 @@ _FIRST_SECONDS = 2
 _ACCEPTED_SECONDS = 0.05  # for a connection that was just accepted to be counted as open
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 1 << 19
-_OBJECTS_PER_COLLECTION = 5000  # at the default of 700, each scan would be interrupted by one
 
 
 def run_worker(
@@ -39,7 +37,6 @@ def run_worker(
     # By default glibc raises this threshold with each large block that is freed. Messages then come
     # from the heap, where growing one copies it and freeing one returns no memory.
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     uvloop.run(_serve(Service(config, Outbox(channel), beat), proxy, listeners, beat))
 
 

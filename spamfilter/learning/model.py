@@ -30,17 +30,17 @@ from spamfilter.reputation.networks import Networks
 from spamfilter.reputation.senders import Senders
 
 VERSION = 7
-# The entries of each table. docs/limits.md says how far they go.
+# The entries of each table. When one is full, its oldest entries give way.
 _TABLE_ENTRIES = {
-    "senders": 1 << 18,
-    "users_words": 1 << 19,
-    "counted_days": 1 << 18,
-    "correspondents": 1 << 19,
+    "senders": 1 << 18,  # up to four for a sender, and one for each user who kept its mail
+    "users_words": 1 << 19,  # three for most reports, eleven for a rescue of unauthenticated mail
+    "counted_days": 1 << 18,  # one for each day that has counted for a sender
+    "correspondents": 1 << 19,  # one for a sent message, and one to five for each recipient
     "networks": 1 << 17,
-    "aliases": 1 << 17,
-    "influence": 1 << 17,
-    "quotas": 1 << 16,
-    "weights": 1 << 10,
+    "aliases": 1 << 17,  # one for each address or mailbox, and a few for each domain
+    "influence": 1 << 17,  # a few for each user who reports
+    "quotas": 1 << 16,  # one for each day, label and sender's domain or network
+    "weights": 1 << 10,  # one for each test whose weight has changed
 }
 
 Entry = Report | Sample | SentMail | Alias

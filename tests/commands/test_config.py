@@ -4,10 +4,11 @@ import sys
 import pytest
 
 from spamfilter.config import Config, load
-from spamfilter.config.reference import as_markdown, as_toml
+from spamfilter.config.reference import as_toml
 from spamfilter.errors import ConfigProblem
 from tests.support.product import spamfilter
 from tests.support.system import ROOT
+from tools import reference
 
 
 def loaded(tmp_path, text, flags=None):
@@ -77,8 +78,8 @@ def test_a_bad_flag_stops_the_start(tmp_path):
 
 
 def test_the_shipped_file_and_the_reference_are_current(tmp_path):
-    assert (ROOT / "config/spamfilter.toml").read_text() == as_toml(), "run make reference"
-    assert (ROOT / "docs/configuration.md").read_text() == as_markdown(), "run make reference"
+    stale = [file.name for file, text in reference.files() if file.read_text() != text]
+    assert stale == [], "run make reference"
     assert loaded(tmp_path, as_toml()) == Config()
 
 

@@ -127,4 +127,4 @@ def test_doctor_says_what_to_do_about_each_failure(site, scratch):
 @pytest.mark.parametrize("name", command_group.list_commands(None))
 def test_every_command_has_an_example_and_a_place_in_the_manual(name):
     assert f"Example:\n    spamfilter {name} " in spamfilter(name, "--help").stdout
-    assert f"`{name}" in (ROOT / "docs/commands.md").read_text()
+    assert f"`{name}" in (ROOT / "docs/reference/commands.md").read_text()

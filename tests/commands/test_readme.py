@@ -53,10 +53,29 @@ def test_the_readmes_commands_work(need, scratch):
     assert all(hint in try_out for hint in hints)
 
 
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
 def test_the_manuals_links_lead_somewhere():
-    for page in (ROOT / "README.md", ROOT / "benchmarks/README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    broken = []
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("benchmarks/*.md"), *ROOT.glob("docs/**/*.md")):
+        for path, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = [
+        *ROOT.glob("spamfilter/**/*.py"),
+        *ROOT.glob("config/**/*.y*ml"),
+        ROOT / "Containerfile",
+    ]
+    named = {page for file in files for page in re.findall(r"docs/\S+\.md", file.read_text())}
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_the_deployment_guide_shows_the_snippets_that_the_tests_run():

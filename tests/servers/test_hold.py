@@ -1,4 +1,4 @@
-"""The recipe of docs/hold.md, and a verdict for each recipient, with real Postfix and Dovecot."""
+"""The guide's recipe for holding mail, and a verdict for each recipient, with real Postfix and Dovecot."""
 
 import os
 import re
@@ -21,9 +21,8 @@ from tests.support.smtp import Client
 from tests.support.system import ROOT, eventually, open_directory, run
 
 ALICE, BOB = "alice@example.org", "bob@example.org"
-RECIPE = tomllib.loads(
-    re.search(r"```toml\n(.*?)```", (ROOT / "docs/hold.md").read_text(), re.S)[1]
-)
+GUIDE = (ROOT / "docs/daily-work.md").read_text().partition("## Held mail")[2]
+RECIPE = tomllib.loads(re.search(r"```toml\n(.*?)```", GUIDE, re.S)[1])
 
 
 def program(number):

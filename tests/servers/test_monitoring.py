@@ -214,9 +214,9 @@ def test_the_heatmap_shows_our_buckets_as_they_are():
 
 
 def test_the_manual_covers_every_metric_and_alert():
-    page = (ROOT / "docs/monitoring.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     names = [f"`{metric.name.removeprefix('spamfilter_')}`" for metric in registered]
-    names += [f"### {rule['alert']}" for rule in rules("alerts.yml")]
+    names += [f"`{rule['alert']}`" for rule in rules("alerts.yml")]
     assert [name for name in names if name not in page] == []
 
 

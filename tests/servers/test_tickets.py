@@ -1,4 +1,4 @@
-"""The recipes of docs/tickets.md, as written there, against real Postfix, Dovecot and rspamd."""
+"""The recipes of the guide, as written there, against real Postfix, Dovecot and rspamd."""
 
 import re
 import shlex
@@ -13,7 +13,8 @@ from tests.support.users import ALICE, BOB, lessons, move, send, subjects
 
 
 def block(title, language="sh"):
-    section = (ROOT / "docs/tickets.md").read_text().split(f"## {title}")[1]
+    guide = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("daily-work", "migrating"))
+    section = guide.split(f"## {title}")[1]
     return re.search(rf"```{language}\n(.*?)```", section, re.S)[1]
 
 

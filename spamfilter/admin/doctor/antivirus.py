@@ -32,7 +32,7 @@ def examine_antivirus(config: Config) -> Iterator[Diagnosis]:
         advice = f"start clamd, or correct antivirus.clamd ({effect})"
         yield failed(_SUBJECT, f"no answer from {address} ({result.text}): {advice}")
     elif result.outcome == "clean":
-        advice = "set AlertExceedsMax yes in clamd.conf, with the limits in docs/antivirus.md"
+        advice = "set AlertExceedsMax yes in clamd.conf, as docs/protection.md says"
         yield failed(_SUBJECT, f"{address} calls files clean that it did not scan: {advice}")
     elif (result := scanned(bytes(_LARGE_BYTES))).outcome == "failed":
         advice = f"make room in its TemporaryDirectory (large {effect})"

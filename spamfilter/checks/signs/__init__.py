@@ -1,4 +1,4 @@
-"""Signs of spam that hold at any site, before anything is learned. docs/signs.md lists them.
+"""Signs of spam that hold at any site, before anything is learned.
 
 Spam is authenticated and well written, but its parts do not fit together. Each cause of suspicion
 has one function, which gives at most one sign, so signs of one cause never add up. No sign reaches
