@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok
+from spamfilter.admin.doctor.diagnosis import Diagnosis, failed, ok, warning
 from spamfilter.admin.times import short_time
 from spamfilter.admin.wording import counted
 from spamfilter.checks import named_test
@@ -153,6 +153,22 @@ def examine_lists(config: Config, is_running: bool) -> Iterator[Diagnosis]:
                 yield ok(subject, f"{path} can be read")
 
 
+def examine_order(config: Config) -> Iterator[Diagnosis]:
+    """Finds an exception that lies below the broader rule, where it lets nothing in."""
+    rules = (*copied_rules(Path(config.state_dir)), *config.rules)
+    stopping: dict[object, Rule] = {}
+    for rule in rules:
+        conditions = rule.conditions.items()
+        if rule.then == "deliver" and len(conditions) > 1:
+            if above := next(filter(None, map(stopping.get, conditions)), None):
+                text = f"it lets nothing in, since the rule {above.name} comes first: move it up"
+                yield warning(f"rule {rule.name}", text)
+        elif (
+            len(conditions) == 1 and rule.then not in ("deliver", "warn", None) and not rule.unless
+        ):
+            stopping.setdefault(next(iter(conditions)), rule)
+
+
 def exception_from(lines: Iterable[str]) -> dict[str, list[str]]:
     """The table for `unless`, from lines such as from=example.org."""
     table: dict[str, list[str]] = {}
@@ -252,7 +268,7 @@ def cautions(rule: Rule, config: Config) -> Iterator[str]:
     """What a rule does that its author may not expect, and that a preview may not show."""
     named = filter(None, (named_test(name.upper()) for name in rule.conditions.get("test", ())))
     if rule.then == "deliver" and any(test.is_payload for test in named):
-        yield "Mail that it matches gets in with that virus or dangerous file."
+        yield "Mail that it matches gets in despite that test, also from a thief of the mailbox."
     if rule.needs_authentication(config.policy.spam_score):
         yield (
             "It counts only where SPF or DKIM authenticates the From address. "

@@ -327,7 +327,7 @@ def _tests(row: HistoryRow, quoted_warning: str) -> Iterator[str]:
         elif test in (ALLOW_LIST, ALLOW_UNPROVEN, ALLOW_OVERRULED):
             yield sentence
     if row.has_danger and row.reason != BY_RULE:
-        yield "That test makes a message spam whatever its text."
+        yield "Such a finding makes a message spam whatever its text."
 
 
 def _is_own(word: Word, copy: Delivery | None) -> bool:

@@ -44,6 +44,8 @@ def _add(
     """
     config = with_state(flags, may_create=True)
     _print(key := add_key(config, domain, selector, algorithm, file), as_json)
+    if not as_json:
+        print("; Publish this record in DNS" + ", unless it is there already." * bool(file))
     if key.state is State.WAITING and not config.dns.resolver:
         complain("dns.resolver is not set, so remove the old key yourself once DNS shows this one")
 

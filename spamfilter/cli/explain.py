@@ -86,7 +86,7 @@ def _print_entry(recorded: HistoryEntry, ledger: Ledger) -> None:
         _print_paragraph(text)
         if retry:
             print(f"`spamfilter explain {retry}` tells of the copy that came again.\n")
-    _print_verdict(f"row {recorded.id}", row)
+    _print_verdict(f"message {recorded.id}", row)
     facts = {
         "from": row.author,
         "sender": row.mail_from,

@@ -68,7 +68,7 @@ def _recall(
         return complain(f"this shows the recipients, and not who still has it, since {problem}")
     if recaller.search_fault:
         complain(f"a folder could not be searched: {recaller.search_fault}")
-    _print_copies(copies)
+    _print_copies(copies, "moving" if apply else "to be moved")
     located = {copy.entry.row.message for copy in copies}
     elsewhere = [entry for entry in entries if entry.row.message not in located]
     _print_rows("in no mailbox here; sent to", elsewhere, ledger)
@@ -82,15 +82,17 @@ def _recall(
         return print(f"--apply would move {counted(count, 'copy', 'copies')} to Junk.")
     number, moved, taught = recaller.apply(specimen, copies, teaches=not imitated)
     print(f"moved {counted(moved, 'copy', 'copies')} to Junk, and taught {taught} as spam")
+    if 0 < taught < moved:
+        print("A few copies teach all there is to learn, so the others were not taught.")
     if number:
         print(f"to undo: spamfilter recall --undo {number}{flags}")
     update_model(config, ledger)
     return None
 
 
-def _print_copies(copies: list[Copy]) -> None:
+def _print_copies(copies: list[Copy], fate: str) -> None:
     rows = [
-        (stored.owner, stored.folder, *_cells(entry), f"left: {why}" if why else "to be moved")
+        (stored.owner, stored.folder, *_cells(entry), f"left: {why}" if why else fate)
         for entry, stored, why in copies
     ]
     if rows:

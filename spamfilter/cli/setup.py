@@ -81,7 +81,7 @@ def init_command(
             "To sign that mail with DKIM, run spamfilter dkim add DOMAIN once the daemon runs."
         )
     if POSITIONS[position].can_hold:
-        print("Once antivirus.clamd is set, its rule holds viruses: see spamfilter held.")
+        print("Once you set antivirus.clamd, viruses are held: see spamfilter held.")
     if not domains:
         print("Set site.domains, so that mail in the name of your own users is checked.")
     if len(domains) > 1:

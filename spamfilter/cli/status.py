@@ -104,7 +104,7 @@ def reports_command(
     if as_json:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
     elif rows:
-        heads = [{"weak": "", "ham": "good"}.get(name, name) for name in rows[0]]
+        heads = [{"weak": "note", "ham": "good"}.get(name, name) for name in rows[0]]
         print_table(heads, (starmap(_shown, row.items()) for row in rows))
     else:
         print("no user has reported" if by_user else "no reports")

@@ -186,3 +186,12 @@ def test_a_trial_knows_patterns_and_exceptions(trained):
     assert "matched 1 message of 3" in tried
     trained.run("rules", *rule)
     assert ", unless it is to books@example.org" in trained.run("rules", "list").stdout
+
+
+@pytest.mark.parametrize("is_below", [False, True])
+def test_doctor_warns_of_an_exception_below_its_rule(trained, is_below):
+    held = {"name": "programs", "test": "DANGEROUS_ATTACHMENT", "then": "hold"}
+    let_in = held | {"name": "builds", "client": "192.0.2.90", "then": "deliver"}
+    trained.configure({"rules": [held, let_in] if is_below else [let_in, held]})
+    output = trained.run("doctor", codes=(0, 69)).stdout
+    assert ("rule builds: it lets nothing in, since the rule programs" in output) == is_below

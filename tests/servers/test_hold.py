@@ -1,4 +1,4 @@
-"""The guide's recipe for holding mail, and a verdict for each recipient, with real Postfix and Dovecot."""
+"""The recipe for holding mail, and a verdict for each recipient, with Postfix and Dovecot."""
 
 import os
 import re

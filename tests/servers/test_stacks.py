@@ -191,3 +191,19 @@ def test_doctor_names_the_steps_that_an_older_site_needs(need, site, scratch, mo
     assert "failed postfix all mail on port 25 passes for a user's" in text
     (postfix.config / "main.cf").write_text("no setting\n")
     assert said(examine_postfix(config)).startswith("warning postfix not checked")
+
+
+def test_doctor_sees_a_junk_rule_that_dovecot_skips(dovecot, trained):
+    """As when the old filter's sieve_after is removed, and ours was given the next number."""
+    dovecot.stop()
+    file = dovecot.sieve / "junk.conf"
+    file.write_text(file.read_text().replace("sieve_after =", "sieve_after2 ="))
+    dovecot.start()
+    trained.start(
+        {"smtp.next_hop": "lmtp://127.0.0.1:10026", "feedback.dovecot_config": dovecot.config}
+    )
+    trained.send(gtube())
+    assert len(dovecot.messages("INBOX")) == 1
+    assert "failed dovecot Dovecot skips sieve_after2" in said(
+        examine_dovecot(load(trained.config))
+    )

@@ -15,7 +15,7 @@ from spamfilter.admin.doctor.dns import examine_dns
 from spamfilter.admin.doctor.flow import diagnose_flow
 from spamfilter.admin.doctor.hold import examine_hold
 from spamfilter.admin.doctor.signing import examine_signing
-from spamfilter.admin.rules import examine_lists
+from spamfilter.admin.rules import examine_lists, examine_order
 from spamfilter.admin.servers.dovecot import examine_dovecot
 from spamfilter.admin.servers.exim import examine_exim
 from spamfilter.admin.servers.postfix import examine_postfix
@@ -148,7 +148,7 @@ def _model(config: Config, is_running: bool) -> Iterator[Diagnosis]:
     try:
         status = read_status(config)
         from_the_state = [*examine_clients(config), *examine_hold(config)]
-        from_the_state += examine_lists(config, is_running)
+        from_the_state += [*examine_lists(config, is_running), *examine_order(config)]
     except (Problem, OSError) as problem:
         yield failed("ledger", f"{problem} (that holds up no mail, but nothing is learned)")
         return
@@ -168,7 +168,8 @@ def _model(config: Config, is_running: bool) -> Iterator[Diagnosis]:
         yield ok("model", f"ready, with {ham} good and {spam} spam")
     # The daemon has other permissions than we do, so also show what it cannot read.
     for name, cause in list(status.unreadable.items())[:_SOURCE_FAULTS_SHOWN]:
-        yield failed("feedback", f"the daemon cannot read {name} ({cause}): check path and access")
+        advice = "check path and access; Maildirs need the drop-in read-mailboxes.conf"
+        yield failed("feedback", f"the daemon cannot read {name} ({cause}): {advice}")
 
 
 def _sources(config: Config, is_proof: bool) -> Iterator[Diagnosis]:

@@ -16,7 +16,7 @@ _SUBJECT = "dovecot"
 _SECONDS = 10
 _FILES_SPAM = re.compile(r"^[^#\n]*(x-spam-(flag|status|score|level)|spamtest)", re.I | re.M)
 # In the forms of 2.3 and of 2.4.
-_SCRIPT = re.compile(r"^\s*(?:sieve_(?:before|after|default)\d*|path) = (?:file:)?(/[^;\n]*)", re.M)
+_SCRIPT = re.compile(r"^\s*(sieve_(?:before|after|default)\d*|path) = (?:file:)?(/[^;\n]*)", re.M)
 _PLUGIN = r"^\s*(?:mail_plugins =.*[ \"]{0}\b|{0} = yes)"
 _NO_PREFIX = 'set "prefix" "";'
 _USER_VARIABLE = re.compile(r"%\{[^}]*\}|%[\d.A-Z]*[a-z]")
@@ -94,16 +94,26 @@ def _junk_rule(settings: str) -> Diagnosis:
     advice = "add the lines that init prints, and reload"
     if not re.search(_PLUGIN.format("sieve"), settings, re.M):
         return warning(_SUBJECT, f"Sieve is off, so spam is not filed: {advice}")
-    for path in map(Path, _SCRIPT.findall(settings)):
+    for name, path in ((name, Path(path)) for name, path in _SCRIPT.findall(settings)):
         try:
             files = sorted(path.glob("*.sieve")) if path.is_dir() else [path]
             scripts = (file.read_text(errors="replace") for file in files)
             if script := next(filter(_FILES_SPAM.search, scripts), ""):
+                if gap := _gap_before(name, settings):
+                    text = f"Dovecot skips {name}, since there is no {gap}, so spam is not filed"
+                    return failed(_SUBJECT, f"{text}: rename it to {gap}, and reload")
                 return _junk_folder(path, script, inbox_prefix(settings))
         except OSError as error:
             if path.name == Path(JUNK_RULE).name:
                 return failed(_SUBJECT, f"{path}: {error.strerror}: {advice}")
     return warning(_SUBJECT, f"no Sieve rule for all users files spam: {advice}")
+
+
+def _gap_before(name: str, settings: str) -> str:
+    """Dovecot 2.3 reads sieve_after, sieve_after2 and so on, until one is unset."""
+    stem = name.rstrip("0123456789")
+    earlier = (stem + str(n) * (n > 1) for n in range(1, int(name.removeprefix(stem) or 1)))
+    return next((each for each in earlier if not setting(f"  {each}", settings)), "")
 
 
 def _junk_folder(path: Path, script: str, prefix: str) -> Diagnosis:
