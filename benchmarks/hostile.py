@@ -3,6 +3,7 @@
 Then how long a good PDF waits behind hostile ones, and what compression bombs cost `train`.
 """
 
+import smtplib
 import subprocess
 import threading
 import time
@@ -12,6 +13,7 @@ import psutil
 
 from benchmarks import load
 from benchmarks.common import print_table, sandbox
+from spamfilter.mail.budgets import DOCUMENT_CPU_SECONDS
 from spamfilter.mail.message import to_crlf
 from tests.support import hostile, hostile_html
 from tests.support.files import PACKERS, attachment, pdf, pdf_page
@@ -19,7 +21,9 @@ from tests.support.mail import ham
 from tests.support.product import COMMAND
 from tests.support.smtp import Client
 
-CPU_BUDGET_MS = 250
+# A worker may keep its other connections waiting this long. The helper's time comes on top of it.
+WORKER_MS = 250
+CPU_BUDGET_MS = WORKER_MS + 1000 * DOCUMENT_CPU_SECONDS
 CROWD = 40
 BOMB_BYTES = 600 * 10**6
 
@@ -42,7 +46,15 @@ def print_wait_in_a_crowd(site):
         to_crlf(attachment(content, "a.pdf").encode())
         for content in (hostile.pdf_of_forms(), pdf([pdf_page("An invoice")]))
     )
-    crowd = [threading.Thread(target=load.send, args=(site.port, [odd], 1)) for _ in range(CROWD)]
+    deferred = []
+
+    def send_odd():
+        try:
+            site.send(odd)
+        except smtplib.SMTPDataError as refusal:
+            deferred.append(refusal.smtp_code)
+
+    crowd = [threading.Thread(target=send_odd) for _ in range(CROWD)]
     started = time.perf_counter()
     for thread in crowd:
         thread.start()
@@ -52,6 +64,8 @@ def print_wait_in_a_crowd(site):
         thread.join()
     seconds = time.perf_counter() - started
     print(f"A good PDF behind {CROWD} hostile ones: {wait:.0f} ms; all of them: {seconds:.1f} s")
+    print(f"Hostile ones that were deferred: {len(deferred)}")
+    assert set(deferred) <= {451}
 
 
 def print_bombs(site):
@@ -96,6 +110,7 @@ def main():
         print_bombs(site)
         assert site.metric("unscanned_total") == site.metric("process_restarts_total") == 0
         assert max(cost for _, cost, _ in rows) <= CPU_BUDGET_MS
+        assert max(int(wait) for *_, wait in rows) <= WORKER_MS
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from spamfilter.classifier.features import prepare
 from spamfilter.config import Config
 from spamfilter.config.settings import ModelOptions
 from spamfilter.mail import budgets
+from spamfilter.mail.attachments import formats
 from spamfilter.mail.attachments.formats import zip_names
 from spamfilter.mail.envelope import Envelope
 from spamfilter.mail.extract import Extract
@@ -185,3 +186,11 @@ def test_a_stuck_helper_holds_up_no_other_scan_and_the_rest_is_scored(taught, mo
     asyncio.run(both())
     assert verdicts == ["ham", "spam"]
     assert not stuck.is_running()
+
+
+def test_zip_names_that_overlap_are_read_only_as_far_as_the_file_is_long():
+    content = (b"PK\1\2" + bytes(24) + b"\xff" * 18) * 5000
+    names = list(formats.zip_names([content]))
+    assert len(names) == 5000 and sum(map(bool, names)) <= len(content) // 0xFFFF
+    assert not formats.is_plain_office_file("a.docx", ["[Content_Types].xml", "word/a.xml", ""])
+    assert formats.is_plain_office_file("a.docx", ["[Content_Types].xml", "word/a.xml"])

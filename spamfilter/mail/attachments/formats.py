@@ -184,7 +184,8 @@ def ways_to_open(
 def as_saved(name: str) -> str:
     """Windows drops dots and spaces from the end of a name, and the name of its main stream."""
     name = name.rstrip(_DROPPED)
-    return name[: -len(_STREAM)].rstrip(_DROPPED) if name.lower().endswith(_STREAM) else name
+    has_stream = name[-len(_STREAM) :].lower() == _STREAM
+    return name[: -len(_STREAM)].rstrip(_DROPPED) if has_stream else name
 
 
 def ending(name: str) -> str:
@@ -236,12 +237,18 @@ def zip_names(blocks: Iterable[bytes]) -> Iterator[str]:
     The entries of the central directory are found by their signature as the file streams past.
     `zipfile` would need all of the file at once, and refuses damaged ones that other programs open.
     """
-    data = b""
+    data, room = b"", 0
     for block in chain(blocks, [None]):
         data += block or b""
+        room += len(block or b"")
         # An entry that starts later than this may not be whole yet.
         limit = len(data) if block is None else max(len(data) - _LONGEST_ENTRY, 0)
         for entry in _ENTRY.finditer(data, 0, limit + _FIXED_BYTES - 1):
-            name = data[entry.end() : entry.end() + int.from_bytes(entry[1], "little")]
+            # Names that are longer together than the file overlap, and would cost quadratic time.
+            # Those are given as empty, which leaves the file to the helper.
+            claimed = int.from_bytes(entry[1], "little")
+            length = claimed if claimed <= room else 0
+            room -= length
+            name = data[entry.end() : entry.end() + length]
             yield as_saved(name.decode(errors="replace"))[-budgets.NAME_CHARACTERS :]
         data = data[limit:]
