@@ -52,7 +52,7 @@ PAGES = {
     "a search of reports that finds nothing": "/reports?subject=zebra+crossing",
     "all users": "/reports/users",
     "rules": "/rules",
-    "a rule's trial": "/rules/new?then=junk&subject=the",
+    "a rule's preview": "/rules/new?then=junk&subject=the",
 }
 TURNS, SCANS_PER_TURN = 64, 64
 

@@ -30,7 +30,7 @@ from tests.support.system import eventually
 
 def fill_ledger(site, rows, count):
     """The corpus over and over, under new identities."""
-    site.run("status")
+    site.run("rebuild")
     reports = [ReturnedMail(file.read_bytes(), b"").report(label, "train") for label, file in rows]
     with Ledger.open(load_config(site.config)) as ledger:
         for start in range(0, count, BATCH):

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import load
 from benchmarks.common import on_the_wire, print_table, read_index, sandbox, write_index
 from benchmarks.peers import Rspamd
-from benchmarks.speed import SCANS, daemon_trial, medians, peer_trial
+from benchmarks.speed import SCANS, daemon_round, medians, peer_round
 from tests.support.dns import DnsServer
 from tests.support.dovecot import Dovecot
 from tests.support.postfix import POSITIONS, SETTINGS
@@ -94,8 +94,8 @@ def cost(rows, scratch):
         files[-1].write_bytes(_RECEIVED.encode() + as_alices(file))
     messages = [file.read_bytes() for file in files]
     site.start()
-    ours = daemon_trial([site.process], SCANS, lambda: load.send(site.port, messages, SCANS, 1))
-    results = medians({"spamfilter": ours, "rspamd": peer_trial(rspamd, files, SCANS)})
+    ours = daemon_round([site.process], SCANS, lambda: load.send(site.port, messages, SCANS, 1))
+    results = medians({"spamfilter": ours, "rspamd": peer_round(rspamd, files, SCANS)})
     assert "DKIM_SIGNED" in rspamd.symbols and site.events("message")[-1]["login"] == ALICE
     cpu = {name: figures[0] for name, figures in results.items()}
     table = [(name, f"{ms:.2f}", f"{ms / cpu['rspamd']:.2f}") for name, ms in cpu.items()]

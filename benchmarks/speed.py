@@ -39,7 +39,7 @@ def medians(trials):
     return {name: np.median(rounds, axis=0) for name, rounds in results.items()}
 
 
-def daemon_trial(processes, count, work):
+def daemon_round(processes, count, work):
     def trial():
         before = cpu_seconds(*processes)
         result = work()
@@ -55,7 +55,7 @@ def daemon_trial(processes, count, work):
     return trial
 
 
-def peer_trial(peer, files, count):
+def peer_round(peer, files, count):
     def work():
         latencies = []
         for file in (files * count)[:: max(len(files) // count, 1)][:count]:
@@ -64,14 +64,14 @@ def peer_trial(peer, files, count):
             latencies.append(time.perf_counter() - started)
         return load.Result(sum(latencies), 0, latencies)
 
-    return daemon_trial([server.process for server in peer.servers], count, work)
+    return daemon_round([server.process for server in peer.servers], count, work)
 
 
 def compare_daemons(corpus, files, site, peers):
     messages = [on_the_wire(file) for file in files[:: max(len(files) // SCANS, 1)][:SCANS]]
 
     def ours(reuse):
-        return daemon_trial(
+        return daemon_round(
             [site.process], SCANS, lambda: load.send(site.port, messages, SCANS, 1, reuse)
         )
 
@@ -79,8 +79,8 @@ def compare_daemons(corpus, files, site, peers):
         {
             "spamfilter, reused connection": ours(True),
             "spamfilter, a connection a message": ours(False),
-            "rspamd, scan alone": peer_trial(peers["rspamd"], files, SCANS),
-            "spamd, scan alone": peer_trial(peers["spamd"], files, SLOW_SCANS),
+            "rspamd, scan alone": peer_round(peers["rspamd"], files, SCANS),
+            "spamd, scan alone": peer_round(peers["spamd"], files, SLOW_SCANS),
         }
     )
     rspamd = results["rspamd, scan alone"][0]

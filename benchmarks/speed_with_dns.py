@@ -30,7 +30,7 @@ from benchmarks.common import (
     sandbox,
 )
 from benchmarks.peers import Rspamd
-from benchmarks.speed import ROUNDS, SCANS, daemon_trial, medians
+from benchmarks.speed import ROUNDS, SCANS, daemon_round, medians
 from tests.support.console import Console
 from tests.support.dns import DnsServer, block_list
 from tests.support.product import COMMAND
@@ -94,8 +94,8 @@ def compare(corpus, mail, site, rspamd, clients):
     peer = [server.process for server in rspamd.servers]
     found = medians(
         {
-            "ours": daemon_trial([site.process], count, ours),
-            "theirs": daemon_trial(peer, count, theirs),
+            "ours": daemon_round([site.process], count, ours),
+            "theirs": daemon_round(peer, count, theirs),
         }
     )
     assert sum("SENDER_VERIFIED" in e.get("tests", ()) for e in site.events("message")[-100:]) > 50

@@ -137,7 +137,9 @@ def test_the_old_feedback_state_still_knows_where_each_message_was(old):
     for name in ("passed", "rescued"):
         (maildir / f"cur/{name}:2,").rename(maildir / f".Junk/cur/{name}:2,")
     old.start({"feedback.maildirs": [f"{old.directory}/homes/*"]})
-    eventually(lambda: old.metric("feedback_total") == 3)
+    # Mail that has been kept for long by now gives its label again, which counts as known.
+    outcomes = ("learned", "relabelled")
+    eventually(lambda: sum(old.metric("feedback_total", outcome=o) for o in outcomes) == 3)
     labels = {r["subject"]: (r["label"], r["weak"]) for r in old.reports() if r["user"]}
     assert labels == {
         **dict.fromkeys(("junked", "passed", "rescued"), ("spam", False)),
