@@ -26,7 +26,7 @@ _EMPTY_WORDS = re.findall(
     "after again also because before being could does each else even here http https into just "
     "many more most much only other over should some such than then these those very were where",
 )
-UNFAMILIAR = "taken back, since the filter has seen little mail like this"
+UNFAMILIAR = "less weight for all of these, since the filter has seen little mail like this"
 # What each of `Reasons.parts` is about: the groups of tokens in their order, and three more.
 HEADINGS = (
     "hidden text, markup and link paths",

@@ -105,7 +105,7 @@ def review_command(limit: int, undo: tuple[int, ...], as_json: bool, **flags: An
         for number in undo:
             take_back(ledger, number)
         for number, label in answers:
-            answer(ledger, number, label)
+            answer(config, ledger, number, label)
         if undo or answers:
             update_model(config, ledger)
             return

@@ -54,14 +54,9 @@ def _rows(status: Status) -> Iterator[tuple[str, str]]:
     waiting = f" for {status.ham_missing_to_reject} more good" * (status.rejecting == "waiting")
     yield "rejecting", status.rejecting + waiting
     live = status.live
-    ratios = [
-        f"{name} {live[name]:.2%}"
-        for name in ("precision", "recall", "accuracy")
-        if live[name] is not None
-    ]
     marked, missed = (int(live[f"false_{kind}"] or 0) for kind in ("positive", "negative"))
-    errors = [f"{marked:,} good mail marked", f"{missed:,} spam missed"]
-    yield f"last {live['days']} days", ", ".join(errors + ratios)
+    right = "" if live["accuracy"] is None else f", {live['accuracy']:.2%} of all mail judged right"
+    yield f"last {live['days']} days", f"{marked:,} good mail marked, {missed:,} spam missed{right}"
     yield "", "These are estimates: an uncorrected mistake, and all rejected mail, counts as right."
     if status.fault:
         yield "learning waits", status.fault

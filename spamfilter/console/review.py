@@ -39,7 +39,7 @@ def review() -> Response:
 
 @pages.post(f"{ROW_PATH}/review")
 def answer_for(row_id: int) -> Response:
-    answer(ledger(), row_id, given := SKIP if text("label") == SKIP else label())
+    answer(config(), ledger(), row_id, given := SKIP if text("label") == SKIP else label())
     wait_until_learned(config(), ledger())
     words = "Skipped" if given == SKIP else f"Taught as {LABEL_WORDS[given]}"
     return answers.answer(words, ".review", last=row_id, organisation=text("organisation") or None)

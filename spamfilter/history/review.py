@@ -10,6 +10,7 @@ from itertools import islice
 from spamfilter.classifier.classifier import Classifier
 from spamfilter.classifier.features import unpacked
 from spamfilter.classifier.reports import CLASSES, CONSOLE, EVERYONE, Report
+from spamfilter.config import Config
 from spamfilter.config.organisations import Organisation
 from spamfilter.errors import InputProblem
 from spamfilter.history.entries import HistoryEntry, entry, with_reports
@@ -64,13 +65,16 @@ def to_review(
     return [entries[n] for n in islice(most_telling(candidates, settled, classifier), limit)]
 
 
-def answer(ledger: Ledger, number: int, label: str) -> None:
+def answer(config: Config, ledger: Ledger, number: int, label: str) -> None:
     """Spam or ham is the postmaster's report. `SKIP` only takes the message off the list."""
     row = entry(ledger, number).row
     if not (found := ledger.database.run("SELECT features FROM review WHERE id = ?", (number,))):
         raise InputProblem(f"message {number} is not kept for review, or no longer")
     if label == SKIP:
         return _set_skipped(ledger, number, True)
+    # A report holds each test's starting points, and a DNS list has its own in the config.
+    of_lists = {each.test_name: each.weight for each in config.dns.lists}
+    tests = [(f.name, of_lists.get(f.name, f.test.points)) for f in row.case_for(0).counted]
     report = Report(
         row.message,
         label,
@@ -79,7 +83,7 @@ def answer(ledger: Ledger, number: int, label: str) -> None:
         time=time.time(),
         verdict=row.verdict,
         scanned=int(row.time),
-        tests=tuple((f.name, f.test.points) for f in row.case_for(0).counted),
+        tests=tuple(tests),
         recipients=recipient_ids(row.recipients),
         features=bytes(found[0][0]),
     )

@@ -64,7 +64,7 @@ class ModelFile:
         try:
             opened = cls(path, path.open("r+b" if writable else "rb", buffering=0), writable)
         except FileNotFoundError:
-            raise UnusableModel(f"{path} is missing") from None
+            raise UnusableModel(f"{path} has not been built yet") from None
         seal = opened._seal
         # If the seal has changed meanwhile, the writer is at work and the sum means nothing.
         if seal and seal != opened._checksum() and seal == opened._seal:

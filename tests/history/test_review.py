@@ -6,7 +6,9 @@ import pytest
 
 from spamfilter.config import load
 from spamfilter.history import review
+from spamfilter.history.row import TestResult as Result
 from spamfilter.ledger.ledger import Ledger
+from tests.support.history import add_rows, row
 from tests.support.mail import ham, phish, spam
 from tests.support.system import eventually
 
@@ -48,6 +50,18 @@ def test_an_answer_teaches_without_the_text_and_can_be_taken_back(waiting):
     waiting.run("review", "--undo", first["id"], "--undo", second["id"])
     listed(waiting, 3)
     assert waiting.check(phish(9))["score"] == before
+
+
+def test_an_answer_records_the_points_that_the_config_gives_a_dns_list(trained):
+    dialup = {"zone": "list.example", "of": "client", "name": "DIALUP", "points": 1.5}
+    trained.configure({"history.days": 30, "dns.resolver": "127.0.0.1:53", "dns.lists": [dialup]})
+    listed_row = row(tests=[Result("CLIENT_LISTED_DIALUP", 1.0, False)])
+    with Ledger.open(config := load(trained.config)) as ledger:
+        add_rows(ledger, listed_row)
+        review.keep(ledger, [(listed_row.message, listed_row.time, bytes(4))])
+        review.answer(config, ledger, 1, "ham")
+        (report,) = ledger.fetch([ledger.position().seq])
+    assert report.tests == (("CLIENT_LISTED_DIALUP", 1.5),)
 
 
 def test_features_go_with_their_user_and_after_a_week(waiting):
