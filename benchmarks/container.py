@@ -171,7 +171,8 @@ def learning(container, dovecot):
 
 
 def recalling(container, dovecot):
-    delivered(dovecot, phish(1, sender="sender@post.example"), "INBOX")
+    # Not from the sender whom the user has just reported, whose mail now goes to Junk.
+    delivered(dovecot, phish(1, sender="depot@post.example"), "INBOX")
     listed = eventually(
         lambda: re.search(r"^ *(\d+) .*Parcel", container.command("history").stdout, re.M)
     )
@@ -200,7 +201,7 @@ def releasing(container, postfix, dovecot):
     with container.config.open("a") as config:
         config.write('[[rules]]\nname = "wait"\nsubject = "Wait"\nthen = "hold"\n')
     container.reload()
-    before = len(dovecot.messages("Junk"))
+    before = len(dovecot.messages("INBOX"))
     for number in (2, 3):
         send(ham(number, subject="Wait"))
     first, second = (file.name for file in (postfix.directory / "queue/hold").iterdir())
@@ -208,7 +209,7 @@ def releasing(container, postfix, dovecot):
     show("held works from the image built on Postfix's", first in listed and second in listed)
     with_postfix("release", first)
     with_postfix("discard", second)
-    show("so does release", eventually(lambda: dovecot.messages("Junk")[before:]))
+    show("so does release", eventually(lambda: dovecot.messages("INBOX")[before:]))
     show("and discard", second not in with_postfix("held"))
 
 
@@ -218,8 +219,8 @@ def signals(container, dovecot):
 
     delivered(dovecot, SPAM_IN_A_PDF, "Junk")
     orphans = helpers()
-    text = container.config.read_text()
-    container.config.write_text(text.replace("[policy]", '[policy]\nsubject_tag = "[SPAM]"'))
+    with container.config.open("a") as config:
+        config.write('[policy]\nsubject_tag = "[SPAM]"\n')
     container.reload()
     # A zombie still counts as running.
     eventually(lambda: not any(orphan.is_running() for orphan in orphans), 60)
