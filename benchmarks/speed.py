@@ -30,17 +30,17 @@ SLOW_SCANS = 40  # for spamd
 BULK = 6000  # a small corpus is repeated up to this many files for `check`
 
 
-def medians(trials):
-    """Runs each trial once a round. A trial returns a tuple of figures."""
-    results = {name: [] for name in trials}
+def medians(measures):
+    """Calls each measure once a round. A measure returns a tuple of figures."""
+    results = {name: [] for name in measures}
     for _ in range(ROUNDS):
-        for name, trial in trials.items():
-            results[name].append(trial())
+        for name, measure in measures.items():
+            results[name].append(measure())
     return {name: np.median(rounds, axis=0) for name, rounds in results.items()}
 
 
 def daemon_round(processes, count, work):
-    def trial():
+    def measure():
         before = cpu_seconds(*processes)
         result = work()
         cpu = 1000 * (cpu_seconds(*processes) - before) / count
@@ -52,7 +52,7 @@ def daemon_round(processes, count, work):
             pss_mib(*processes),
         )
 
-    return trial
+    return measure
 
 
 def peer_round(peer, files, count):
@@ -134,7 +134,7 @@ def compare_checks(corpus, files, site, bogofilter, scratch):
 
 
 def compare_training(corpus, rows, scratch):
-    index, state = write_index(scratch / "index", rows), scratch / "trial"
+    index, state = write_index(scratch / "index", rows), scratch / "trained"
 
     def train():
         shutil.rmtree(state, ignore_errors=True)
